@@ -1,0 +1,76 @@
+"""Checks that a request is the one that its token was signed for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote_plus
+
+from sidecar.headers import fold
+from sidecar.refusal import Refusal
+from sidecar.token import digest, header_digests, join_target
+
+# Each of these changes what a request means, so it is either signed or absent.
+_MUST_BE_SIGNED = frozenset(
+    {
+        "content-type",
+        "content-encoding",
+        "idempotency-key",
+        "x-http-method-override",
+        "x-http-method",
+        "x-method-override",
+    }
+)
+
+
+@dataclass(frozen=True)
+class RequestHead:
+    """A request as it arrived, with nothing percent-decoded."""
+
+    method: str
+    path: str
+    query: str
+    headers: Sequence[tuple[str, str]]
+
+
+def check_head(claims: Mapping[str, Any], head: RequestHead) -> None:
+    if head.method != claims["method"]:
+        raise Refusal("method_mismatch", "The method is not the one that was signed.")
+    query = _signed_query(head.query, claims.get("unsigned_query") or ())
+    if join_target(head.path, query) != claims["target"]:
+        raise Refusal(
+            "target_mismatch",
+            "The path or query is not the one that was signed. Does a proxy on the way rewrite it?",
+        )
+    _check_headers(claims["headers_sha256"], header_digests(head.headers))
+
+
+def check_body(claims: Mapping[str, Any], body: bytes) -> None:
+    if digest(body) != claims["body_sha256"]:
+        raise Refusal("body_mismatch", "The body is not the one that was signed.")
+
+
+def _signed_query(query: str, credentials: Sequence[str]) -> str:
+    """`query` without the credentials that must end it."""
+    if not credentials:
+        return query
+    pairs = query.split("&")
+    names = [unquote_plus(pair.partition("=")[0]) for pair in pairs]
+    count = len(credentials)
+    if (
+        sorted(names[-count:]) != sorted(set(credentials))
+        or not set(credentials).isdisjoint(names[:-count])
+        # Some servers also split a query at ";", which would let a credential carry another parameter.
+        or any(";" in pair for pair in pairs[-count:])
+    ):
+        raise Refusal("target_mismatch", "The query must end with the names in unsigned_query, once each.")
+    return "&".join(pairs[:-count])
+
+
+def _check_headers(signed: Mapping[str, str], received: Mapping[str, str]) -> None:
+    for name, expected in signed.items():
+        if received.get(name) != expected:
+            raise Refusal("header_mismatch", f"The header {name} is missing, repeated or changed.")
+    guarded = _MUST_BE_SIGNED | {fold(name) for name in signed if not name.startswith("cookie:")}
+    for name in received:
+        if name not in signed and not name.startswith("cookie:") and fold(name) in guarded:
+            raise Refusal("header_mismatch", f"The header {fold(name)} was sent but not signed.")

@@ -1,0 +1,40 @@
+"""The plain X-Agent-* headers: dropping those that came in, and writing the verified ones."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from sidecar.context import AgentContext
+
+RawHeaders = list[tuple[bytes, bytes]]
+
+_SEPARATOR = re.compile(r"[^a-z0-9]")
+
+
+def fold(name: str) -> str:
+    """One spelling for all the names that CGI-style servers read as the same header."""
+    return _SEPARATOR.sub("-", name.lower())
+
+
+def without_identity(headers: Iterable[tuple[bytes, bytes]]) -> RawHeaders:
+    return [pair for pair in headers if not fold(pair[0].decode("latin-1")).startswith("x-agent-")]
+
+
+def identity_headers(context: AgentContext) -> RawHeaders:
+    single = {
+        b"x-agent-user": context.user,
+        b"x-agent-tenant": context.tenant,
+        b"x-agent-id": context.agent,
+        b"x-agent-conversation": context.conversation,
+        b"x-agent-tool": context.tool,
+        b"x-agent-trace": context.trace,
+        b"x-agent-approved-by": context.approved_by["sub"] if context.approved_by else None,
+    }
+    headers = [(name, _encode(value)) for name, value in single.items() if value is not None]
+    if context.roles:
+        headers.append((b"x-agent-roles", b",".join(map(_encode, context.roles))))
+    return headers
+
+
+def _encode(value: str) -> bytes:
+    return quote(value, safe="", errors="surrogatepass").encode()

@@ -1,0 +1,57 @@
+"""Why a request was turned away, as an RFC 9457 problem document."""
+
+from http import HTTPStatus
+from typing import Literal
+
+from starlette.responses import JSONResponse
+
+Reason = Literal[
+    "missing_token",
+    "malformed_token",
+    "wrong_algorithm",
+    "wrong_type",
+    "unknown_key",
+    "bad_signature",
+    "wrong_issuer",
+    "wrong_audience",
+    "expired",
+    "not_yet_valid",
+    "replayed",
+    "method_mismatch",
+    "target_mismatch",
+    "header_mismatch",
+    "body_mismatch",
+    "body_too_large",
+    "keys_unavailable",
+]
+
+# Any other reason means that the token itself is no good: 401.
+_STATUS: dict[Reason, HTTPStatus] = {
+    "method_mismatch": HTTPStatus.FORBIDDEN,
+    "target_mismatch": HTTPStatus.FORBIDDEN,
+    "header_mismatch": HTTPStatus.FORBIDDEN,
+    "body_mismatch": HTTPStatus.FORBIDDEN,
+    "body_too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    "keys_unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+
+class Refusal(Exception):
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.detail = detail
+
+    def response(self) -> JSONResponse:
+        status = _STATUS.get(self.reason, HTTPStatus.UNAUTHORIZED)
+        headers = {"X-Agent-Sidecar": self.reason, "Cache-Control": "no-store"}
+        if status is HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = "AgentContext"
+        problem = {
+            "type": "about:blank",
+            "title": status.phrase,
+            "status": status.value,
+            "detail": self.detail,
+            "reason": self.reason,
+        }
+        return JSONResponse(problem, status.value, headers, media_type="application/problem+json")

@@ -1,0 +1,78 @@
+"""The one verifier: from a token and a request to an identity, or a refusal."""
+
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import jwt
+
+from sidecar.binding import RequestHead, check_body, check_head
+from sidecar.claims import check_shape
+from sidecar.context import AgentContext
+from sidecar.keys import KeyCache
+from sidecar.refusal import Refusal
+from sidecar.replay import UsedTokens
+from sidecar.token import ALGORITHM, LIFETIME_SECONDS, TOKEN_TYPE
+
+CLOCK_SKEW_SECONDS = 5
+
+
+class Verifier:
+    def __init__(self, *, audience: str, issuer: str, keys: KeyCache, used_tokens: UsedTokens) -> None:
+        self._audience = audience
+        self._issuer = issuer
+        self._keys = keys
+        self._used_tokens = used_tokens
+
+    async def verify(
+        self, token: str, head: RequestHead, read_body: Callable[[], Awaitable[bytes]]
+    ) -> AgentContext:
+        """Use up the token, or raise Refusal. The body is read only once all else is in order."""
+        claims = await self._signed_claims(token)
+        check_shape(claims)
+        if claims["iss"] != self._issuer:
+            raise Refusal("wrong_issuer", f"The token is from {claims['iss']!r}, not {self._issuer!r}.")
+        if claims["aud"] != self._audience:
+            raise Refusal("wrong_audience", f"The token is for {claims['aud']!r}, not {self._audience!r}.")
+        _check_time(claims)
+        check_head(claims, head)
+        check_body(claims, await read_body())
+        first_use = await self._used_tokens.claim(claims["jti"], claims["exp"] + CLOCK_SKEW_SECONDS)
+        # Again, or a replay could hold its body back until the record of the first use had lapsed.
+        _check_time(claims)
+        if not first_use:
+            raise Refusal("replayed", "The token has been used before.")
+        return AgentContext.from_claims(claims)
+
+    async def _signed_claims(self, token: str) -> dict[str, Any]:
+        try:
+            key = await self._keys.get(_key_id(jwt.get_unverified_header(token)))
+            claims = json.loads(jwt.api_jws.decode(token, key, algorithms=[ALGORITHM]))
+        except jwt.InvalidSignatureError:
+            raise Refusal("bad_signature", "The token's signature is not valid.") from None
+        except (jwt.InvalidTokenError, ValueError, RecursionError):
+            raise Refusal("malformed_token", "The token is not a well-formed JWT.") from None
+        if not isinstance(claims, dict):
+            raise Refusal("malformed_token", "The token's claims are not a JSON object.")
+        return claims
+
+
+def _key_id(header: Mapping[str, Any]) -> str:
+    if header.get("alg") != ALGORITHM:
+        raise Refusal("wrong_algorithm", f"The token must be signed with {ALGORITHM}.")
+    if header.get("typ") != TOKEN_TYPE:
+        raise Refusal("wrong_type", f"The token's typ must be {TOKEN_TYPE}.")
+    if not isinstance(kid := header.get("kid"), str):
+        raise Refusal("malformed_token", "The token has no kid.")
+    return kid
+
+
+def _check_time(claims: Mapping[str, Any]) -> None:
+    now = time.time()
+    if now >= claims["exp"] + CLOCK_SKEW_SECONDS:
+        raise Refusal("expired", "The token has expired. If it is new, compare the two hosts' clocks.")
+    if now + CLOCK_SKEW_SECONDS < max(claims["iat"], claims.get("nbf") or 0):
+        raise Refusal("not_yet_valid", "The token is from the future. Compare the two hosts' clocks.")
+    if claims["exp"] - claims["iat"] > LIFETIME_SECONDS:
+        raise Refusal("malformed_token", f"The token lives longer than {LIFETIME_SECONDS} seconds.")
