@@ -1,0 +1,114 @@
+"""Finding the references and identifiers in a document, by what each position means."""
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urldefrag, urljoin
+
+from discovery.sources.values import Location
+
+
+class Shape(enum.Enum):
+    FIELDS = enum.auto()
+    """Keys are keywords."""
+    NAMES = enum.auto()
+    """Keys are the author's names, so that `example` or `$id` mean nothing special."""
+    EXAMPLES = enum.auto()
+    EXAMPLE = enum.auto()
+    """Data, unless the whole of it is a reference."""
+
+
+_DATA = {"example", "default", "enum", "const", "security", "links", "scopes"}
+_NAMED = {
+    *("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"),
+    *("schemas", "parameters", "responses", "requestBodies", "headers", "content", "encoding", "mediaTypes"),
+    *("paths", "pathItems", "webhooks", "callbacks", "additionalOperations", "variables"),
+    *("securitySchemes", "securityDefinitions", "x-ms-paths"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    location: Location
+    """Of the text itself."""
+    text: str
+    base: str
+    shape: Shape
+    """What its target is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Identifier:
+    """A schema's `$id`, or its base with `#` and its `$anchor`."""
+
+    uri: str
+    location: Location
+
+
+def rebase(base: str, identifier: Any) -> str:
+    """The base address under a `$self` or `$id`."""
+    if not isinstance(identifier, str) or identifier.startswith("#"):
+        return base
+    try:
+        return urldefrag(urljoin(base, identifier)).url
+    except ValueError:
+        return base
+
+
+def walk(
+    start: Any, location: Location, base: str, shape: Shape, seen: set[tuple[int, Shape]]
+) -> Iterator[Reference | Identifier]:
+    """What lies at and below `start`, leaving out what is in `seen`."""
+    stack = [(start, location, base, shape)]
+    while stack:
+        node, location, base, shape = stack.pop()
+        if not isinstance(node, dict | list) or (id(node), shape) in seen:
+            continue
+        seen.add((id(node), shape))
+        if isinstance(node, list):
+            if shape in (Shape.FIELDS, Shape.NAMES):
+                stack.extend(
+                    (item, (*location, index), base, Shape.FIELDS) for index, item in enumerate(node)
+                )
+            continue
+        if shape is Shape.FIELDS:
+            if "$id" in node and (own := rebase(base, node["$id"])) != base:
+                base = own
+                yield Identifier(base, location)
+            for keyword in ("$anchor", "$dynamicAnchor"):
+                if isinstance(node.get(keyword), str):
+                    yield Identifier(f"{base}#{node[keyword]}", location)
+            if isinstance(node.get("discriminator"), dict):
+                yield from _mapped(node["discriminator"], (*location, "discriminator"), base)
+        if isinstance(node.get("$ref"), str):
+            yield Reference((*location, "$ref"), node["$ref"], base, shape)
+        for key, child in reversed(node.items()):
+            if isinstance(child, dict | list) and (inner := _shape_of(key, shape)):
+                stack.append((child, (*location, key), base, inner))
+
+
+def _shape_of(key: str, parent: Shape) -> Shape | None:
+    if parent is Shape.NAMES:
+        return Shape.FIELDS
+    if parent is Shape.EXAMPLES:  # Swagger 2.0 keeps bare data here, by media type.
+        return None if "/" in key else Shape.EXAMPLE
+    if parent is Shape.EXAMPLE:
+        return None
+    if key in _NAMED:
+        return Shape.NAMES
+    if key in _DATA or key.startswith("x-") or key == "discriminator":
+        return None
+    return Shape.EXAMPLES if key == "examples" else Shape.FIELDS
+
+
+def _mapped(discriminator: dict[str, Any], location: Location, base: str) -> Iterator[Reference]:
+    """A discriminator's targets, except those that are bare schema names."""
+    targets: list[tuple[Location, Any]] = [(("defaultMapping",), discriminator.get("defaultMapping"))]
+    if isinstance(mapping := discriminator.get("mapping"), dict):
+        targets += [(("mapping", key), text) for key, text in mapping.items()]
+    for steps, text in targets:
+        if isinstance(text, str) and (
+            "/" in text or "#" in text or text.endswith((".json", ".yaml", ".yml"))
+        ):
+            yield Reference((*location, *steps), text, base, Shape.FIELDS)

@@ -1,0 +1,161 @@
+"""Plain JSON data built straight from libyaml's events, with YAML 1.2's core scalars."""
+
+import re
+from typing import Any
+
+import yaml
+
+from discovery.sources.errors import SourceError
+from discovery.sources.limits import MAX_DEPTH
+from discovery.sources.text import Repeats, finite_float
+from discovery.sources.values import TOO_DEEP, Copier
+
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_NUMBER = re.compile(
+    r"([-+]?[0-9]++)|(0x[0-9a-fA-F]{1,3000}|0o[0-7]{1,3000})"
+    r"|[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?"
+)
+_STANDARD = "tag:yaml.org,2002:"
+_TEXT_TAGS = {"!", *(_STANDARD + name for name in ("str", "binary", "timestamp", "merge"))}
+_VALUE_TAGS = {_STANDARD + name for name in ("int", "float", "bool", "null")}
+_CONTAINER_TAGS = {None, "!", *(_STANDARD + name for name in ("map", "seq", "set", "omap", "pairs"))}
+
+
+def parse_yaml(text: str, name: str) -> tuple[Any, Repeats]:
+    data = text.encode()
+    builder = _Builder(data)
+    try:
+        return builder.stream(), builder.repeats
+    except yaml.MarkedYAMLError as error:
+        # The library's own message quotes the line, which in a settings file may hold a secret.
+        mark, start = error.problem_mark, error.context_mark
+        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        context = f" ({error.context} from line {start.line + 1})" if start and error.context else ""
+        raise SourceError(f"{name}{place}: invalid YAML: {error.problem}{context}") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise SourceError(f"{name}, line {line}: invalid YAML: {error.reason}") from None
+    except _Fault as fault:
+        raise SourceError(f"{name}, line {fault.line}: {fault}") from None
+
+
+class _Fault(Exception):
+    def __init__(self, event: Any, message: str) -> None:
+        super().__init__(message)
+        self.line = event.start_mark.line + 1
+
+
+class _Builder:
+    def __init__(self, data: bytes) -> None:
+        self.repeats: Repeats = []
+        self._next: Any = yaml.CBaseLoader(data).get_event
+        self._anchors: dict[str, Any] = {}
+        self._copier = Copier()
+        self._keys: dict[str, str] = {}  # One string for each distinct key saves memory.
+
+    def stream(self) -> Any:
+        document = None
+        while not isinstance(event := self._next(), yaml.StreamEndEvent):
+            if (
+                isinstance(event, yaml.DocumentStartEvent)
+                and (value := self._value(self._next(), 0)) is not None
+            ):
+                if document is not None:
+                    raise _Fault(event, "a second YAML document starts here; a file holds only one")
+                document = value
+        return document
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            value = _scalar(event)
+        elif kind is yaml.AliasEvent:
+            return self._alias(event, depth)
+        elif depth >= MAX_DEPTH:
+            raise _Fault(event, TOO_DEEP)
+        elif event.tag not in _CONTAINER_TAGS:
+            raise _unknown_tag(event)
+        else:
+            if event.anchor:
+                self._anchors.pop(event.anchor, None)
+            value = self._mapping(depth + 1) if kind is yaml.MappingStartEvent else self._sequence(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise _Fault(
+                event,
+                "an alias names no earlier anchor, or one that contains it; quote text that starts with *",
+            )
+        try:
+            # A copy, so that an overlay's change in one place does not show in another.
+            return self._copier.copy(self._anchors[event.anchor], depth)
+        except ValueError as error:
+            raise _Fault(event, str(error)) from None
+
+    def _sequence(self, depth: int) -> list[Any]:
+        items = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(event, depth))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key = (
+                event.value
+                if type(event) is yaml.ScalarEvent and not event.anchor
+                else self._key(event, depth)
+            )
+            value = self._value(self._next(), depth)
+            if key == "<<" and type(event) is yaml.ScalarEvent and not event.style:
+                _merge(merged, value, event)
+                continue
+            if key in mapping:
+                self.repeats.append((key, event.start_mark.line + 1))
+            mapping[self._keys.setdefault(key, key)] = value
+        return merged | mapping if merged else mapping
+
+    def _key(self, event: Any, depth: int) -> str:
+        value = self._value(event, depth)
+        if isinstance(value, dict | list):
+            raise _Fault(event, "a key is a mapping or a list; quote text that starts with { or [")
+        return str(event.value if isinstance(event, yaml.ScalarEvent) else value)
+
+
+def _merge(merged: dict[str, Any], value: Any, event: Any) -> None:
+    for mapping in value if isinstance(value, list) else [value]:
+        if not isinstance(mapping, dict):
+            raise _Fault(event, "a merge key (<<) takes a mapping or a list of mappings")
+        for key, item in mapping.items():
+            merged.setdefault(key, item)
+
+
+def _scalar(event: Any) -> Any:
+    text = event.value
+    if event.tag is None:
+        if event.style:
+            return text
+    elif event.tag in _TEXT_TAGS:
+        return text
+    elif event.tag not in _VALUE_TAGS:
+        raise _unknown_tag(event)
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "0123456789+-." or not (number := _NUMBER.fullmatch(text)):
+        return text
+    try:
+        return int(text) if number[1] else int(text, 0) if number[2] else finite_float(text)
+    except ValueError:
+        raise _Fault(event, "an integer has too many digits") from None
+
+
+def _unknown_tag(event: Any) -> _Fault:
+    return _Fault(event, "a YAML tag here has no meaning in JSON; quote text that starts with !")
