@@ -1,0 +1,35 @@
+import json
+import re
+from pathlib import Path
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from sidecar.token import Signer, request_claims
+
+
+def test_the_manuals_example_is_what_we_sign():
+    manual = (Path(__file__).parents[2] / "docs/sidecar.md").read_text(encoding="utf-8")
+    documented = json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1])
+    headers = [("Content-Type", "application/json"), ("Cookie", "region=eu")]
+    assert request_claims("POST", "/orders/42/cancel?notify=true", headers, b"{}") == documented
+
+
+def test_a_stock_jwt_library_verifies_a_token_from_the_published_key(issuer):
+    pem = issuer.key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    signer = Signer(pem, "k")
+    key = jwt.PyJWK(signer.public_jwk())
+    first, second = (jwt.decode_complete(signer.sign({"sub": "用户"}), key) for _ in range(2))
+    assert "d" not in signer.public_jwk()
+    assert first["header"] == {"alg": "ES256", "typ": "agent-context+jwt", "kid": "k"}
+    assert first["payload"]["exp"] - first["payload"]["iat"] == 60
+    assert first["payload"]["jti"] != second["payload"]["jti"]
+
+
+def test_a_key_on_another_curve_is_refused():
+    with pytest.raises(ValueError, match="P-256"):
+        Signer(ec.generate_private_key(ec.SECP384R1()), "k")
