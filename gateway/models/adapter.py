@@ -1,0 +1,89 @@
+"""What an API's adapter provides, and the parts that adapters share."""
+
+import base64
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from gateway.models.types import AssistantTurn, Chunk
+from gateway.settings.models import ModelSettings
+
+Json = dict[str, Any]
+Reason = Literal["complete", "cut_off", "refused"]
+
+
+class Decoder(ABC):
+    """Turns the events of one reply into chunks, without I/O."""
+
+    reason: Reason | None = None
+    ended = False
+    """The API's last event has come."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+    @abstractmethod
+    def feed(self, event: Json) -> list[Chunk]:
+        """Raises `Failure` for an error event."""
+
+    def close(self) -> list[Chunk]:
+        """What was held back, once the reply has ended with a reason."""
+        return []
+
+    @abstractmethod
+    def opaque(self) -> Json | None:
+        """The state that is whole so far."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    path: str
+    body: Json
+    decoder: Decoder
+    headers: dict[str, str] = field(default_factory=dict)
+    key_header: str | None = None
+    """Where the key goes, if not in a bearer token."""
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def to_bytes(value: Any) -> bytes:
+    # Half a surrogate pair in a user's text or a service's reply would have the whole request refused.
+    return to_json(value).encode(errors="replace")
+
+
+def with_params(body: Json, settings: ModelSettings) -> Json:
+    """The user's `params` win, and a null among them removes the field."""
+    params = settings.params
+    if "tools" not in body:
+        params = {key: it for key, it in params.items() if key not in ("tool_choice", "parallel_tool_calls")}
+    return {key: value for key, value in (body | params).items() if value is not None}
+
+
+def maker(settings: ModelSettings) -> str:
+    """The tag on opaque state: it means nothing to another API, server or model."""
+    return f"{settings.api} {urlsplit(settings.url).netloc.rpartition('@')[2]} {settings.name}"
+
+
+def own_state(turn: AssistantTurn, tag: str) -> Json:
+    return turn.opaque if turn.opaque and turn.opaque.get("by") == tag else {}
+
+
+def wire_id(call_id: str) -> str:
+    """Nine letters and digits: Mistral takes nothing else, and all others take that."""
+    digest = hashlib.sha256(call_id.encode()).digest()
+    return base64.b64encode(digest, altchars=b"Aa")[:9].decode()
+
+
+def wire_name(name: str) -> str:
+    """History holds the names that a model made up too, and APIs check them."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
+
+
+def count(value: Any) -> int | None:
+    return value if isinstance(value, int) and value > 0 else None

@@ -1,0 +1,70 @@
+"""One configured model: where its requests go, and with what credentials."""
+
+from collections.abc import Callable
+from urllib.parse import parse_qsl, urlsplit
+
+from gateway.models import openai_chat
+from gateway.models.adapter import Request
+from gateway.models.failure import Failure
+from gateway.models.quirks import quirks_of
+from gateway.models.types import Prompt
+from gateway.resilience import Breaker
+from gateway.settings.models import ModelSettings, Quirks
+
+_ADAPTERS: dict[str, Callable[[ModelSettings, Quirks, Prompt], Request]] = {
+    "openai-chat": openai_chat.request,
+}
+
+
+class Endpoint:
+    def __init__(self, name: str, settings: ModelSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.quirks = quirks_of(settings)
+        self.breaker = Breaker()
+        self._headers = {name: value.get_secret_value().strip() for name, value in settings.headers.items()}
+        self._url = urlsplit(settings.url)
+        self._secrets = {self._url.password or "", *(value for _, value in parse_qsl(self._url.query))}
+        self._secrets.update(word for value in self._headers.values() for word in value.split())
+
+    def request(self, prompt: Prompt) -> Request:
+        return _ADAPTERS[self.settings.api](self.settings, self.quirks, prompt)
+
+    def url(self, request: Request) -> str:
+        """The setting may be a bare host, a base with a query (Azure), or the route itself."""
+        path = self._url.path.rstrip("/") or "/v1"
+        if not path.endswith(request.path):
+            path = path.removesuffix("/v1") if request.path.startswith("/v1/") else path
+            path += request.path
+        return self._url._replace(path=path).geturl()
+
+    def headers(self, request: Request, traceparent: str | None) -> dict[str, str]:
+        headers = {"content-type": "application/json", "accept": "text/event-stream", **request.headers}
+        if key := self._key():
+            name = (self.quirks.key_header or request.key_header or "authorization").lower()
+            headers[name] = f"Bearer {key}" if name == "authorization" else key
+        if traceparent:
+            headers["traceparent"] = traceparent
+        return headers | {name.lower(): value for name, value in self._headers.items()}
+
+    def describe(self, failure: Failure) -> str:
+        """One short line without secrets, which servers sometimes quote."""
+        text = str(failure)
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            if len(secret) >= 4:
+                text = text.replace(secret, "***")
+        return "".join(it if it.isprintable() else " " for it in text[:400])
+
+    def _key(self) -> str:
+        key = self.settings.key.get_secret_value() if self.settings.key else ""
+        if self.settings.key_file:
+            try:
+                # Read each time, so that a mounted secret can be rotated.
+                key = self.settings.key_file.expanduser().read_text("utf-8-sig")
+            except (OSError, UnicodeError) as error:
+                raise Failure(f"its key_file cannot be read ({type(error).__name__})", retry=False) from None
+        key = key.strip()
+        if not (key.isascii() and key.isprintable()):
+            raise Failure("its key is not one line of ASCII", retry=False)
+        self._secrets.add(key)
+        return key

@@ -1,0 +1,49 @@
+"""The configured models, and the connections that they share."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from gateway.models.endpoint import Endpoint
+from gateway.models.stream import Stream
+from gateway.models.types import ModelError, Prompt
+from gateway.settings.models import ModelSettings
+
+if TYPE_CHECKING:
+    from gateway.models.transport import Transport
+
+
+class Models:
+    def __init__(self, settings: Mapping[str, ModelSettings]) -> None:
+        self._endpoints: dict[str, Endpoint] = {}
+        self._transport: Transport | None = None
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Mapping[str, ModelSettings]) -> None:
+        """An unchanged model keeps its breaker. Streams under way go on with the settings they began with."""
+        old = self._endpoints
+        self._endpoints = {name: Endpoint(name, model) for name, model in settings.items()}
+        for name, new in self._endpoints.items():
+            if name in old and (old[name].settings, old[name].quirks) == (new.settings, new.quirks):
+                new.breaker = old[name].breaker
+
+    def health(self) -> dict[str, Literal["ok", "failing"]]:
+        return {name: "failing" if it.breaker.is_open else "ok" for name, it in self._endpoints.items()}
+
+    def stream(self, names: Sequence[str], prompt: Prompt) -> Stream:
+        """One turn from the first of `names` that can give it. Use it with `async with`."""
+        endpoints = [self._endpoints[name] for name in names if name in self._endpoints]
+        if not endpoints:
+            raise ModelError(f"No model is set under the name {' or '.join(names) or 'default'}")
+        return Stream(endpoints, prompt, self._connect)
+
+    async def aclose(self) -> None:
+        transport, self._transport = self._transport, None
+        if transport:
+            await transport.aclose()
+
+    def _connect(self) -> "Transport":
+        if self._transport is None:
+            from gateway.models.transport import Transport
+
+            self._transport = Transport()
+        return self._transport

@@ -1,0 +1,141 @@
+"""HTTP to model servers. Imported on the first request, because aiohttp is slow to load."""
+
+import asyncio
+import contextlib
+import os
+
+import aiohttp
+
+from gateway.models import failure
+from gateway.models.failure import Dropped, Failure
+from gateway.models.sse import MAX_EVENT_BYTES, EventSplitter
+from gateway.settings.models import ModelSettings
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def post(self, url: str, headers: dict[str, str], body: bytes, settings: ModelSettings) -> "Reply":
+        started = asyncio.get_running_loop().time()
+        limit = min(settings.first_token_timeout, settings.timeout)
+        # aiohttp's own messages can hold the URL and the headers, so none is passed on.
+        try:
+            async with asyncio.timeout(limit):
+                response = await self._session.post(
+                    url,
+                    data=body,
+                    headers=headers,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(connect=settings.connect_timeout),
+                )
+                if response.status >= 300:
+                    with contextlib.closing(response):
+                        raise failure.from_response(response.status, response.headers, await _start(response))
+        except aiohttp.ClientSSLError:
+            raise Failure("the TLS handshake failed; check its url and certificate", retry=False) from None
+        except aiohttp.ClientConnectorDNSError:
+            raise Failure("its host name was not found") from None
+        except aiohttp.ClientConnectorError as error:
+            cause = os.strerror(error.errno) if error.errno else "no address answered"
+            raise Failure(f"cannot connect to it ({cause})") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise Failure(f"cannot connect to it within {settings.connect_timeout:g} s") from None
+        except TimeoutError:
+            raise Failure(f"it did not answer within {limit:g} s") from None
+        except aiohttp.ClientConnectionError:
+            raise Dropped("it closed the connection without answering") from None
+        except aiohttp.ClientError as error:
+            raise Failure(f"the request failed ({type(error).__name__})") from None
+        except ValueError:
+            raise Failure("its url and credentials do not make a valid request", retry=False) from None
+        if response.content_type == "text/html":
+            response.close()
+            raise Failure("it answered with a web page; check the model's url", retry=False)
+        return Reply(response, settings, started)
+
+
+async def _start(response: aiohttp.ClientResponse) -> bytes:
+    """As much of an error's body as is worth waiting for."""
+    body = b""
+    with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(2):
+            while len(body) < 65536 and (more := await response.content.readany()):
+                body += more
+    return body
+
+
+class Reply:
+    """The events of one response. A single slow timer watches for silence, so a chunk costs none."""
+
+    def __init__(self, response: aiohttp.ClientResponse, settings: ModelSettings, started: float) -> None:
+        self.writing = False
+        """Set once the model has written something: from then on it may not pause for long."""
+        self._response = response
+        self._settings = settings
+        self._started = started
+        self._splitter = None if response.content_type == "application/json" else EventSplitter()
+        self._whole = bytearray()
+        self._loop = asyncio.get_running_loop()
+        self._waiting_since: float | None = None
+        self._watch()
+
+    async def events(self) -> list[bytes] | None:
+        """Those that the next bytes complete, or None at the end."""
+        self._waiting_since = self._loop.time()
+        try:
+            received = await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            raise Failure("the connection broke during its answer") from None
+        self._waiting_since = None
+        if received and self._splitter:
+            return self._splitter.feed(received)
+        if received:
+            self._whole += received
+            if len(self._whole) > MAX_EVENT_BYTES:
+                raise Failure("it sent a reply of more than 8 MB", retry=False)
+            return []
+        return self._rest() or None
+
+    async def drain(self) -> None:
+        """Give the end of the body a moment to come, so that the connection can be used again."""
+        if not self._response.content.is_eof():
+            with contextlib.suppress(TimeoutError, aiohttp.ClientError, Failure):
+                async with asyncio.timeout(0.05):
+                    await self._response.content.wait_eof()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._response.close()
+
+    def _rest(self) -> list[bytes]:
+        if self._splitter:
+            return self._splitter.feed(b"\n\n")
+        whole, self._whole = bytes(self._whole).strip(), bytearray()
+        # Some servers label a stream as JSON.
+        return [whole] if whole.startswith(b"{") else EventSplitter().feed(whole + b"\n\n")
+
+    def _watch(self) -> None:
+        settings, now = self._settings, self._loop.time()
+        limits = [(self._started + settings.timeout, f"it did not finish within {settings.timeout:g} s")]
+        if self.writing:
+            # Time that our own reader spends elsewhere is not the model's silence.
+            quiet_since = self._waiting_since or now
+            limits.append(
+                (quiet_since + settings.stall_timeout, f"it stalled for {settings.stall_timeout:g} s")
+            )
+        else:
+            first = settings.first_token_timeout
+            limits.append((self._started + first, f"it wrote nothing within {first:g} s"))
+        deadline, message = min(limits)
+        self._timer = self._loop.call_later(
+            max(0.01, min(deadline - now, settings.stall_timeout)), self._watch
+        )
+        if now >= deadline:
+            self._timer.cancel()
+            self._response.content.set_exception(Failure(message))
