@@ -11,7 +11,10 @@ class Bundle:
     root: str
     """The main document's address: an http(s) or file URL."""
     documents: Mapping[str, Any]
-    """Plain JSON data by address, the main document included."""
+    """Plain JSON data by address, the main document included. Later reads share it, so do not change it.
+
+    References need only `split_reference`: those that rest on `$self`, `$id` or `$anchor` are rewritten.
+    """
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """Why a referenced file was not read, by address."""
     warnings: tuple[str, ...] = ()

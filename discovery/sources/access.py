@@ -17,6 +17,7 @@ Source = str | os.PathLike[str]
 Origin = tuple[str, str, int]
 _PORTS = {"http": 80, "https": 443}
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_HOST_AND_PORT = re.compile(r"([^/]*@)?[\w.-]+:[0-9]+([/?]|$)")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ def address_of(source: Source) -> str:
     """A URL for a file or URL. Symlinks stay unresolved, since they may be swapped."""
     text = os.fspath(source)
     if not _SCHEME.match(text.strip()):
+        if _HOST_AND_PORT.match(text) and not os.path.exists(text):
+            raise Absent("a URL must start with http:// or https://")
         return Path(os.path.abspath(os.path.expanduser(text))).as_uri()
     address = text.strip().partition("#")[0]
     if is_file(address):

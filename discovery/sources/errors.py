@@ -13,9 +13,5 @@ class Unreachable(SourceError):
     """No answer came from the server."""
 
 
-class Unauthorized(SourceError):
-    """The server wants other credentials."""
-
-
 class OverBudget(SourceError):
     """The read as a whole has used up its time, bytes or files."""

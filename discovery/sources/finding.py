@@ -4,7 +4,7 @@ import re
 from urllib.parse import urlsplit
 
 from discovery.sources.access import is_file, shown
-from discovery.sources.errors import Absent, SourceError, Unauthorized, Unreachable
+from discovery.sources.errors import Absent, SourceError, Unreachable
 from discovery.sources.loading import Loaded, Loader
 
 USUAL_PLACES = (
@@ -30,7 +30,7 @@ USUAL_PLACES = (
     "/apispec_1.json",
     "/.well-known/openapi.json",
 )
-_DOCUMENT_SUFFIXES = (".json", ".yaml", ".yml")
+_DOCUMENT_ENDINGS = (".json", ".yaml", ".yml", "/api-docs")
 _VERSIONS = {"openapi": re.compile(r"3(\.[0-9].*)?"), "swagger": re.compile(r"2(\.0.*)?")}
 
 
@@ -61,32 +61,43 @@ def find(source: str, loader: Loader, remembered: str | None) -> str:
     fault = fault_of(loaded, first)
     if fault is None:
         return first
-    if is_file(source) or urlsplit(source).path.lower().endswith(_DOCUMENT_SUFFIXES):
+    if is_file(source) or remembered == source or urlsplit(source).path.lower().endswith(_DOCUMENT_ENDINGS):
         raise fault
-    # A document that is only failing has not moved; another place may describe a different API.
-    if isinstance(fault, Unreachable) or (remembered and not _has_gone(fault, loaded)):
+    # A document that is only failing has not moved, and another place may describe a different API.
+    if remembered and not _has_gone(fault, loaded):
         raise fault
-    hint = None
-    for place in _places(source):
-        loaded = loader.load(place, named=True)
-        other = fault_of(loaded, place)
-        if other is None:
-            return place
-        if isinstance(other, Unreachable) or loaded.claims_openapi:
-            raise other
-        if isinstance(other, Unauthorized) and not isinstance(fault, Unauthorized):
-            hint = hint or other
-    also = f"; {hint}" if hint else ""
-    raise SourceError(f"{fault}; no document is at the usual places either, such as /openapi.json{also}")
+    return _search(source, loader)
+
+
+def detour(source: str, location: str) -> list[str]:
+    """A warning if the document is not below the given path, where it may be another service's."""
+    if location == source or urlsplit(location).path.startswith(urlsplit(source).path.rstrip("/") + "/"):
+        return []
+    return [f"no document is at or below {shown(source)}, so {shown(location)} is used"]
+
+
+def _search(source: str, loader: Loader) -> str:
+    parts = urlsplit(source)
+    faults: list[SourceError] = []
+    obstacles: list[SourceError] = []
+    for base in dict.fromkeys([parts.path.rstrip("/"), ""]):
+        usual = [parts._replace(path=base + place).geturl() for place in USUAL_PLACES]
+        for place in usual if faults else [source, *usual]:
+            loaded = loader.load(place, named=True)
+            fault = fault_of(loaded, place)
+            if fault is None:
+                return place
+            if isinstance(fault, Unreachable) or loaded.claims_openapi:
+                raise fault
+            faults.append(fault)
+            if not _has_gone(fault, loaded):
+                obstacles.append(fault)
+        if obstacles:  # The document may well be behind that 401 or 503, so look no further afield.
+            break
+    also = f"; {obstacles[0]}" if obstacles and obstacles[0] is not faults[0] else ""
+    raise SourceError(f"{faults[0]}; no document is at the usual places either, such as /openapi.json{also}")
 
 
 def _has_gone(fault: SourceError, loaded: Loaded) -> bool:
     # Many services answer an unknown path with their home page, or with an error in JSON, as a 200.
     return isinstance(fault, Absent) or (loaded.size > 0 and not loaded.claims_openapi)
-
-
-def _places(source: str) -> list[str]:
-    parts = urlsplit(source)
-    bases = [parts.path.rstrip("/"), ""]
-    usual = [parts._replace(path=base + place).geturl() for base in bases for place in USUAL_PLACES]
-    return list(dict.fromkeys([source, *usual]))

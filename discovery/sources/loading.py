@@ -84,10 +84,10 @@ class Loader:
         if time.monotonic() > self._deadline:
             raise OverBudget(f"reading {shown(self._source)} timed out after {self._access.timeout:g} s")
         path = path_of(address)
-        real_path = path if named else self._bounds.real_path(address)
         stamp = stamp_of(path)
         # A second write within one tick of the file system's clock would leave the same stamp.
         self.stamps[path] = (0,) if stamp and abs(time.time_ns() - stamp[-1]) < _CLOCK_TICK_NS else stamp
+        real_path = path if named else self._bounds.real_path(address)
         try:
             if not stat.S_ISREG(os.stat(real_path).st_mode):  # Opening a pipe could wait for ever.
                 raise Absent(f"{path} is a folder or a device, not a file")

@@ -7,7 +7,7 @@ from typing import Any
 from discovery.bundle import Bundle
 from discovery.sources.access import Access, Source, address_of, is_file, origin_of, shown, without_secrets
 from discovery.sources.errors import Absent, SourceError
-from discovery.sources.finding import fault_of, find
+from discovery.sources.finding import detour, fault_of, find
 from discovery.sources.loading import Loaded, Loader, Stamp, Wanted
 from discovery.sources.overlay import apply_overlay
 from discovery.sources.references import gather
@@ -39,7 +39,7 @@ class Reader:
             try:
                 self._location = find(source, loader, self._location)
                 if self._bundle is None or self._changed(self._location, loader):
-                    self._bundle, self._inputs = self._assemble(self._location, loader)
+                    self._bundle, self._inputs = self._assemble(source, self._location, loader)
             except SourceError:
                 kept = {wanted: self._memory[wanted] for wanted in self._inputs}
                 self._memory = kept | loader.loaded
@@ -56,7 +56,7 @@ class Reader:
             loader.load(address, named=named) != loaded for (address, named), loaded in self._inputs.items()
         )
 
-    def _assemble(self, location: str, loader: Loader) -> tuple[Bundle, dict[Wanted, Loaded]]:
+    def _assemble(self, source: str, location: str, loader: Loader) -> tuple[Bundle, dict[Wanted, Loaded]]:
         inputs: dict[Wanted, Loaded] = {}
 
         def load(address: str, named: bool = False) -> tuple[Any, str]:
@@ -68,7 +68,7 @@ class Reader:
         data, base = load(location, named=True)
         # The root's origin is where calls and their credentials go, so a redirect may not change it.
         root = base if is_file(base) or origin_of(base) == origin_of(location) else without_secrets(location)
-        warnings: list[str] = []
+        warnings = detour(source, location)
         for address in map(address_of, self._access.overlays):
             data, more = apply_overlay(data, load(address, named=True)[0], shown(address))
             warnings += more

@@ -6,8 +6,10 @@ one is found by `split_reference` and a JSON Pointer alone.
 
 from collections import deque
 from collections.abc import Callable
+from itertools import accumulate
+from operator import getitem
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from discovery.bundle import split_reference
 from discovery.sources.access import shown
@@ -26,12 +28,12 @@ def gather(root: str, data: Any, base: str, load: Load) -> tuple[dict[str, Any],
     gathering = _Gathering(root, load)
     gathering.add(root, data, base)
     gathering.run()
-    return gathering.rewritten(), gathering.failures
+    return gathering.rewritten(), gathering.unreadable()
 
 
 class _Gathering:
     def __init__(self, root: str, load: Load) -> None:
-        self.failures: dict[str, SourceError] = {}
+        self._failures: dict[str, SourceError] = {}
         self._root, self._load = root, load
         self._documents: dict[str, Any] = {}
         self._bases: dict[str, str] = {}
@@ -40,7 +42,11 @@ class _Gathering:
         self._pending: deque[tuple[str, Reference]] = deque()
         self._waiting: dict[str, list[tuple[str, Reference]]] = {}
         """References by the identifier or unreadable address that they need: a later file may declare it."""
-        self._followed: dict[tuple[str, str, Shape], Place] = {}
+        self._followed: dict[tuple[str, str, str, Shape], Place] = {}
+        self._spellings: dict[str, str] = {}
+        """Addresses by their decoded form, so that a file is one file however its name is escaped."""
+        self._named: set[str] = set()
+        """Addresses that unresolved references name, as opposed to those that were only tried."""
         self._rewrites: dict[str, dict[Location, str]] = {}
 
     def add(self, address: str, data: Any, base: str) -> None:
@@ -48,6 +54,7 @@ class _Gathering:
         self._documents[address] = data
         self._bases[address] = rebase(base, fields.get("$self"))
         self._places[address] = (address, ())
+        self._spellings[unquote(address)] = address
         self._declare(self._bases[address], (address, ()))
         if address == self._root:
             self._scan((address, ()), Shape.FIELDS)
@@ -61,6 +68,13 @@ class _Gathering:
         while self._pending:
             self._follow(*self._pending.popleft())
 
+    def unreadable(self) -> dict[str, SourceError]:
+        return {
+            address: error
+            for address, error in self._failures.items()
+            if address in self._named or not isinstance(error, Absent)
+        }
+
     def rewritten(self) -> dict[str, Any]:
         documents = dict(self._documents)
         for address, rewrites in self._rewrites.items():
@@ -71,76 +85,64 @@ class _Gathering:
 
     def _declare(self, uri: str, place: Place) -> None:
         self._places.setdefault(uri, place)
-        self.failures.pop(uri, None)
+        self._failures.pop(uri, None)
         self._pending.extend(self._waiting.pop(uri, ()))
 
     def _scan(self, place: Place, shape: Shape) -> None:
         address, location = place
         node = value_at(self._documents[address], location)
-        for found in walk(
-            node, location, self._base_at(address, location[:-1], bool(location)), shape, self._seen
-        ):
+        base = self._base_inside(address, location[:-1]) if location else self._bases[address]
+        for found in walk(node, location, base, shape, self._seen):
             if isinstance(found, Identifier):
                 self._declare(found.uri, (address, found.location))
             else:
                 self._pending.append((address, found))
 
-    def _base_at(self, address: str, location: Location, inside: bool = True) -> str:
-        """The base inside the value at `location`, or with `inside` false the file's own."""
-        base, node = self._bases[address], self._documents[address]
-        for depth in range(len(location) + 1 if inside else 0):
-            node = node[location[depth - 1]] if depth else node
+    def _base_inside(self, address: str, location: Location) -> str:
+        base = self._bases[address]
+        for node in accumulate(location, getitem, initial=self._documents[address]):
             if isinstance(node, dict):
                 base = rebase(base, node.get("$id"))
         return base
 
     def _follow(self, address: str, reference: Reference) -> None:
-        key = (reference.base, reference.text, reference.shape)
         try:
             literal = split_reference(address, reference.text)
-            uri, fragment = split_reference(reference.base, reference.text)
+            meant = split_reference(reference.base, reference.text)
         except ValueError:  # Not a URL at all: making tools reports it where it is used.
             return
-        place = self._followed.get(key) or self._resolve(address, reference, uri, fragment, literal)
-        if place:
-            if key not in self._followed:
-                self._scan(place, reference.shape)
-            if reference.base == self._bases[address] == address:
-                self._followed[key] = place
+        key = (address, reference.base, reference.text, reference.shape)
+        if key not in self._followed and (place := self._resolve(meant, literal)):
+            self._followed[key] = place
+            self._scan(place, reference.shape)
+        if place := self._followed.get(key):
             target = (place[0], pointer_to(place[1]))
         else:
-            home, location = self._places.get(uri, (uri, ()))
-            target = (home, pointer_to(location) + fragment if fragment[:1] == "/" else fragment)
+            uri, fragment = meant
+            needed = self._anchor(uri, fragment) if uri in self._places else uri
+            if needed not in self._places:
+                self._waiting.setdefault(needed, []).append((address, reference))
+            beside = self._failures.get(literal[0], Absent())
+            target = meant if uri in self._failures and isinstance(beside, Absent) else literal
+            self._named.add(target[0])
         if target != literal:
-            text = (
-                ("" if target[0] == address else target[0])
-                + "#"
-                + quote(target[1], "/~$:@", errors="replace")
-            )
+            fragment = quote(target[1], "/~$:@", errors="replace")
+            text = f"{'' if target[0] == address else target[0]}#{fragment}"
             self._rewrites.setdefault(address, {})[reference.location] = text
         elif address in self._rewrites:
             self._rewrites[address].pop(reference.location, None)
 
-    def _resolve(
-        self, address: str, reference: Reference, uri: str, fragment: str, literal: tuple[str, str]
-    ) -> Place | None:
-        if place := self._find(uri, fragment):
+    def _resolve(self, meant: tuple[str, str], literal: tuple[str, str]) -> Place | None:
+        if (place := self._find(*meant)) or literal == meant:
             return place
         # Files are often kept side by side under a `$self` or `$id` that names their published home, and
         # generators put an `$id` on schemas whose references still mean the whole document.
-        if literal[0] != uri and (place := self._find(*literal)):
-            if isinstance(self.failures.get(uri), Absent):
-                del self.failures[uri]
-            return place
-        if literal[0] != uri and uri in self.failures:
-            self.failures.pop(literal[0], None)
-        needed = self._anchor(uri, fragment) if uri in self._places else uri
-        if needed not in self._places:
-            self._waiting.setdefault(needed, []).append((address, reference))
-        return None
+        return self._find(*literal)
 
     def _find(self, uri: str, fragment: str) -> Place | None:
-        if uri not in self._places and uri not in self.failures:
+        if uri not in self._places:
+            uri = self._spellings.get(unquote(uri), uri)
+        if uri not in self._places and uri not in self._failures:
             self._read(uri)
         if uri not in self._places:
             return None
@@ -151,16 +153,16 @@ class _Gathering:
         return None if rest is None else (address, start + rest)
 
     def _anchor(self, uri: str, name: str) -> str:
-        return f"{self._base_at(*self._places[uri])}#{name}"
+        return f"{self._base_inside(*self._places[uri])}#{name}"
 
     def _read(self, address: str) -> None:
-        if len(self._documents) + len(self.failures) > MAX_FILES:
+        if max(len(self._documents) - 1, len(self._failures)) >= MAX_FILES:
             raise OverBudget(f"{shown(self._root)} refers to more than the limit of {MAX_FILES:,} files")
         try:
             data, base = self._load(address)
         except OverBudget:
             raise
         except SourceError as error:
-            self.failures[address] = error
+            self._failures[address] = error
         else:
             self.add(address, data, base)

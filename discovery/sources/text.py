@@ -1,17 +1,13 @@
 """Bytes of JSON or YAML in, plain JSON data out."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from discovery.sources.errors import SourceError
 from discovery.sources.limits import MAX_BYTES, MAX_DEPTH, MEGABYTE
-from discovery.sources.values import TOO_DEEP, too_deep
-
-Repeats = list[tuple[str, int]]
-"""Keys that a mapping holds twice, each with the line of its later use."""
+from discovery.sources.values import TOO_DEEP, Repeats, finite_float, too_deep
 
 _HTML = re.compile(r"\s*<(!doctype\s+html|html|head|body|script|meta|!--)", re.IGNORECASE)
 _MARKUP = re.compile(r"\s*<[?!a-zA-Z]")
@@ -79,12 +75,6 @@ def _parse_json(text: str, name: str) -> tuple[Any, Repeats]:
     if too_deep(value):
         raise _nesting_error(text, name)
     return value, list(_repeated_keys(text)) if repeated else []
-
-
-def finite_float(text: str) -> float | str:
-    """JSON has no infinity, so a number too large for a float stays text."""
-    number = float(text)
-    return number if math.isfinite(number) else text
 
 
 def _tokens(text: str) -> Iterator[tuple[re.Match[str], int]]:

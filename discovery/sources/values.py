@@ -1,11 +1,14 @@
 """Small operations on plain JSON data."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from discovery.sources.limits import MAX_BYTES, MAX_COPIED_VALUES, MAX_DEPTH, MEGABYTE
 
 Location = tuple[str | int, ...]
+Repeats = list[tuple[str, int]]
+"""Keys that a mapping holds twice, each with the line of its later use."""
 TOO_DEEP = f"nesting is deeper than the limit of {MAX_DEPTH} levels"
 
 
@@ -34,6 +37,12 @@ class Copier:
             return [self.copy(item, depth + 1) for item in value]
         self._characters += sum(map(len, value))
         return {key: self.copy(item, depth + 1) for key, item in value.items()}
+
+
+def finite_float(text: str) -> float | str:
+    """JSON has no infinity, so a number too large for a float stays text."""
+    number = float(text)
+    return number if math.isfinite(number) else text
 
 
 def clone(value: Any) -> Any:

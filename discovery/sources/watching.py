@@ -21,7 +21,7 @@ Update = Bundle | SourceError
 _log = logging.getLogger(__name__)
 _FILE_CHECK_SECONDS = 0.2
 _SETTLE_SECONDS = 0.1
-_SETTLE_ROUNDS = 5
+_SETTLE_ROUNDS = 3
 
 
 async def watch(
@@ -73,7 +73,7 @@ def _updates(
     digest, failure = b"", None
     while not stop.is_set():
         started = time.monotonic()
-        result = _attempt(reader)
+        result = _steady_attempt(reader, stop)
         # Short of a full poll by a margin for the read itself, but with a rest after a slow one.
         due = max(started + poll * random.uniform(0.7, 0.9), time.monotonic() + poll / 10)
         if stop.is_set():
@@ -93,6 +93,20 @@ def _updates(
                 yield result
         cached = None
         _wait(due, reader.stamps, stop)
+
+
+def _steady_attempt(reader: Reader, stop: threading.Event) -> Update:
+    """Read again if files changed meanwhile: the result may mix two versions, or lack a file."""
+    result = _attempt(reader)
+    for _ in range(_SETTLE_ROUNDS):
+        if not _moved(reader.stamps) or stop.wait(_SETTLE_SECONDS):
+            break
+        result = _attempt(reader)
+    return result
+
+
+def _moved(stamps: Mapping[str, Stamp]) -> bool:
+    return any(stamp_of(path) != stamp for path, stamp in stamps.items())
 
 
 def _attempt(reader: Reader) -> Update:
@@ -123,7 +137,7 @@ def _wait(due: float, stamps: Mapping[str, Stamp], stop: threading.Event) -> Non
     while (left := due - time.monotonic()) > 0:
         if stop.wait(min(left, _FILE_CHECK_SECONDS if stamps else threading.TIMEOUT_MAX)):
             return
-        if any(stamp_of(path) != stamp for path, stamp in stamps.items()):
+        if _moved(stamps):
             break
     # A save takes several steps, and half a YAML file may well parse.
     for _ in range(_SETTLE_ROUNDS):

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import httpx
 
 from discovery.sources.access import Access, Bounds, Origin, is_file, origin_of, shown
-from discovery.sources.errors import Absent, OverBudget, SourceError, Unauthorized, Unreachable
+from discovery.sources.errors import Absent, OverBudget, SourceError, Unreachable
 from discovery.sources.limits import MAX_BYTES, MAX_REDIRECTS
 
 _HEADERS = {
@@ -155,7 +155,7 @@ def _body(response: httpx.Response, name: str) -> bytes:
     status = response.status_code
     answer = f"{name} answered {status} {_PHRASES.get(status, '')}".rstrip()
     if status in (401, 403):
-        raise Unauthorized(f"{answer}; check the service's credentials")
+        raise SourceError(f"{answer}; check the service's credentials")
     if status in (404, 410):
         raise Absent(answer)
     if status not in (200, 203):

@@ -1,14 +1,15 @@
 """Plain JSON data built straight from libyaml's events, with YAML 1.2's core scalars."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import yaml
 
 from discovery.sources.errors import SourceError
-from discovery.sources.limits import MAX_DEPTH
-from discovery.sources.text import Repeats, finite_float
-from discovery.sources.values import TOO_DEEP, Copier
+from discovery.sources.limits import MAX_DEPTH, MEGABYTE
+from discovery.sources.values import TOO_DEEP, Copier, Repeats, finite_float
 
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -23,13 +24,25 @@ _STANDARD = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", *(_STANDARD + name for name in ("str", "binary", "timestamp", "merge"))}
 _VALUE_TAGS = {_STANDARD + name for name in ("int", "float", "bool", "null")}
 _CONTAINER_TAGS = {None, "!", *(_STANDARD + name for name in ("map", "seq", "set", "omap", "pairs"))}
+# Published documents hold `{key:[]}`, a tab that opens a block of text, and emoji as two escapes. libyaml
+# refuses them, while PyYAML's much slower Python parser does not.
+_LIBYAML_GAPS = {
+    "found unexpected ':'",
+    "found a tab character where an indentation space is expected",
+    "found invalid Unicode character escape code",
+}
+_SLOW_PARSER_BYTES = 8 * MEGABYTE
 
 
 def parse_yaml(text: str, name: str) -> tuple[Any, Repeats]:
     data = text.encode()
-    builder = _Builder(data)
     try:
-        return builder.stream(), builder.repeats
+        try:
+            return _Builder(yaml.CBaseLoader(data).get_event).build()
+        except yaml.MarkedYAMLError as error:
+            if error.problem not in _LIBYAML_GAPS or len(data) > _SLOW_PARSER_BYTES:
+                raise
+        return _Builder(partial(_slow_event, yaml.BaseLoader(text))).build()
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, which in a settings file may hold a secret.
         mark, start = error.problem_mark, error.context_mark
@@ -43,6 +56,18 @@ def parse_yaml(text: str, name: str) -> tuple[Any, Repeats]:
         raise SourceError(f"{name}, line {fault.line}: {fault}") from None
 
 
+def _slow_event(parser: Any) -> Any:
+    try:
+        event = parser.get_event()
+    except (ValueError, OverflowError):
+        raise yaml.MarkedYAMLError(
+            problem="an escape names no character", problem_mark=parser.get_mark()
+        ) from None
+    if isinstance(event, yaml.ScalarEvent) and event.style == '"':
+        event.value = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return event
+
+
 class _Fault(Exception):
     def __init__(self, event: Any, message: str) -> None:
         super().__init__(message)
@@ -50,14 +75,14 @@ class _Fault(Exception):
 
 
 class _Builder:
-    def __init__(self, data: bytes) -> None:
-        self.repeats: Repeats = []
-        self._next: Any = yaml.CBaseLoader(data).get_event
+    def __init__(self, next_event: Callable[[], Any]) -> None:
+        self._repeats: Repeats = []
+        self._next = next_event
         self._anchors: dict[str, Any] = {}
         self._copier = Copier()
         self._keys: dict[str, str] = {}  # One string for each distinct key saves memory.
 
-    def stream(self) -> Any:
+    def build(self) -> tuple[Any, Repeats]:
         document = None
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
             if (
@@ -67,7 +92,7 @@ class _Builder:
                 if document is not None:
                     raise _Fault(event, "a second YAML document starts here; a file holds only one")
                 document = value
-        return document
+        return document, self._repeats
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -119,7 +144,7 @@ class _Builder:
                 _merge(merged, value, event)
                 continue
             if key in mapping:
-                self.repeats.append((key, event.start_mark.line + 1))
+                self._repeats.append((key, event.start_mark.line + 1))
             mapping[self._keys.setdefault(key, key)] = value
         return merged | mapping if merged else mapping
 
