@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -32,6 +34,13 @@ _LIBYAML_GAPS = {
     "found invalid Unicode character escape code",
 }
 _SLOW_PARSER_BYTES = 8 * MEGABYTE
+_HINTS = {
+    rb" *\t": "is indented with a tab; use spaces",
+    rb"\s*```": "is a Markdown fence; remove it",
+    rb"\s*/[/*]": "is a comment of a kind that neither JSON nor YAML has",
+    rb"(?: *|[^:]*:)(?:\xc2\xa0|\xe3\x80\x80)": "has a no-break or full-width space; use a plain one",
+    rb"[^:]*\xef\xbc\x9a": "has a full-width colon; use a plain one",
+}
 
 
 def parse_yaml(text: str, name: str) -> tuple[Any, Repeats]:
@@ -48,12 +57,23 @@ def parse_yaml(text: str, name: str) -> tuple[Any, Repeats]:
         mark, start = error.problem_mark, error.context_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         context = f" ({error.context} from line {start.line + 1})" if start and error.context else ""
-        raise SourceError(f"{name}{place}: invalid YAML: {error.problem}{context}") from None
+        hint = _hint(data, mark.line) if mark else ""
+        raise SourceError(f"{name}{place}: invalid YAML: {error.problem}{context}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise SourceError(f"{name}, line {line}: invalid YAML: {error.reason}") from None
     except _Fault as fault:
         raise SourceError(f"{name}, line {fault.line}: {fault}") from None
+
+
+def _hint(data: bytes, line: int) -> str:
+    """A likely cause at or just before the line where the parser gave up, which counts from 0."""
+    first = max(line - 2, 0)
+    for number, text in enumerate(islice(BytesIO(data), first, line + 1), first + 1):
+        for pattern, hint in _HINTS.items():
+            if re.match(pattern, text):
+                return f"; line {number} {hint}"
+    return ""
 
 
 def _slow_event(parser: Any) -> Any:
