@@ -1,0 +1,188 @@
+"""An operation's parameters and body as one flat object of arguments."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from discovery.binding import Binding, bind, bound_name
+from discovery.bodies import BodyFormat, choose_format
+from discovery.errors import Unusable
+from discovery.keywords import types_of, with_null
+from discovery.names import argument_keys, folded, plain_key
+from discovery.operations import LOCATIONS, Operation, Parameter, Style
+from discovery.paths import Template
+from discovery.references import Json, Node
+from discovery.schemas import Converter
+from discovery.security import is_reserved_header
+from discovery.shapes import Definitions, branches
+
+_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_OBJECT_RULES = ("minProperties", "maxProperties", "dependentRequired", "dependentSchemas", "not", "allOf")
+
+
+@dataclass(frozen=True)
+class Argument:
+    key: str
+    name: str
+    location: str
+    """A parameter's location, `field` for a property of the body, or `body` for all of it."""
+    required: bool
+    binding: Binding
+    style: Style = field(default_factory=Style)
+    bound: str | None = None
+    """The bound name that fills it, if the model does not."""
+
+    @property
+    def schema(self) -> Json:
+        return self.binding.schema
+
+    @property
+    def in_body(self) -> bool:
+        return self.location in ("field", "body")
+
+
+@dataclass(frozen=True)
+class Layout:
+    arguments: tuple[Argument, ...]
+    body: BodyFormat | None
+    body_required: bool
+    body_rules: Json
+    """What a flattened body must satisfy as a whole, which the flat schema cannot say."""
+
+    @property
+    def offered(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.bound is None]
+
+    @property
+    def required(self) -> list[str]:
+        return [a.key for a in self.offered if a.required and (self.body_required or not a.in_body)]
+
+    def schema(self) -> Json:
+        offered = self.offered
+        properties = {a.key: a.schema if a.required or a.in_body else with_null(a.schema) for a in offered}
+        schema: Json = {"type": "object", "properties": properties, "additionalProperties": False}
+        if required := self.required:
+            schema["required"] = required
+        fields = [argument for argument in offered if argument.location == "field"]
+        if not self.body_required and (needed := [argument.key for argument in fields if argument.required]):
+            schema["dependentRequired"] = {a.key: [key for key in needed if key != a.key] for a in fields}
+        return schema
+
+
+def lay_out(
+    operation: Operation,
+    template: Template,
+    converter: Converter,
+    bound: frozenset[str],
+    credentials: frozenset[tuple[str, str]],
+    warn: Callable[[str], None],
+) -> Layout:
+    definitions = converter.definitions
+    parameters = _parameters(operation.parameters(), template, credentials, warn)
+    declared = operation.body()
+    body = choose_format(declared, converter) if declared else None
+    if body and (stuck := bind(body.opaque, bound, definitions).names):
+        raise Unusable(f"the bound argument {min(stuck)} cannot be set in a {body.media_type} body")
+    core = definitions.core(body.schema) if body else {}
+    fields = _fields(core) if body and body.kind in ("json", "form", "multipart") else None
+    if fields and not {plain_key(p.name) for p in parameters}.isdisjoint(map(plain_key, fields)):
+        fields = None
+    inner = (
+        [("field", name) for name in fields or ()] if fields is not None or not body else [("body", "body")]
+    )
+    keys = argument_keys(inner + [(parameter.location, parameter.name) for parameter in parameters])
+
+    arguments = []
+    for key, parameter in zip(keys[len(inner) :], parameters, strict=True):
+        schema = definitions.core(converter.convert(parameter.schema))
+        if parameter.description:
+            schema = schema | {"description": parameter.description}
+        name = bound_name(bound, parameter.name, key, plain_key(parameter.name))
+        if not name and parameter.location == "header":
+            spellings = (parameter.name.lower(), key.lower())
+            name = next((other for other in sorted(bound) if other.lower() in spellings), None)
+        binding = bind(schema, frozenset() if name else bound, definitions)
+        arguments.append(
+            Argument(
+                key, parameter.name, parameter.location, parameter.required, binding, parameter.style, name
+            )
+        )
+    rules: Json = {}
+    if fields is not None:
+        required = set(core.get("required", ()))
+        for key, (wire, schema) in zip(keys, fields.items(), strict=False):
+            name = bound_name(bound, wire, key, plain_key(wire))
+            arguments.append(
+                Argument(key, wire, "field", wire in required, Binding(schema, definitions), bound=name)
+            )
+        rules = {k: core[k] for k in (*_OBJECT_RULES, "if", "then", "else") if k in core}
+    elif body and declared:
+        arguments.append(_whole_body(body, declared.description, declared.required, bound, definitions))
+    _warn_of_lookalikes(arguments, bound, warn)
+    return Layout(tuple(arguments), body, bool(declared and declared.required), rules)
+
+
+def _whole_body(
+    body: BodyFormat, description: str, required: bool, bound: frozenset[str], definitions: Definitions
+) -> Argument:
+    schema = body.schema
+    if body.kind in ("form", "multipart") and "type" not in definitions.merged(schema):
+        schema = schema | {"type": "object"}
+    if description and "description" not in schema:
+        schema = schema | {"description": description}
+    return Argument("body", "body", "body", required, bind(schema, bound, definitions))
+
+
+def _fields(core: Json) -> dict[str, Json] | None:
+    """An object body's properties, or None for a body that must stay whole."""
+    if set(types_of(core)) - {"object", "null"} or branches(core):
+        return None
+    extra = core.get("additionalProperties")
+    if "patternProperties" in core or (extra and extra is not True):
+        return None
+    if "properties" not in core and extra is not False:
+        return None
+    properties: dict[str, Json] = core.get("properties", {})
+    return properties | {name: {} for name in core.get("required", ()) if name not in properties}
+
+
+def _parameters(
+    declared: list[Parameter],
+    template: Template,
+    credentials: frozenset[tuple[str, str]],
+    warn: Callable[[str], None],
+) -> list[Parameter]:
+    fixed = {unquote(pair.partition("=")[0]) for pair in template.query}
+    kept = []
+    for parameter in declared:
+        location, name = parameter.location, parameter.name
+        if (location, name.lower()) in credentials or (location == "query" and name in fixed):
+            continue
+        if location == "header" and is_reserved_header(name):
+            continue
+        if location == "path" and name not in template.names:
+            warn(f"the path parameter {name} is not in the path and is left out")
+        elif location in ("header", "cookie") and not _TOKEN.fullmatch(name):
+            if parameter.required:
+                raise Unusable(f"{name!r} is not a valid name for a {location}")
+            warn(f"{name!r} is not a valid name for a {location} and is left out")
+        else:
+            kept.append(parameter)
+    known = {(parameter.location, parameter.name) for parameter in declared}
+    implied = [("path", name) for name in template.names] + [("query", name) for name in template.query_names]
+    for location, name in dict.fromkeys(implied):
+        if (location, name) not in known and (location, name.lower()) not in credentials:
+            warn(f"the {location} parameter {name} is not declared; it is taken as text")
+            style = Style("simple", explode=False) if location == "path" else Style()
+            kept.append(Parameter(name, location, True, Node({"type": "string"}, ""), style))
+    return sorted(kept, key=lambda parameter: LOCATIONS.index(parameter.location))
+
+
+def _warn_of_lookalikes(
+    arguments: list[Argument], bound: frozenset[str], warn: Callable[[str], None]
+) -> None:
+    similar = {folded(name): name for name in sorted(bound)}
+    for argument in arguments if bound else ():
+        if argument.bound is None and (name := similar.get(folded(argument.name))):
+            warn(f"{argument.name} looks like the bound {name} but is offered to the model; bind it too")

@@ -1,0 +1,245 @@
+"""Valid arguments as the exact request that a service receives."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from discovery import media, styles
+from discovery.arguments import Argument, Layout
+from discovery.binding import bound_value, refuse_lookalikes
+from discovery.errors import InvalidArgument, child
+from discovery.names import folded
+from discovery.paths import Routes, Template, check_path_value, has_slash
+from discovery.payloads import encode_body, form_text
+from discovery.references import Json
+from discovery.servers import Address
+from discovery.shapes import Definitions
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    url: str
+    """Fully percent-encoded: send it as it is. Only the target if the tool has no base URL."""
+    target: str
+    """The raw path and query."""
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    """Values may hold any text; send them as UTF-8."""
+    body: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides one operation's requests."""
+
+    method: str
+    address: Address
+    template: Template
+    layout: Layout
+    accept: str
+    bound: frozenset[str]
+    credentials: frozenset[tuple[str, str]]
+    definitions: Definitions
+    routes: Routes
+
+    def request(self, arguments: Mapping[str, Any], bound: Mapping[str, Any]) -> Request:
+        if unknown := arguments.keys() - {argument.key for argument in self.layout.offered}:
+            raise InvalidArgument(child("", min(unknown)), "is not an argument of this tool")
+        sends_body = self._sends_body(arguments)
+        values: list[tuple[Argument, Any]] = []
+        for argument in self.layout.arguments:
+            if argument.in_body and not sends_body:
+                continue
+            value = self._value(argument, arguments, bound)
+            if value is not None or (argument.in_body and argument.key in arguments):
+                values.append((argument, value))
+            elif argument.required:
+                raise InvalidArgument(child("", argument.key), "is required and must not be null")
+        target = self.address.path + self._path(values) + self._query(values)
+        headers = [("Accept", self.accept), *_headers(values)]
+        data = b""
+        if sends_body and (body := self._body([pair for pair in values if pair[0].in_body])):
+            headers.append(("Content-Type", body[0]))
+            data = body[1]
+        return Request(self.method, self.address.origin + target, target, tuple(headers), data)
+
+    def _sends_body(self, arguments: Mapping[str, Any]) -> bool:
+        inside = [argument for argument in self.layout.arguments if argument.in_body]
+        if self.layout.body_required or any(argument.key in arguments for argument in inside):
+            return True
+        # A bound field often narrows what the call may touch, so it goes even when nothing else does.
+        return any(a.bound or a.binding.fields for a in inside) and not any(
+            a.bound is None and (a.required or (a.location == "body" and a.schema.get("required")))
+            for a in inside
+        )
+
+    def _value(self, argument: Argument, arguments: Mapping[str, Any], bound: Mapping[str, Any]) -> Any:
+        pointer = child("", argument.key)
+        if argument.bound is not None:
+            return _normal(bound_value(bound, argument.bound, argument.schema, self.definitions), pointer)
+        value = _normal(arguments.get(argument.key), pointer)
+        if value is None and argument.binding.fields:
+            value = {}
+        if isinstance(value, dict | list):
+            self._guard(argument, value, pointer)
+            value = argument.binding.fill(value, bound)
+        if isinstance(value, dict):
+            # The document's order, then the alphabet's: never the order in which a model wrote them.
+            declared = self.definitions.core(argument.schema).get("properties", {})
+            value = {name: value[name] for name in declared if name in value} | dict(sorted(value.items()))
+        return value
+
+    def _guard(self, argument: Argument, value: Any, pointer: str) -> None:
+        """Refuses names of the model's own choosing that would stand for something it may not set."""
+        body = self.layout.body
+        if argument.location == "field":
+            self._guard_exploded_field(argument.name, value, pointer)
+            return
+        protected = self._bound_spellings
+        if not argument.in_body and argument.style.explode and argument.style.name != "deepObject":
+            protected |= self._taken(argument)
+        schemas = self.definitions.variants(argument.schema)
+        schemas += [part for s in schemas if s.get("items") for part in self.definitions.variants(s["items"])]
+        declared = {name for schema in schemas for name in schema.get("properties", ())}
+        objects = enumerate(value) if isinstance(value, list) else [(None, value)]
+        for index, item in objects:
+            if not isinstance(item, dict):
+                continue
+            here = pointer if index is None else child(pointer, index)
+            names = [name for name in item if name not in declared or name in self.bound]
+            refuse_lookalikes(names, protected, here)
+            if argument.in_body and body and "json-patch" in body.media_type:
+                self._guard_patch(item, here)
+            if argument.in_body:
+                for name, member in item.items():
+                    self._guard_exploded_field(name, member, child(here, name))
+            if (not argument.in_body or (body and body.kind != "json")) and "_method" in names:
+                raise InvalidArgument(child(here, "_method"), "would change the request's method")
+
+    def _guard_exploded_field(self, name: str, value: Any, pointer: str) -> None:
+        style = self.layout.body.styles.get(name) if self.layout.body else None
+        if style and style.explode and style.name != "deepObject" and isinstance(value, dict):
+            refuse_lookalikes(value, self._bound_spellings, pointer)
+
+    def _guard_patch(self, step: Json, pointer: str) -> None:
+        for key in ("path", "from") if self.bound else ():
+            path = step.get(key)
+            if isinstance(path, str) and (
+                not path or folded(path[1:].split("/")[0]) in self._bound_spellings
+            ):
+                raise InvalidArgument(child(pointer, key), "reaches a field that is set by the gateway")
+
+    @cached_property
+    def _bound_spellings(self) -> frozenset[str]:
+        wire_names = [argument.name for argument in self.layout.arguments if argument.bound]
+        return frozenset(filter(None, map(folded, [*self.bound, *wire_names])))
+
+    def _taken(self, argument: Argument) -> frozenset[str]:
+        """The names that are in use where an exploded object's own names land."""
+        place = "query" if argument.location == "querystring" else argument.location
+        names = [name for location, name in self.credentials if location == place]
+        names += [a.name for a in self.layout.arguments if a.location == place and a is not argument]
+        if place == "query":
+            names += [unquote(pair.partition("=")[0]) for pair in self.template.query]
+        return frozenset(filter(None, map(folded, names)))
+
+    def _path(self, values: list[tuple[Argument, Any]]) -> str:
+        filled, slashed = {}, None
+        for argument, value in values:
+            if argument.location != "path":
+                continue
+            pointer = child("", argument.key)
+            members = list(value.values()) if isinstance(value, dict) else value
+            for member in (members or [""]) if isinstance(members, list) else [members]:
+                check_path_value(styles.scalar(member), pointer)
+            written = styles.single(argument.name, value, argument.style, styles.percent)
+            if argument.style.name == "matrix":
+                check_path_value("x" + unquote(written), pointer)
+            else:
+                check_path_value(unquote(written), pointer)
+            filled[argument.name] = written
+            slashed = slashed or (pointer if has_slash(written) else None)
+        path = self.template.fill(filled)
+        if slashed and (other := self.routes.other_match(path, self.template)):
+            raise InvalidArgument(slashed, f"has slashes that would turn the path into that of {other}")
+        return path
+
+    def _query(self, values: list[tuple[Argument, Any]]) -> str:
+        pieces = list(self.template.query)
+        for argument, value in values:
+            style = argument.style
+            if argument.location == "query":
+                escape = styles.percent_unreserved if style.allow_reserved else styles.percent
+                pieces += [
+                    f"{name}={text}" for name, text in styles.pairs(argument.name, value, style, escape)
+                ]
+            elif argument.location == "querystring":
+                if isinstance(value, dict) and not media.is_json(style.media_type or ""):
+                    pieces.append(form_text(value))
+                else:
+                    pieces.append(styles.percent(styles.content(value, style.media_type or "")))
+        return "?" + query if (query := "&".join(filter(None, pieces))) else ""
+
+    def _body(self, values: list[tuple[Argument, Any]]) -> tuple[str, bytes] | None:
+        body = self.layout.body
+        if body is None:
+            return None
+        if values and values[0][0].location == "body":
+            if values[0][1] is None and body.kind != "json":
+                return None
+            return encode_body(body, values[0][1], self.definitions, lambda name: child("/body", name))
+        fields = {argument.name: value for argument, value in values}
+        keys = {argument.name: argument.key for argument, _ in values}
+        if self.layout.body_rules and (error := next(self._body_validator.iter_errors(fields), None)):
+            steps = [keys.get(name, name) for name in error.instance_path[:1]]
+            raise InvalidArgument(child("", steps[0]) if steps else "", error.message)
+        return encode_body(body, fields, self.definitions, lambda name: child("", keys[name]))
+
+    @cached_property
+    def _body_validator(self) -> Any:
+        import jsonschema_rs
+
+        # The mask keeps bound values out of the message.
+        rules = self.definitions.standalone(self.layout.body_rules)
+        return jsonschema_rs.Draft202012Validator(rules, mask="the body")
+
+
+def _headers(values: list[tuple[Argument, Any]]) -> list[tuple[str, str]]:
+    headers, cookies = [], []
+    for argument, value in values:
+        pointer = child("", argument.key)
+        if argument.location == "header":
+            written = styles.single(argument.name, value, argument.style, styles.verbatim)
+            if _CONTROL.search(written):
+                raise InvalidArgument(pointer, "must not contain line breaks or control characters")
+            headers.append((argument.name, written.strip(" \t")))
+        elif argument.location == "cookie":
+            escape = styles.verbatim if argument.style.name == "cookie" else styles.percent
+            for name, written in styles.pairs(argument.name, value, argument.style, escape):
+                if re.search(r"[^!-~]|[;\\]", name + written) or "=" in name:
+                    raise InvalidArgument(pointer, "must be ASCII without spaces, semicolons or backslashes")
+                cookies.append(f"{name}={written}")
+    return [*headers, ("Cookie", "; ".join(cookies))] if cookies else headers
+
+
+def _normal(value: Any, pointer: str) -> Any:
+    """The value with whole floats as integers: `2.0` passes as an integer, but few servers read it as one."""
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise InvalidArgument(pointer, "must be valid Unicode text")
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidArgument(pointer, "must be a finite number")
+        return int(value) if value.is_integer() and abs(value) <= 2**53 else value
+    elif isinstance(value, list):
+        return [_normal(item, f"{pointer}/{index}") for index, item in enumerate(value)]
+    elif isinstance(value, dict):
+        return {_normal(name, pointer): _normal(item, child(pointer, name)) for name, item in value.items()}
+    return value

@@ -1,0 +1,88 @@
+"""One operation as a tool."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from discovery import compact
+from discovery.fingerprints import fingerprint
+from discovery.names import SAFE_NAME
+from discovery.references import Json
+from discovery.replies import Response
+from discovery.request import Recipe, Request
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """The schemas are built on first use and share their parts with other tools: do not change them."""
+
+    name: str
+    short_name: str
+    """The name without its prefix."""
+    operation_id: str | None
+    summary: str
+    description: str = field(repr=False)
+    method: str
+    path: str
+    """As the document writes it."""
+    tags: tuple[str, ...]
+    deprecated: bool
+    security: tuple[tuple[str, ...], ...]
+    """Alternatives, each naming the schemes that it needs together."""
+    response: Response | None = field(repr=False)
+    """The main success reply, if the document has one."""
+    _recipe: Recipe = field(repr=False)
+
+    @property
+    def base_url(self) -> str | None:
+        origin, path = self._recipe.address
+        return origin + path if origin else None
+
+    @cached_property
+    def schema(self) -> Json:
+        """The full JSON Schema 2020-12, which validates calls."""
+        return self._recipe.definitions.standalone(self._recipe.layout.schema())
+
+    @cached_property
+    def compact_schema(self) -> Json:
+        """The schema that models see."""
+        room = compact.DEFINITION_BYTES - compact.size([self.name, self.description])
+        return compact.compact_schema(self._recipe.layout, self._recipe.definitions, room)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """Keys by their wire spelling, where that differs and names just one argument."""
+        arguments = self._recipe.layout.arguments
+        uses = Counter(name for argument in arguments for name in {argument.name, argument.key})
+        return {a.name: a.key for a in self._recipe.layout.offered if a.name != a.key and uses[a.name] == 1}
+
+    @cached_property
+    def body_keys(self) -> frozenset[str]:
+        return frozenset(argument.key for argument in self._recipe.layout.offered if argument.in_body)
+
+    @cached_property
+    def bound(self) -> frozenset[str]:
+        """The names in `Options.bound` that `request` needs values for."""
+        arguments = self._recipe.layout.arguments
+        return frozenset(a.bound for a in arguments if a.bound).union(*(a.binding.names for a in arguments))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that affects validation or the request, and not with wording."""
+        return fingerprint(self._recipe, self.security)
+
+    def request(self, arguments: Mapping[str, Any], bound: Mapping[str, Any] = _NOTHING) -> Request:
+        """The request for arguments that passed `schema`. Raises `InvalidArgument` for an unsafe value."""
+        return self._recipe.request(arguments, bound)
+
+    def renamed(self, name: str | None = None, description: str | None = None) -> "Tool":
+        """A copy with another whole name (no prefix is added) or description. `short_name` stays."""
+        if name is not None and not SAFE_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} is not a valid tool name: it must match {SAFE_NAME.pattern}")
+        described = self.description if description is None else compact.fit_description(description)
+        return replace(self, name=name or self.name, description=described)
