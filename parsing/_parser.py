@@ -7,9 +7,10 @@ from jsonschema_rs import Draft202012Validator
 
 from parsing._excerpt import excerpt
 from parsing._explain import explain, past_limit, refusal, unknown_key, wrong_choice, wrong_type
+from parsing._literals import MAX_CHARS, MAX_WORD
 from parsing._reader import Reader
 from parsing._repair import Reading, Repairer
-from parsing._results import InvalidCall, Parsed, Path, pointer_to, show
+from parsing._results import InvalidCall, Parsed, Path, Repair, pointer_to, show
 from parsing._shapes import Branch, Shape, Shapes
 
 _OPENED_BY = {"{": "object", "[": "array"}
@@ -140,7 +141,7 @@ class _GuidedReader(Reader):
         if _OPENED_BY.get(opener) in types or (not opener and not types.isdisjoint(_OPENED_BY.values())):
             return True
         # A short string is read to its end, so that the error can quote it whole.
-        return length <= 40 or (length <= 400 and "integer" in types)
+        return length <= 40 or (length <= MAX_WORD and "integer" in types)
 
     def on_value(self, value: Any, end: int) -> None:
         place = self._places[-1]
@@ -161,8 +162,8 @@ class _GuidedReader(Reader):
             )
 
     def _may_drop_null(self, place: _Place) -> bool:
-        path = self._mended_path()
-        return any(optional for _, _, optional in place.origins) and self._repairer.drops_nulls_at(path)
+        optional = any(optional for _, _, optional in place.origins)
+        return optional and self._repairer.drops_nulls_at(self._mended_path())
 
     def _mended_path(self) -> Path:
         """The path with its first key as declared, which is how `keep_nulls` names it."""
@@ -176,7 +177,7 @@ class _GuidedReader(Reader):
         return [] if self.strict else self._repairer.readings(value, branch, self._mended_path())
 
     def _mendable(self, value: Any, branch: Branch) -> bool:
-        return any(branch.allows(reading.value) for reading in self._readings(value, branch))
+        return sum(branch.allows(reading.value) for reading in self._readings(value, branch)) == 1
 
     def _refuse(self, value: Any, place: _Place) -> NoReturn:
         # Blame what is still wrong after repair, not what repair would have mended.
@@ -184,14 +185,21 @@ class _GuidedReader(Reader):
         self.fail(refusal(readings[0].value if len(readings) == 1 else value, place.branches))
 
     def _judge(self, value: Any) -> Parsed:
-        slips = tuple(self.slips.values())
-        if self._validator.is_valid(value):
-            return Parsed(value, slips)
-        value, repairs = Reading(value) if self.strict else self._repairer.repair(value, self._root, ())
-        if self._validator.is_valid(value):
-            return Parsed(value, slips + repairs)
-        path, message, shapes = explain(next(self._validator.iter_errors(value)), value, self._root)
-        self.stop(InvalidCall(pointer_to(path), message, self.start, _excerpt_of(shapes)))
+        fixes = tuple(self.slips)
+        if not self._validator.is_valid(value):
+            if not self.strict:
+                value, repairs, _ = self._repairer.repair(value, self._root, ())
+                fixes += repairs
+            if error := next(self._validator.iter_errors(value), None):
+                path, message, shapes = explain(error, value, self._root)
+                self.stop(InvalidCall(pointer_to(path), message, self.start, _excerpt_of(shapes)))
+        report, size = [], 0
+        for path, kind, message in fixes:
+            report.append(Repair(pointer_to(path), kind, message))
+            size += len(report[-1].pointer)
+            if size > MAX_CHARS:
+                self.fail("too many repairs are needed; write plain JSON that fits the schema")
+        return Parsed(value, tuple(report))
 
 
 def _takes_any_text(branch: Branch) -> bool:

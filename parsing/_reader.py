@@ -4,7 +4,7 @@ import re
 from typing import Any, NoReturn
 
 from parsing._literals import MAX_CHARS, MAX_DEPTH, MAX_VALUES, MAX_WORD, read_number
-from parsing._results import InvalidCall, Path, Repair, pointer_to, show
+from parsing._results import Fix, InvalidCall, Path, pointer_to, show
 
 # What comes next. The first three are the insides of a token.
 _STRING, _WORD, _FENCE, _VALUE, _ITEM, _KEY, _COLON, _COMMA, _END = range(9)
@@ -27,7 +27,7 @@ class Reader:
     def __init__(self, strict: bool = False, max_depth: int = MAX_DEPTH) -> None:
         self.strict = strict
         self.value: Any = None
-        self.slips: dict[tuple[str, str], Repair] = {}
+        self.slips: dict[Fix, None] = {}
         self.error: InvalidCall | None = None
         self.containers: list[Any] = []
         self.path: list[str | int] = []  # To the value being read, or else to its container.
@@ -115,9 +115,7 @@ class Reader:
     def _slip(self, kind: str, what: str) -> None:
         if self.strict:
             self.fail(f"JSON does not allow {what}")
-        pointer = pointer_to(self.path)
-        if (pointer, kind) not in self.slips:
-            self.slips[pointer, kind] = Repair(pointer, kind, f"accepted {what}")
+        self.slips[tuple(self.path), kind, f"accepted {what}"] = None
 
     def _read_mark(self, char: str, state: int) -> int:
         """Act on the first character of a token, and return how many characters that used."""

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from parsing._literals import MAX_DEPTH, read_number
 from parsing._reader import Reader
-from parsing._results import InvalidCall, Path, Repair, pointer_to, show
+from parsing._results import Fix, InvalidCall, Path, show
 from parsing._shapes import TYPE_NAMES, Branch, Shape
 
 
 class Reading(NamedTuple):
     value: Any
-    repairs: tuple[Repair, ...] = ()
+    repairs: tuple[Fix, ...] = ()
+    ambiguous: bool = False  # Some part has two readings, and was left as written.
 
 
 class Repairer:
@@ -44,7 +45,8 @@ class Repairer:
             return [self._read_object(value, branch, path)]
         if isinstance(value, list):
             items = [self.repair(item, branch.item(i), (*path, i)) for i, item in enumerate(value)]
-            return [Reading([item.value for item in items], tuple(r for item in items for r in item.repairs))]
+            repairs = tuple(repair for item in items for repair in item.repairs)
+            return [Reading([item.value for item in items], repairs, any(item.ambiguous for item in items))]
         return [Reading(value)]
 
     def drops_nulls_at(self, path: Path) -> bool:
@@ -61,18 +63,21 @@ class Repairer:
             for reading in found
             if reading.repairs and shape.is_valid(reading.value)
         }
-        return next(iter(valid.values())) if len(valid) == 1 else Reading(value)
+        if len(valid) > 1 or any(reading.ambiguous for reading in found):
+            return Reading(value, ambiguous=True)
+        return next(iter(valid.values()), Reading(value))
 
     def _read_object(self, value: dict[str, Any], branch: Branch, path: Path) -> Reading:
         result: dict[str, Any] = {}
-        repairs: list[Repair] = []
+        repairs: list[Fix] = []
+        ambiguous = False
         names = {key: _name_for(key, value, branch, path) for key in value}
         if len(set(names.values())) < len(names):  # Two spellings of one key: neither is preferred.
             return Reading(value)
         for key, name in names.items():
             here, shape = (*path, name), branch.member(name)
             if name != key:
-                repairs.append(_note(here, "key_spelling", f"read the key {show(key)} as {show(name)}"))
+                repairs.append((here, "key_spelling", f"read the key {show(key)} as {show(name)}"))
             if (
                 value[key] is None
                 and shape.branches
@@ -81,28 +86,27 @@ class Repairer:
                 and self.drops_nulls_at(here)
                 and not shape.is_valid(None)
             ):
-                repairs.append(_note(here, "null_dropped", "left out null for an optional field"))
+                repairs.append((here, "null_dropped", "left out null for an optional field"))
                 continue
-            result[name], inner = self.repair(value[key], shape, here)
+            result[name], inner, unsure = self.repair(value[key], shape, here)
             repairs.extend(inner)
-        return Reading(result, tuple(repairs))
+            ambiguous |= unsure
+        return Reading(result, tuple(repairs), ambiguous)
 
     def _read_string(self, text: str, branch: Branch, path: Path) -> list[Reading]:
         found = [(choice, "enum_spelling") for choice in branch.respelt_choices(text)]
         found += _unquoted(text, branch)
         readings = [
-            Reading(value, (_note(path, kind, f"read {show(text)} as {show(value)}"),))
+            Reading(value, ((path, kind, f"read {show(text)} as {show(value)}"),))
             for value, kind in found
             if branch.allows(value)
         ]
         opener = text.lstrip()[:1]
         if {"{": "object", "[": "array"}.get(opener) in branch.types and (inner := self._decode(text, path)):
-            repairs = [
-                _note(path, "json_string", f"read a string as the {TYPE_NAMES[type(inner.value)]} in it")
-            ]
-            repairs += (Repair(pointer_to(path) + r.pointer, r.kind, r.message) for r in inner.slips.values())
-            for value, more in self.readings(inner.value, branch, path):
-                readings.append(Reading(value, (*repairs, *more)))
+            repairs = [(path, "json_string", f"read a string as the {TYPE_NAMES[type(inner.value)]} in it")]
+            repairs += ((path + below, kind, message) for below, kind, message in inner.slips)
+            for value, more, ambiguous in self.readings(inner.value, branch, path):
+                readings.append(Reading(value, (*repairs, *more), ambiguous))
         return readings
 
     def _decode(self, text: str, path: Path) -> Reader | None:
@@ -136,7 +140,3 @@ def _unquoted(text: str, branch: Branch) -> list[tuple[Any, str]]:
     if number is None or (isinstance(number, float) and "number" not in branch.types):
         return []
     return [(number, "quoted_number")]
-
-
-def _note(path: Path, kind: str, message: str) -> Repair:
-    return Repair(pointer_to(path), kind, message)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 Path = tuple[str | int, ...]
+# A repair before its pointer is written out, which is put off because keys can be long.
+Fix = tuple[Path, str, str]
 
 
 @dataclass(frozen=True, slots=True)
