@@ -1,17 +1,18 @@
-"""Bound arguments inside an object: hidden from its schema, filled in its value, refused from a model."""
+"""Bound arguments inside an object: hidden from its schema and filled in its value."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any
-from urllib.parse import unquote
 
-from discovery.errors import InvalidArgument, child
+from discovery.errors import InvalidArgument, Unusable, child
 from discovery.keywords import as_declared, types_of
-from discovery.names import folded, plain_key
+from discovery.names import plain_key
 from discovery.references import Json
 from discovery.shapes import Definitions, branches
+
+_MAX_ALTERNATIVES = 5000
 
 
 def bound_name(bound: frozenset[str], *spellings: str) -> str | None:
@@ -37,15 +38,6 @@ def bound_value(values: Mapping[str, Any], name: str, schema: Json, definitions:
     return value
 
 
-def refuse_lookalikes(names: Iterable[str], protected: frozenset[str], pointer: str) -> None:
-    """Refuses a name that some server would read as a protected one. `protected` is already folded."""
-    for name in names if protected else ():
-        decoded = unquote(name)
-        # `id[]`, `id[0]`, `[id]`, `id.x` and `order.id` all reach `id` in some framework.
-        if not protected.isdisjoint(map(folded, [decoded, *re.split(r"[\[\]./\x00]", decoded)])):
-            raise InvalidArgument(child(pointer, name), "is set by the gateway and must be left out")
-
-
 @dataclass(frozen=True)
 class Binding:
     """The bound fields at the top of one value, of each of its alternatives and of its items."""
@@ -58,7 +50,7 @@ class Binding:
     choices: tuple[tuple["Binding", ...], ...] = ()
     items: "Binding | None" = None
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         own = frozenset(name for name, _ in self.fields.values())
         return own.union(*(part.names for part in self._parts))
@@ -91,11 +83,23 @@ class Binding:
         return [part for choice in self.choices for part in choice] + ([self.items] if self.items else [])
 
 
-def bind(
-    schema: Json, bound: frozenset[str], definitions: Definitions, within: tuple[int, ...] = ()
+def bind(schema: Json, bound: frozenset[str], definitions: Definitions) -> Binding:
+    return _bind(schema, bound, definitions, (), count()) if bound else Binding(schema, definitions)
+
+
+def _bind(
+    schema: Json,
+    bound: frozenset[str],
+    definitions: Definitions,
+    within: tuple[int, ...],
+    visits: Iterator[int],
 ) -> Binding:
-    if not bound or id(schema) in within:
+    if id(schema) in within:
         return Binding(schema, definitions)
+    if next(visits) > _MAX_ALTERNATIVES:
+        raise Unusable(
+            f"a value has more than {_MAX_ALTERNATIVES} alternatives to search for bound arguments"
+        )
     within = (*within, id(schema))
     visible = dict(definitions.merged(schema))
     properties = visible.get("properties", {})
@@ -108,7 +112,7 @@ def bind(
         _remove(visible, fields)
     choices: list[tuple[Binding, ...]] = []
     for keyword in ("allOf", "anyOf", "oneOf"):
-        parts = tuple(bind(part, bound, definitions, within) for part in visible.get(keyword, ()))
+        parts = tuple(_bind(part, bound, definitions, within, visits) for part in visible.get(keyword, ()))
         if not any(part.names for part in parts):
             continue
         schemas = [part.schema for part in parts]
@@ -124,7 +128,7 @@ def bind(
             visible["allOf"] = [*visible.get("allOf", ()), {"anyOf": schemas}]
         else:
             visible["anyOf"] = schemas
-    items = bind(visible["items"], bound, definitions, within) if visible.get("items") else None
+    items = _bind(visible["items"], bound, definitions, within, visits) if visible.get("items") else None
     if items and items.names:
         visible["items"] = items.schema
     binding = Binding(visible, definitions, fields, tuple(choices), items)

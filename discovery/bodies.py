@@ -104,4 +104,7 @@ def _form(name: str, raw: Json, schema: Json) -> BodyFormat:
         and "*" not in first
     }
     schema = schema or {"type": "object"}
-    return BodyFormat("form" if name == media.FORM else "multipart", name, schema, styles, part_types)
+    if name == media.FORM:
+        # Servlet containers read a form as Latin-1 unless told otherwise.
+        return BodyFormat("form", media.as_utf8(name), schema, styles, part_types)
+    return BodyFormat("multipart", name, schema, styles, part_types)

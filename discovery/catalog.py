@@ -140,7 +140,7 @@ class _Builder:
         layout = lay_out(operation, template, self._converter, bound, self._credentials, self._warn)
         if compact.least_size(layout.required) > compact.DEFINITION_BYTES - compact.DESCRIPTION_BYTES - 100:
             raise Unusable(f"its {len(layout.required)} required arguments do not fit a definition of 8 KB")
-        response, offered = None, {}
+        response, offered = None, dict[str, Node]()
         if success := operation.success():
             status, offered = success
             best = min(offered, key=media.preference, default=None)

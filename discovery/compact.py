@@ -8,13 +8,18 @@ from discovery.arguments import Layout
 from discovery.keywords import types_of
 from discovery.names import SAFE_KEY
 from discovery.references import Json
-from discovery.shapes import Definitions, branches
+from discovery.shapes import NOTES, Definitions, branches
 
 DEFINITION_BYTES = 7900
 """For a name, a description and a schema, leaving room within 8 KB for any API's wrapping."""
 DESCRIPTION_CHARACTERS = 1024
 DESCRIPTION_BYTES = 3000
 
+_FOLDED = 99
+"""A depth at which no level of detail spells out an object."""
+_MAX_OPEN = 24
+_INT32 = 2**31 - 1
+"""Bounds from here up only restate a machine type."""
 _KEPT = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 _KIND_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _TAG = re.compile(r"</?(?:p|br|a|b|i|em|strong|code|ul|ol|li|div|span)\b[^<>]*>")
@@ -142,10 +147,11 @@ class _Writer:
 
     def _node(self, source: Json, depth: int, with_null: bool = True, notes: list[str] | None = None) -> Json:
         reference = source.get("$ref", "")
-        if len(self._open) > 24:
+        self._spend(2)
+        if len(self._open) > _MAX_OPEN:
             return {}
         # A recursive type is spelt out once; its repeats are folded.
-        level = 99 if reference and reference in self._open else depth
+        level = _FOLDED if reference and reference in self._open else depth
         self._open.append(reference)
         schema = self._definitions.merged(source)
         notes = notes or []
@@ -156,8 +162,11 @@ class _Writer:
         )
         self._open.pop()
         limit = self._detail.inner_text if self._open else self._detail.top_text
-        if limit and (words := schema.get("description")):
-            notes.insert(0, shorten(" ".join(plain_text(words[: 4 * limit]).split()), limit))
+        # An ASCII title mostly repeats the field's name; in other scripts it is the field's meaning.
+        title = "" if schema.get("title", "").isascii() else schema["title"]
+        if limit and (words := schema.get("description", title)):
+            words = shorten(" ".join(plain_text(words[: 4 * limit]).split()), limit)
+            notes.insert(0, f"{words}." if notes and words[-1:].isalnum() else words)
         if notes and self._detail.choices:
             said = node.get("description")
             node["description"] = " ".join([*notes, said] if said else notes)
@@ -165,30 +174,25 @@ class _Writer:
         return node
 
     def _choice(self, schema: Json, depth: int, with_null: bool) -> Json:
-        shared = {k: v for k, v in schema.items() if k not in ("anyOf", "oneOf", "allOf", "description")}
         listed = [part for part in branches(schema) if with_null or part.get("type") != "null"]
-        if len(listed) > max(self._detail.choices, 2) and not all("const" in part for part in listed):
-            depth = 99
-        if depth >= 99 and len(self._open) > 1 and self._open[-1] in self._open[:-1] and self._open[-1]:
+        repeats = bool(self._open[-1]) and self._open[-1] in self._open[:-1]
+        if repeats or not self._detail.choices:
             return {"type": "object"} if types_of(schema) == ["object"] else {}
+        if len(listed) > self._detail.choices:
+            depth = _FOLDED
+        shared = {k: v for k, v in schema.items() if k not in ("anyOf", "oneOf", "allOf", *NOTES)}
         options: list[Json] = []
         for part in listed:
-            if shared:
-                reference = part.get("$ref", "")
-                part = (
-                    {"$ref": reference}
-                    if reference in self._open and reference
-                    else part | {"allOf": [*part.get("allOf", ()), shared]}
-                )
-            node = self._node(part, depth, with_null) if part.get("type") != "null" else {"type": "null"}
+            node: Json = {"type": "null"}
+            if part.get("type") != "null":
+                whole = part | {"allOf": [*part.get("allOf", ()), shared]} if shared else part
+                node = self._node(whole, depth, with_null)
             for option in node["anyOf"] if node.keys() == {"anyOf"} else [node]:
                 if option not in options:
                     options.append(option)
-        if len(options) > 1 and all(o.get("type") == "string" and "enum" in o for o in options):
-            return {"type": "string", "enum": list(dict.fromkeys(v for o in options for v in o["enum"]))}
         if not options or {} in options:
             return {}
-        return options[0] if len(options) == 1 else {"anyOf": options}
+        return options[0] if len(options) == 1 else _as_enum(options) or {"anyOf": options}
 
     def _typed(self, schema: Json, depth: int, with_null: bool, notes: list[str]) -> Json:
         values = [schema["const"]] if "const" in schema else schema.get("enum")
@@ -196,7 +200,7 @@ class _Writer:
         nodes = [self._of_type(kind, schema, values, depth, notes) for kind in kinds if kind != "null"]
         if "null" in kinds and (with_null or not nodes) and (values is None or None in values):
             nodes.append({"type": "null"})
-        self._spend(16 * len(nodes) + 2)
+        self._spend(16 * len(nodes))
         return nodes[0] if len(nodes) == 1 else {"anyOf": nodes} if nodes else {}
 
     def _of_type(
@@ -206,7 +210,7 @@ class _Writer:
         if kind == "object":
             return node | self._fields(schema, depth, notes)
         if kind == "array":
-            items = schema.get("items") or (
+            items: Json = schema.get("items") or (
                 {"anyOf": schema["prefixItems"]} if "prefixItems" in schema else {}
             )
             node["items"] = self._node(items, depth)
@@ -221,7 +225,9 @@ class _Writer:
                 listed = ", ".join(json.dumps(value, ensure_ascii=False) for value in values[: min(most, 30)])
                 more = f" and {len(values) - min(most, 30)} more" if len(values) > min(most, 30) else ""
                 notes.append(f"One of: {listed}{more}.")
-        node.update((keyword, schema[keyword]) for keyword in _KEPT if keyword in schema)
+        node.update(
+            (keyword, schema[keyword]) for keyword in _KEPT if abs(schema.get(keyword, _INT32)) < _INT32
+        )
         for keyword, bound, step, word in (
             ("exclusiveMinimum", "minimum", 1, "Above"),
             ("exclusiveMaximum", "maximum", -1, "Below"),
@@ -282,6 +288,15 @@ class _Writer:
         elif with_type:
             facts += types_of(core)[:1]
         return f"{name} ({', '.join(facts)})" if facts else name
+
+
+def _as_enum(options: list[Json]) -> Json | None:
+    """Alternatives that are each a fixed text, as the one `enum` that they amount to."""
+    if not all(option.get("type") == "string" and "enum" in option for option in options):
+        return None
+    node = {"type": "string", "enum": list(dict.fromkeys(v for option in options for v in option["enum"]))}
+    meanings = [f"{', '.join(o['enum'])}: {o['description']}" for o in options if "description" in o]
+    return node | {"description": " ".join(meanings)} if meanings else node
 
 
 def _implied_types(schema: Json, values: list[Any] | None) -> list[str]:

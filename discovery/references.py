@@ -44,7 +44,6 @@ class Resolver:
         self.bundle = bundle
         self.root = Node(mapping(bundle.documents[bundle.root]), bundle.root)
         self._found: dict[Place, Node] = {}
-        self._identified: dict[Place, Node] | None = None
 
     def place(self, base: str, reference: str) -> Place:
         try:
@@ -89,46 +88,19 @@ class Resolver:
 
     def _look_up(self, address: str, fragment: str) -> Node:
         shown = f"{'' if address == self.bundle.root else address.rpartition('/')[2]}#{fragment}"
-        is_pointer = not fragment or fragment.startswith("/")
-        if is_pointer and address in self.bundle.documents:
-            start: Node | None = Node(self.bundle.documents[address], address)
-        else:
-            start = self._identifiers().get((address, "" if is_pointer else fragment))
-        if start is None:
+        if address not in self.bundle.documents or fragment[:1] not in ("", "/"):
             why = self.bundle.unreadable.get(address)
             raise Unusable(f"the reference {shown} " + (f"was not read: {why}" if why else "leads nowhere"))
-        value = start.value
+        value = self.bundle.documents[address]
         steps = [step.replace("~1", "/").replace("~0", "~") for step in fragment.split("/")[1:]]
-        for index, step in enumerate(steps if is_pointer and fragment != "/" else []):
+        for index, step in enumerate(steps if fragment != "/" else []):
             if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
                 value = value[int(step)]
             elif step in mapping(value):
                 value = value[step]
             elif (rest := "/".join(steps[index:])) in mapping(value):
                 # Generators forget to escape the slashes in a definition's name.
-                return Node(value[rest], start.base)
+                return Node(value[rest], address)
             else:
                 raise Unusable(f"the reference {shown} leads nowhere")
-        return Node(value, start.base)
-
-    def _identifiers(self) -> dict[Place, Node]:
-        """Everything named by `$id`, `$self` or an anchor. Only built when a reference needs it."""
-        if self._identified is None:
-            found: dict[Place, Node] = {}
-            seen: set[int] = set()
-            pending = [Node(value, address) for address, value in self.bundle.documents.items()]
-            while pending:
-                value, base = node = pending.pop()
-                if not isinstance(value, dict | list) or id(value) in seen:
-                    continue
-                seen.add(id(value))
-                if isinstance(value, dict):
-                    for keyword in ("$id", "$self"):
-                        if name := text(value.get(keyword)):
-                            found.setdefault(self.place(base, name), node)
-                    if anchor := text(value.get("$anchor")):
-                        found.setdefault((base, anchor), node)
-                    value = value.values()
-                pending += [Node(item, base) for item in value]
-            self._identified = found
-        return self._identified
+        return Node(value, address)

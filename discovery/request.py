@@ -10,12 +10,11 @@ from urllib.parse import unquote
 
 from discovery import media, styles
 from discovery.arguments import Argument, Layout
-from discovery.binding import bound_value, refuse_lookalikes
+from discovery.binding import bound_value
 from discovery.errors import InvalidArgument, child
-from discovery.names import folded
+from discovery.guard import Guard
 from discovery.paths import Routes, Template, check_path_value, has_slash
 from discovery.payloads import encode_body, form_text
-from discovery.references import Json
 from discovery.servers import Address
 from discovery.shapes import Definitions
 
@@ -87,68 +86,18 @@ class Recipe:
         value = _normal(arguments.get(argument.key), pointer)
         if value is None and argument.binding.fields:
             value = {}
-        if isinstance(value, dict | list):
-            self._guard(argument, value, pointer)
-            value = argument.binding.fill(value, bound)
+        self._guard.check(argument, value, pointer)
+        value = argument.binding.fill(value, bound)
         if isinstance(value, dict):
             # The document's order, then the alphabet's: never the order in which a model wrote them.
             declared = self.definitions.core(argument.schema).get("properties", {})
             value = {name: value[name] for name in declared if name in value} | dict(sorted(value.items()))
         return value
 
-    def _guard(self, argument: Argument, value: Any, pointer: str) -> None:
-        """Refuses names of the model's own choosing that would stand for something it may not set."""
-        body = self.layout.body
-        if argument.location == "field":
-            self._guard_exploded_field(argument.name, value, pointer)
-            return
-        protected = self._bound_spellings
-        if not argument.in_body and argument.style.explode and argument.style.name != "deepObject":
-            protected |= self._taken(argument)
-        schemas = self.definitions.variants(argument.schema)
-        schemas += [part for s in schemas if s.get("items") for part in self.definitions.variants(s["items"])]
-        declared = {name for schema in schemas for name in schema.get("properties", ())}
-        objects = enumerate(value) if isinstance(value, list) else [(None, value)]
-        for index, item in objects:
-            if not isinstance(item, dict):
-                continue
-            here = pointer if index is None else child(pointer, index)
-            names = [name for name in item if name not in declared or name in self.bound]
-            refuse_lookalikes(names, protected, here)
-            if argument.in_body and body and "json-patch" in body.media_type:
-                self._guard_patch(item, here)
-            if argument.in_body:
-                for name, member in item.items():
-                    self._guard_exploded_field(name, member, child(here, name))
-            if (not argument.in_body or (body and body.kind != "json")) and "_method" in names:
-                raise InvalidArgument(child(here, "_method"), "would change the request's method")
-
-    def _guard_exploded_field(self, name: str, value: Any, pointer: str) -> None:
-        style = self.layout.body.styles.get(name) if self.layout.body else None
-        if style and style.explode and style.name != "deepObject" and isinstance(value, dict):
-            refuse_lookalikes(value, self._bound_spellings, pointer)
-
-    def _guard_patch(self, step: Json, pointer: str) -> None:
-        for key in ("path", "from") if self.bound else ():
-            path = step.get(key)
-            if isinstance(path, str) and (
-                not path or folded(path[1:].split("/")[0]) in self._bound_spellings
-            ):
-                raise InvalidArgument(child(pointer, key), "reaches a field that is set by the gateway")
-
     @cached_property
-    def _bound_spellings(self) -> frozenset[str]:
-        wire_names = [argument.name for argument in self.layout.arguments if argument.bound]
-        return frozenset(filter(None, map(folded, [*self.bound, *wire_names])))
-
-    def _taken(self, argument: Argument) -> frozenset[str]:
-        """The names that are in use where an exploded object's own names land."""
-        place = "query" if argument.location == "querystring" else argument.location
-        names = [name for location, name in self.credentials if location == place]
-        names += [a.name for a in self.layout.arguments if a.location == place and a is not argument]
-        if place == "query":
-            names += [unquote(pair.partition("=")[0]) for pair in self.template.query]
-        return frozenset(filter(None, map(folded, names)))
+    def _guard(self) -> Guard:
+        fixed = {("query", unquote(pair.partition("=")[0])) for pair in self.template.query}
+        return Guard(self.layout, self.bound, self.credentials | fixed, self.definitions)
 
     def _path(self, values: list[tuple[Argument, Any]]) -> str:
         filled, slashed = {}, None
@@ -177,6 +126,8 @@ class Recipe:
             style = argument.style
             if argument.location == "query":
                 escape = styles.percent_unreserved if style.allow_reserved else styles.percent
+                if argument.required and value in ([], {}) and style.explode and not style.media_type:
+                    raise InvalidArgument(child("", argument.key), "is required and must not be empty")
                 pieces += [
                     f"{name}={text}" for name, text in styles.pairs(argument.name, value, style, escape)
                 ]

@@ -128,11 +128,13 @@ class Converter:
             schema["required"] = required
 
     def _add_items(self, schema: Json, raw: Json, base: str) -> None:
-        items, leading = raw.get("items"), sequence(raw.get("prefixItems"))
+        items: Any = raw.get("items")
+        leading = sequence(raw.get("prefixItems"))
         if isinstance(items, list) and len(items) == 1:
             items = items[0]  # Written for "a list of these" far more often than for a tuple of one.
         elif isinstance(items, list):
-            items, leading = raw.get("additionalItems"), items
+            leading = items
+            items = raw.get("additionalItems")
         if leading:
             schema["prefixItems"] = [self._schema(item, base) for item in leading]
         if items is not None:
@@ -161,14 +163,28 @@ class Converter:
                 else self._schema(branch, base, omitted)
                 for branch in branches
             ]
-            # The discriminator picks the branch, so it does not matter if others would fit too.
-            chosen = "anyOf" if name or {} in converted else keyword
+            # A discriminator picks the branch, so it does not matter if others would fit too.
+            overlap = name or {} in converted or any(self._is_wide(Node(part, base)) for part in branches)
+            chosen = "anyOf" if overlap else keyword
             if chosen in schema:
                 members.append({chosen: converted})
             else:
                 schema[chosen] = converted
         if members := [member for member in members if member]:
             schema["allOf"] = members
+
+    def _is_wide(self, branch: Node) -> bool:
+        """Whether a branch also fits its siblings' values, so that a literal `oneOf` would refuse them."""
+        parts = [part for part, _ in self._resolver.group(branch)]
+        kinds = [part.get("type", "object" if "properties" in part else None) for part in parts]
+        if "object" in kinds:
+            return not any(
+                set(map(str, sequence(part.get("required")))) - self._omitted(branch)
+                or part.get("additionalProperties") is False
+                for part in parts
+            )
+        # Formats are not checked, and every integer is a number.
+        return "number" in kinds or ("string" in kinds and any("format" in part for part in parts))
 
     def _member(self, raw: Any, base: str, omitted: frozenset[str], inherits: bool = True) -> Json:
         if (reference := reference_of(raw)) is None or len(raw) > 1:

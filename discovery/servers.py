@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
-from discovery.errors import Unusable
 from discovery.references import Json, mapping, sequence, text
 
 _PORTS = {"http": 80, "https": 443}
@@ -64,21 +63,21 @@ def _url(server: Json) -> SplitResult | None:
     def default(found: re.Match[str]) -> str:
         variable = mapping(mapping(server.get("variables")).get(found[1]))
         value = variable.get("default", next(iter(sequence(variable.get("enum"))), None))
-        if value is None:
-            raise Unusable(found[0])
-        return str(value)
+        return found[0] if value is None else str(value)
 
     try:
         url = re.sub(r"\{([^{}]*)\}", default, text(server.get("url")))
         if re.match(r"(localhost|[\w-]+(\.[\w-]+)*\.[a-z]{2,}|[\d.]{7,})(:\d+)?(/|$)", url):
             url = "//" + url  # A host written without its scheme.
+        # A host that is left to the reader still comes with a path.
+        url = re.sub(r"^(?:[^/]*//)?[^/]*\{[^/]*", "", url)
         parts = urlsplit(url)
         if parts.netloc and not parts.scheme:
             parts = parts._replace(scheme="https")
         _address(parts)
-    except (Unusable, ValueError):
+    except ValueError:
         return None
-    return parts if not parts.scheme or _is_absolute(parts) else None
+    return parts if "{" not in url and (not parts.scheme or _is_absolute(parts)) else None
 
 
 def _is_absolute(parts: SplitResult) -> bool:

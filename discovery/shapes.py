@@ -109,7 +109,7 @@ def _fold(into: Json, part: Json) -> None:
         unfolded.append({keyword: part[keyword] for keyword in _CONDITION if keyword in part})
         part = {keyword: value for keyword, value in part.items() if keyword not in _CONDITION}
     for keyword, value in part.items():
-        mine = into.setdefault(keyword, value)
+        mine: Any = into.setdefault(keyword, value)
         if mine is value or keyword in NOTES or keyword == "format" or mine == value:
             continue
         if keyword == "properties":
