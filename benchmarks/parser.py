@@ -66,7 +66,11 @@ def seconds(work: Callable[[], object], rounds: int, repeats: int = 1) -> float:
 def main() -> None:
     for make in (records, long_string):
         small, large = ([t[i : i + 4] for i in range(0, len(t), 4)] for t in (make(10_000), make(100_000)))
-        tenth, ours = seconds(partial(stream, small), 9, 10), seconds(partial(stream, large), 9)
+        # The sizes take turns, so that a busy moment on the machine slows both.
+        turns = [
+            (seconds(partial(stream, small), 1, 10), seconds(partial(stream, large), 1)) for _ in range(25)
+        ]
+        tenth, ours = map(min, zip(*turns, strict=True))
         peer = seconds(partial(reparse, large), 1)
         print(
             f"{make.__name__}: 100 KB in {ours * 1e3:.1f} ms, {ours / tenth:.1f} times the time of 10 KB, "

@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import suppress
 
-import atheris  # type: ignore[import-not-found]
+import atheris  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
 with atheris.instrument_imports(include=["parsing"]):
     from parsing import Envelope, InvalidCall, Schema

@@ -125,6 +125,8 @@ def _describe(error: ValidationError) -> str:
         return f"expected {' or '.join(_TYPE_WORDS[name] for name in detail)}, got {show(error.instance)}"
     if kind == "uniqueItems":
         return "must not hold the same item twice"
+    if kind == "contains":
+        return 'must hold an item that matches the "contains" schema'
     if kind == "not":
         return f"must not match {show(detail, 200)}"
     if kind in ("anyOf", "oneOf"):

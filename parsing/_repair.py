@@ -99,7 +99,7 @@ class Repairer:
         readings = [
             Reading(value, ((path, kind, f"read {show(text)} as {show(value)}"),))
             for value, kind in found
-            if branch.allows(value)
+            if branch.allows_type(value)
         ]
         opener = text.lstrip()[:1]
         if {"{": "object", "[": "array"}.get(opener) in branch.types and (inner := self._decode(text, path)):

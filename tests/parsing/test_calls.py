@@ -79,6 +79,7 @@ def test_repairs(read, text, value, kinds):
         ('{"accout_id"', '/accout_id: unknown argument; did you mean "account_id"?'),
         ('{"account_id": [', "/account_id: expected an integer, got an array"),
         ('{"account_id": -1,', "/account_id: must be at least 0, got -1"),
+        ('{"account_id": "-1"', "/account_id: must be at least 0, got -1"),
         ('{"account_id": 2.5,', "/account_id: expected an integer, got 2.5"),
         ('{"account_id": "2.5"', '/account_id: expected an integer, got "2.5"'),
         ('{"account_id": "1.000"', "/account_id: expected an integer"),
