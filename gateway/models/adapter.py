@@ -38,6 +38,23 @@ class Decoder(ABC):
         """The state that is whole so far."""
 
 
+class Rereader(Decoder):
+    """Looks for calls in the text that another decoder gives."""
+
+    def __init__(self, inner: Decoder) -> None:
+        self._inner = inner
+
+    def feed(self, event: Json) -> list[Chunk]:
+        self.reason = None
+        chunks = self._inner.feed(event)
+        self.reason = self._inner.reason
+        self.input_tokens, self.output_tokens = self._inner.input_tokens, self._inner.output_tokens
+        return self._reread(chunks)
+
+    @abstractmethod
+    def _reread(self, chunks: list[Chunk]) -> list[Chunk]: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     path: str

@@ -1,6 +1,7 @@
 """One request to one model: its events as chunks, and what it cost."""
 
 import json
+import re
 
 import structlog
 
@@ -8,11 +9,12 @@ from gateway.models.adapter import to_bytes
 from gateway.models.endpoint import Endpoint
 from gateway.models.failure import Failure
 from gateway.models.tokens import estimate_tokens
-from gateway.models.types import AssistantTurn, Chunk, Prompt, ToolTurn, Usage
+from gateway.models.types import AssistantTurn, Chunk, Prompt, Reasoning, Text, ToolTurn, Usage
 
 log = structlog.get_logger()
 
 _parse = json.JSONDecoder(strict=False).decode
+_escapes_surrogate = re.compile(rb"\\u[dD][89a-fA-F]").search
 
 
 class Attempt:
@@ -25,17 +27,19 @@ class Attempt:
         self.accepted = False
         """The server took the request, so it may charge for it."""
         self._prompt = prompt
+        self._half_pair = ""
 
     def decode(self, event: bytes) -> list[Chunk]:
         if event == b"[DONE]":
             self.decoder.ended = True
             return []
         try:
-            return self.decoder.feed(_parse(event.decode(errors="replace")))
+            chunks = self.decoder.feed(_parse(event.decode(errors="replace")))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             # Skipping it could take a piece out of a call and leave another valid call.
             self.decoder.reason = None
             raise Failure(f"it sent an event that is not {self.endpoint.settings.api}") from error
+        return [self._paired(it) for it in chunks] if _escapes_surrogate(event) else chunks
 
     def usage(self) -> Usage:
         if not self.accepted:
@@ -48,10 +52,10 @@ class Attempt:
 
     def warn_if_truncated(self) -> None:
         counted = self.decoder.input_tokens
-        # No estimate is above two thirds of a token for each byte, which spares most calls the work.
-        if counted and len(self.body) > 3 * counted:
+        if counted and len(self.body) > 2000:
             estimate = self._prompt_tokens()
-            if estimate > 1000 and counted < estimate / 2:
+            fills_a_window = any(size - 8 <= counted <= size for size in (2048, 4096, 8192))
+            if estimate > 1000 and counted < estimate * (0.85 if fills_a_window else 0.5):
                 log.warning(
                     "the model's server counted far fewer prompt tokens than were sent and may have cut the "
                     "prompt; raise its context size (Ollama: OLLAMA_CONTEXT_LENGTH) or lower context_window",
@@ -59,6 +63,15 @@ class Attempt:
                     counted=counted,
                     estimated=estimate,
                 )
+
+    def _paired(self, chunk: Chunk) -> Chunk:
+        """A server that counts in UTF-16 may cut an emoji in two, and half of one cannot be stored."""
+        if not isinstance(chunk, Text | Reasoning):
+            return chunk
+        text, self._half_pair = self._half_pair + chunk.text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half_pair = text[:-1], text[-1]
+        return type(chunk)(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
     def _prompt_tokens(self) -> int:
         prompt = self._prompt

@@ -47,11 +47,6 @@ class CallJoiner:
             # Only the start of the arguments shows that the name is whole.
             _announce(call, out)
 
-    def add_whole(self, name: str, text: str, out: list[Chunk]) -> None:
-        call = self._begin(None, None, out)
-        call.name, call.arguments = name, [text]
-        _announce(call, out)
-
     def annotate(self, extra: Json) -> None:
         """Fields that came beside the calls belong to the first, which is where Gemini looks."""
         if self._calls:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import parse_qsl, urlsplit
 
-from gateway.models import openai_chat
+from gateway.models import anthropic, openai_chat, openai_responses, text
 from gateway.models.adapter import Request
 from gateway.models.failure import Failure
 from gateway.models.quirks import quirks_of
@@ -13,6 +13,9 @@ from gateway.settings.models import ModelSettings, Quirks
 
 _ADAPTERS: dict[str, Callable[[ModelSettings, Quirks, Prompt], Request]] = {
     "openai-chat": openai_chat.request,
+    "openai-responses": openai_responses.request,
+    "anthropic": anthropic.request,
+    "text": text.request,
 }
 
 
@@ -49,11 +52,11 @@ class Endpoint:
 
     def describe(self, failure: Failure) -> str:
         """One short line without secrets, which servers sometimes quote."""
-        text = str(failure)
+        line = str(failure)
         for secret in sorted(self._secrets, key=len, reverse=True):
             if len(secret) >= 4:
-                text = text.replace(secret, "***")
-        return "".join(it if it.isprintable() else " " for it in text[:400])
+                line = line.replace(secret, "***")
+        return "".join(it if it.isprintable() else " " for it in line[:400])
 
     def _key(self) -> str:
         key = self.settings.key.get_secret_value() if self.settings.key else ""

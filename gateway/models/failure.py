@@ -38,6 +38,14 @@ class Dropped(Failure):
     """The connection closed before any reply, as one that was kept alive may."""
 
 
+class Unreadable(Failure):
+    """The model ignored its format. Asked the same again it would do the same, so a reminder is added."""
+
+    def __init__(self, message: str, reminder: str) -> None:
+        super().__init__(message, about_request=True)
+        self.reminder = reminder
+
+
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     try:
         detail, codes = _described(json.loads(body))

@@ -17,6 +17,7 @@ from gateway.models.adapter import (
     with_params,
 )
 from gateway.models.chat_calls import CallJoiner
+from gateway.models.tagged_calls import TaggedCallDecoder
 from gateway.models.tools import function
 from gateway.models.types import AssistantTurn, Chunk, Prompt, Reasoning, Text, ToolTurn, UserTurn
 from gateway.settings.models import ModelSettings, Quirks
@@ -57,7 +58,8 @@ def request(settings: ModelSettings, quirks: Quirks, prompt: Prompt) -> Request:
         body["stream_options"] = {"include_usage": True}
     if not settings.params.keys() & {"max_tokens", "max_completion_tokens"}:
         body[quirks.output_limit_field] = settings.output_tokens
-    return Request("/chat/completions", with_params(body, settings), ChatDecoder(tag))
+    decoder = TaggedCallDecoder(ChatDecoder(tag)) if quirks.tagged_calls else ChatDecoder(tag)
+    return Request("/chat/completions", with_params(body, settings), decoder)
 
 
 def _assistant(turn: AssistantTurn, state: Json, quirks: Quirks) -> Json:
@@ -85,7 +87,7 @@ def _assistant(turn: AssistantTurn, state: Json, quirks: Quirks) -> Json:
 
 class ChatDecoder(Decoder):
     def __init__(self, tag: str) -> None:
-        self.calls = CallJoiner()
+        self._calls = CallJoiner()
         self._tag = tag
         self._reasoning_field: str | None = None
         self._details: list[Json] = []
@@ -109,7 +111,7 @@ class ChatDecoder(Decoder):
 
     def close(self) -> list[Chunk]:
         out: list[Chunk] = []
-        self.calls.close(self.reason == "complete", out)
+        self._calls.close(self.reason == "complete", out)
         return out
 
     def opaque(self) -> Json | None:
@@ -117,7 +119,7 @@ class ChatDecoder(Decoder):
             "reasoning_field": self._reasoning_field,
             # A signature comes last, so the details of an unfinished reply may lack it.
             "reasoning_details": self._details if self.reason == "complete" else _signed(self._details),
-            "calls": self.calls.extras(),
+            "calls": self._calls.extras(),
         }
         state = {key: value for key, value in state.items() if value}
         return {"by": self._tag, **state} if state else None
@@ -134,11 +136,11 @@ class ChatDecoder(Decoder):
             self._refused = True
             out.append(Text(refusal))
         for fragment in delta.get("tool_calls") or ():
-            self.calls.feed(fragment, out)
+            self._calls.feed(fragment, out)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
         if extra := delta.get("extra_content"):
-            self.calls.annotate({"extra_content": extra})
+            self._calls.annotate({"extra_content": extra})
 
     def _finish(self, reason: str, choice: Json) -> None:
         if reason in _BROKEN:

@@ -11,7 +11,7 @@ import structlog
 from gateway.models.attempt import Attempt
 from gateway.models.continuation import Splice, continued
 from gateway.models.endpoint import Endpoint
-from gateway.models.failure import Dropped, Failure
+from gateway.models.failure import Dropped, Failure, Unreadable
 from gateway.models.types import (
     AssistantTurn,
     CallStart,
@@ -22,6 +22,7 @@ from gateway.models.types import (
     Restart,
     Text,
     Usage,
+    UserTurn,
 )
 from gateway.resilience import backoff
 
@@ -45,19 +46,20 @@ class Stream:
         self._shown: list[str] = []
         self._attempt: Attempt | None = None
         self._reply: Reply | None = None
+        self._left = False
         self._chunks = self._run()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._left = True
         if self._attempt and self._reply and self._reply.writing:
             self._attempt.endpoint.breaker.succeeded()
         self._settle()
         # A generator that another task is inside cannot be closed; `_receive` ends it when it wakes.
         with contextlib.suppress(RuntimeError):
             await self._chunks.aclose()
-        self._endpoints = ()
 
     def __aiter__(self) -> AsyncIterator[Chunk]:
         return self._chunks
@@ -70,7 +72,7 @@ class Stream:
                 problems.append(f"{endpoint.name}: it keeps failing and is being left alone for a moment")
                 continue
             retries = _Retries(endpoint, self._prompt)
-            while self._endpoints:
+            while not self._left:
                 if restart:
                     restart = False
                     yield Restart()
@@ -81,7 +83,7 @@ class Stream:
                         yield chunk
                 except Failure as failure:
                     self._settle(failed=True)
-                    if not self._endpoints:
+                    if self._left:
                         return
                     problem = endpoint.describe(failure)
                     wait = retries.wait_after(failure)
@@ -97,7 +99,7 @@ class Stream:
                 finally:
                     await chunks.aclose()
                 await asyncio.sleep(wait)
-        if self._endpoints:
+        if not self._left:
             raise ModelError(f"No model could answer ({'; '.join(problems)})")
 
     async def _receive(self, endpoint: Endpoint, prompt: Prompt) -> AsyncGenerator[Chunk, None]:
@@ -113,7 +115,7 @@ class Stream:
         )
         attempt.accepted = True
         try:
-            while not decoder.ended and self._endpoints:
+            while not decoder.ended and not self._left:
                 try:
                     events = await reply.events()
                 except Failure:
@@ -179,7 +181,11 @@ class _Retries:
         if isinstance(failure, Dropped) and not self._reconnected:
             self._reconnected = True
             return 0
-        if failure.about_request and (bare := _without_state(self.prompt)) != self.prompt:
+        if isinstance(failure, Unreadable):
+            self.prompt = dataclasses.replace(
+                self.prompt, turns=(*self.prompt.turns, UserTurn(failure.reminder))
+            )
+        elif failure.about_request and (bare := _without_state(self.prompt)) != self.prompt:
             # State can lapse in ways that no tag shows, such as a key from another account.
             self.prompt = bare
             return 0

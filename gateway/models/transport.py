@@ -32,6 +32,7 @@ class Transport:
                     data=body,
                     headers=headers,
                     allow_redirects=False,
+                    proxy=settings.proxy,
                     timeout=aiohttp.ClientTimeout(connect=settings.connect_timeout),
                 )
                 if response.status >= 300:

@@ -28,12 +28,13 @@ class Quirks(Section):
 
 
 class ModelSettings(Section):
-    api: Literal["openai-chat"] = "openai-chat"
+    api: Literal["openai-chat", "openai-responses", "anthropic", "text"] = "openai-chat"
     url: Url
     name: str
     key: SecretStr | None = None
     key_file: Path | None = None
     headers: dict[str, SecretStr] = Field(default_factory=dict)
+    proxy: Url | None = Field(default=None, repr=False)
     context_window: PositiveInt = 8192
     max_output_tokens: PositiveInt | None = None
     params: dict[str, Any] = Field(default_factory=dict)

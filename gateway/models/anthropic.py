@@ -1,0 +1,243 @@
+"""Anthropic's Messages API."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+from gateway.models import failure
+from gateway.models.adapter import (
+    Decoder,
+    Json,
+    Reason,
+    Request,
+    count,
+    maker,
+    own_state,
+    to_bytes,
+    to_json,
+    wire_id,
+    wire_name,
+    with_params,
+)
+from gateway.models.tools import function
+from gateway.models.types import (
+    AssistantTurn,
+    CallStart,
+    CallText,
+    Chunk,
+    Prompt,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolTurn,
+    Turn,
+    UserTurn,
+)
+from gateway.settings.models import ModelSettings, Quirks
+
+# Later versions refuse `temperature`, which users put in `params`.
+_VERSION = "2023-06-01"
+_REASONS: dict[str, Reason] = {
+    "end_turn": "complete",
+    "tool_use": "complete",
+    "stop_sequence": "complete",
+    "refusal": "refused",
+}
+_THINKING = ("thinking", "redacted_thinking")
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def request(settings: ModelSettings, quirks: Quirks, prompt: Prompt) -> Request:
+    body: Json = {"model": settings.name, "max_tokens": settings.output_tokens, "stream": True}
+    if prompt.system.strip():
+        body["system"] = prompt.system
+    if prompt.tools:
+        body["tools"] = [function(tool, quirks, "input_schema") for tool in prompt.tools]
+    history = _History(maker(settings), [body.get("system"), body.get("tools")])
+    for turn in prompt.turns if prompt.tools else _without_tools(prompt.turns):
+        history.add(turn)
+    body = with_params(body | {"messages": history.messages}, settings)
+    if body.get("thinking", {}).get("type") == "enabled" and history.calls_lack_thinking:
+        # With a fixed budget, a run of calls that did not begin with thinking cannot go on with it.
+        del body["thinking"]
+    decoder = MessagesDecoder(maker(settings), history.digest())
+    return Request("/v1/messages", body, decoder, {"anthropic-version": _VERSION}, "x-api-key")
+
+
+class _History:
+    """The messages, and their digest: thinking is valid only after the prefix that it followed."""
+
+    def __init__(self, tag: str, preamble: object) -> None:
+        self.messages: list[Json] = []
+        self.calls_lack_thinking = False
+        self._tag = tag
+        self._hash = hashlib.sha256(to_bytes(preamble))
+        self._ids: dict[str, str] = {}
+        self._calling = False
+
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+    def add(self, turn: Turn) -> None:
+        if isinstance(turn, UserTurn):
+            self._append("user", _text(turn.text) or _text("(empty message)"))
+        elif isinstance(turn, ToolTurn):
+            result: Json = {
+                "type": "tool_result",
+                "tool_use_id": self._ids.get(turn.call_id) or wire_id(turn.call_id),
+            }
+            result |= {"content": turn.content} if turn.content.strip() else {}
+            self._append("user", [result | {"is_error": True} if turn.is_error else result])
+        elif turn.text.strip() or turn.calls:
+            if not self.messages:
+                self._append("user", _text("(earlier messages are left out)"))
+            blocks = self._as_signed(turn) or _plain(turn.text, turn.calls)
+            if not (self._calling and turn.calls):
+                self.calls_lack_thinking = bool(turn.calls) and blocks[0]["type"] not in _THINKING
+            self._calling = bool(turn.calls)
+            self._append("assistant", blocks)
+
+    def _as_signed(self, turn: AssistantTurn) -> list[Json] | None:
+        """The turn with its thinking, if nothing before any of the thinking has changed."""
+        state = own_state(turn, self._tag)
+        if state.get("prefix") != self.digest() or self.messages[-1]["role"] != "user":
+            return None
+        text, calls, ids = turn.text, list(turn.calls), {}
+        for block in state["blocks"]:
+            if block["type"] == "text":
+                if not text.startswith(block["text"]):
+                    return None
+                text = text[len(block["text"]) :]
+            elif block["type"] == "tool_use":
+                if not calls or (calls[0].name, calls[0].arguments) != (block["name"], block["input"]):
+                    return None
+                ids[calls.pop(0).id] = block["id"]
+        self._ids |= ids
+        return [*state["blocks"], *_plain(text, calls)]
+
+    def _append(self, role: str, blocks: list[Json]) -> None:
+        self._hash.update(to_bytes([role, blocks]))
+        if not self.messages or self.messages[-1]["role"] != role:
+            self.messages.append({"role": role, "content": []})
+        self.messages[-1]["content"] += blocks
+
+
+def _text(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}] if text.strip() else []
+
+
+def _plain(text: str, calls: Iterable[ToolCall]) -> list[Json]:
+    return _text(text) + [
+        {"type": "tool_use", "id": wire_id(call.id), "name": wire_name(call.name), "input": call.arguments}
+        for call in calls
+    ]
+
+
+def _without_tools(turns: Iterable[Turn]) -> Iterable[Turn]:
+    """Some hosts of this API refuse tool blocks in a request that offers no tools."""
+    for turn in turns:
+        if isinstance(turn, ToolTurn):
+            yield UserTurn(f"[Result of {turn.name}] {turn.content}")
+        elif isinstance(turn, AssistantTurn) and turn.calls:
+            called = (f"[Called {call.name} with {to_json(call.arguments)}]" for call in turn.calls)
+            yield AssistantTurn("\n".join((turn.text, *called)).strip())
+        else:
+            yield turn
+
+
+class _Block:
+    def __init__(self, start: Json, call: int | None) -> None:
+        self.start = start
+        self.call = call
+        self.parts: list[str] = []
+        self.signature: str = start.get("signature") or ""
+        self.closed = False
+
+    def whole(self) -> Json:
+        kind, text = self.start["type"], "".join(self.parts)
+        if kind == "thinking":
+            return {"type": kind, "thinking": text, "signature": self.signature}
+        if kind == "text":
+            return {"type": kind, "text": text}
+        if kind == "tool_use":
+            return self.start | {"input": json.loads(text or "{}")}
+        return self.start
+
+
+class MessagesDecoder(Decoder):
+    def __init__(self, tag: str, prefix: str) -> None:
+        self._tag = tag
+        self._prefix = prefix
+        self._blocks: dict[int, _Block] = {}
+        self._calls = 0
+        self._input: dict[str, int] = {}
+
+    def feed(self, event: Json) -> list[Chunk]:
+        match event.get("type"):
+            case "content_block_delta":
+                return self._delta(self._blocks[event["index"]], event["delta"])
+            case "content_block_start":
+                return self._start(event["index"], event["content_block"])
+            case "content_block_stop" if block := self._blocks.get(event["index"]):
+                block.closed = True
+                if block.start.get("input") and not block.parts:
+                    return self._delta(block, {"partial_json": to_json(block.start["input"])})
+            case "message_start":
+                self._count(event["message"].get("usage") or {})
+            case "message_delta":
+                usage = event.get("usage") or {}
+                self._count(usage)
+                self.output_tokens = count(usage.get("output_tokens"))
+                if reason := event["delta"].get("stop_reason"):
+                    self.reason = _REASONS.get(reason, "cut_off")
+            case "message_stop":
+                self.ended = True
+            case "error":
+                raise failure.from_event(event)
+            case None if event.get("error"):
+                raise failure.from_event(event)
+        return []
+
+    def close(self) -> list[Chunk]:
+        return [
+            CallText(block.call, "{}")
+            for block in self._blocks.values()
+            if self.reason == "complete" and block.call is not None and not "".join(block.parts).strip()
+        ]
+
+    def opaque(self) -> Json | None:
+        """The blocks up to the last signed one. What follows it is rebuilt from the stored turn."""
+        blocks = list(self._blocks.values())
+        while blocks and not (blocks[-1].closed and (blocks[-1].signature or blocks[-1].start.get("data"))):
+            blocks.pop()
+        try:
+            whole = [block.whole() for block in blocks]
+        except ValueError:
+            return None
+        whole = [block for block in whole if block.get("text") != ""]
+        return {"by": self._tag, "prefix": self._prefix, "blocks": whole} if whole else None
+
+    def _start(self, index: int, start: Json) -> list[Chunk]:
+        if start["type"] != "tool_use":
+            self._blocks[index] = _Block(start, None)
+            return self._delta(self._blocks[index], {key: start.get(key) for key in ("text", "thinking")})
+        self._blocks[index] = _Block(start, self._calls)
+        self._calls += 1
+        return [CallStart(self._calls - 1, start["name"])]
+
+    def _delta(self, block: _Block, delta: Json) -> list[Chunk]:
+        if text := delta.get("text"):
+            block.parts.append(text)
+            return [Text(text)]
+        if text := delta.get("partial_json"):
+            block.parts.append(text)
+            return [] if block.call is None else [CallText(block.call, text)]
+        if text := delta.get("thinking"):
+            block.parts.append(text)
+            return [Reasoning(text)]
+        block.signature += delta.get("signature") or ""
+        return []
+
+    def _count(self, usage: Json) -> None:
+        self._input |= {name: usage[name] for name in _INPUT_COUNTS if count(usage.get(name))}
+        self.input_tokens = sum(self._input.values()) or None

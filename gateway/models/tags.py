@@ -1,0 +1,31 @@
+"""Spans such as `<think>…</think>` in streamed text."""
+
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    text: str
+    inside: bool
+    closed: bool = False
+
+
+class TagSplitter:
+    def __init__(self, name: str) -> None:
+        self.inside = False
+        self._tags = (f"<{name}>", f"</{name}>")
+        self._held = ""
+
+    def feed(self, text: str) -> list[Span]:
+        spans = []
+        text, start = self._held + text, 0
+        while (found := text.find(tag := self._tags[self.inside], start)) >= 0:
+            spans.append(Span(text[start:found], self.inside, closed=self.inside))
+            self.inside, start = not self.inside, found + len(tag)
+        last = text.rfind("<", start)
+        end = last if last >= 0 and tag.startswith(text[last:]) else len(text)
+        self._held = text[end:]
+        return [*spans, Span(text[start:end], self.inside)]
+
+    def close(self) -> Span:
+        held, self._held = self._held, ""
+        return Span(held, self.inside)

@@ -1,0 +1,58 @@
+import copy
+import subprocess
+import sys
+
+from gateway.models import ToolSpec, estimate_tokens, tool_array, tool_limit
+from gateway.models.tools import function
+from gateway.settings.models import ModelSettings, Quirks
+
+SCHEMA = {
+    "anyOf": [{"required": ["ids"]}],
+    "additionalProperties": False,
+    "properties": {
+        "ids": {"type": ["array", "null"]},
+        "const": {"const": "a", "default": {"type": "array"}},
+        "size": {"oneOf": [{"type": "integer", "enum": [1, 2]}]},
+    },
+}
+TOOL = ToolSpec("find", "x" * 2000, copy.deepcopy(SCHEMA))
+
+
+def test_each_format_gets_a_root_and_arrays_that_it_accepts():
+    [openai], [anthropic], [gemini] = (tool_array(it, [TOOL]) for it in ("openai", "anthropic", "gemini"))
+    schema = openai["function"]["parameters"]
+    assert schema == anthropic["input_schema"] == gemini["functionDeclarations"][0]["parametersJsonSchema"]
+    assert (schema["type"], "anyOf" in schema, schema["properties"]["ids"]["items"]) == ("object", False, {})
+    assert schema["properties"]["const"] == SCHEMA["properties"]["const"]
+    assert len(openai["function"]["description"]) == 1024
+    assert TOOL.parameters == SCHEMA
+
+
+def test_the_subset_for_gemini():
+    assert function(TOOL, Quirks(schema_subset=True))["parameters"] == {
+        "type": "object",
+        "properties": {
+            "ids": {"type": "array", "nullable": True, "items": {}},
+            "const": {"type": "string", "enum": ["a"]},
+            "size": {"anyOf": [{"type": "integer", "description": "One of: 1, 2."}]},
+        },
+    }
+
+
+def test_tool_limits():
+    assert [tool_limit(ModelSettings(url="http://127.0.0.1", name=it)) for it in ("qwen3", "gemini-3")] == [
+        128,
+        512,
+    ]
+
+
+def test_estimates():
+    assert estimate_tokens("") == 0
+    assert 8 <= estimate_tokens("The quick brown fox jumps over the lazy dog.") <= 13
+    assert 12 <= estimate_tokens('{"order_id":42,"status":"shipped"}') <= 17
+    assert estimate_tokens("您的订单已经发货") == 8
+
+
+def test_aiohttp_is_not_loaded_until_a_request():
+    code = "import sys, gateway.models; gateway.models.Models({}); sys.exit('aiohttp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
