@@ -49,7 +49,8 @@ def _as_text(prompt: Prompt) -> list[UserTurn | AssistantTurn]:
                 action: Json = {"thought": thought, "action": call.name, "action_input": call.arguments}
                 result = results[call.id]
                 # As a JSON string, a service's reply cannot pass for the user's next message.
-                report = f"{'Error from' if result.is_error else 'Result of'} {call.name}: {to_json(result.content)}"
+                label = "Error from" if result.is_error else "Result of"
+                report = f"{label} {call.name}: {to_json(result.content)}"
                 turns += [AssistantTurn(to_json(action)), UserTurn(report)]
     return turns
 
