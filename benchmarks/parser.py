@@ -67,9 +67,7 @@ def main() -> None:
     for make in (records, long_string):
         small, large = ([t[i : i + 4] for i in range(0, len(t), 4)] for t in (make(10_000), make(100_000)))
         # The sizes take turns, so that a busy moment on the machine slows both.
-        turns = [
-            (seconds(partial(stream, small), 1, 10), seconds(partial(stream, large), 1)) for _ in range(25)
-        ]
+        turns = [(seconds(partial(stream, small), 1, 10), seconds(partial(stream, large), 1)) for _ in range(25)]
         tenth, ours = map(min, zip(*turns, strict=True))
         peer = seconds(partial(reparse, large), 1)
         print(

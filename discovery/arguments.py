@@ -88,9 +88,7 @@ def lay_out(
     fields = _fields(core) if body and body.kind in ("json", "form", "multipart") else None
     if fields and not {plain_key(p.name) for p in parameters}.isdisjoint(map(plain_key, fields)):
         fields = None
-    inner = (
-        [("field", name) for name in fields or ()] if fields is not None or not body else [("body", "body")]
-    )
+    inner = [("field", name) for name in fields or ()] if fields is not None or not body else [("body", "body")]
     keys = argument_keys(inner + [(parameter.location, parameter.name) for parameter in parameters])
 
     arguments = []
@@ -104,18 +102,14 @@ def lay_out(
             name = next((other for other in sorted(bound) if other.lower() in spellings), None)
         binding = bind(schema, frozenset() if name else bound, definitions)
         arguments.append(
-            Argument(
-                key, parameter.name, parameter.location, parameter.required, binding, parameter.style, name
-            )
+            Argument(key, parameter.name, parameter.location, parameter.required, binding, parameter.style, name)
         )
     rules: Json = {}
     if fields is not None:
         required = set(core.get("required", ()))
         for key, (wire, schema) in zip(keys, fields.items(), strict=False):
             name = bound_name(bound, wire, key, plain_key(wire))
-            arguments.append(
-                Argument(key, wire, "field", wire in required, Binding(schema, definitions), bound=name)
-            )
+            arguments.append(Argument(key, wire, "field", wire in required, Binding(schema, definitions), bound=name))
         rules = {k: core[k] for k in (*_OBJECT_RULES, "if", "then", "else") if k in core}
     elif body and declared:
         arguments.append(_whole_body(body, declared.description, declared.required, bound, definitions))
@@ -179,9 +173,7 @@ def _parameters(
     return sorted(kept, key=lambda parameter: LOCATIONS.index(parameter.location))
 
 
-def _warn_of_lookalikes(
-    arguments: list[Argument], bound: frozenset[str], warn: Callable[[str], None]
-) -> None:
+def _warn_of_lookalikes(arguments: list[Argument], bound: frozenset[str], warn: Callable[[str], None]) -> None:
     similar = {folded(name): name for name in sorted(bound)}
     for argument in arguments if bound else ():
         if argument.bound is None and (name := similar.get(folded(argument.name))):

@@ -22,9 +22,7 @@ def bound_name(bound: frozenset[str], *spellings: str) -> str | None:
 def bound_value(values: Mapping[str, Any], name: str, schema: Json, definitions: Definitions) -> Any:
     value = values.get(name)
     if value is None:
-        raise InvalidArgument(
-            child("", name), "is filled from the caller's context, which has no value for it"
-        )
+        raise InvalidArgument(child("", name), "is filled from the caller's context, which has no value for it")
     core = definitions.core(schema)
     if "array" in types_of(core) and "string" not in types_of(core):
         kinds = types_of(definitions.core(core.get("items") or {}))
@@ -32,9 +30,7 @@ def bound_value(values: Mapping[str, Any], name: str, schema: Json, definitions:
     else:
         value = as_declared(value, [kind for part in definitions.variants(core) for kind in types_of(part)])
     if not definitions.validator(schema).is_valid(value):
-        raise InvalidArgument(
-            child("", name), "is filled from the caller's context, whose value does not fit"
-        )
+        raise InvalidArgument(child("", name), "is filled from the caller's context, whose value does not fit")
     return value
 
 
@@ -97,9 +93,7 @@ def _bind(
     if id(schema) in within:
         return Binding(schema, definitions)
     if next(visits) > _MAX_ALTERNATIVES:
-        raise Unusable(
-            f"a value has more than {_MAX_ALTERNATIVES} alternatives to search for bound arguments"
-        )
+        raise Unusable(f"a value has more than {_MAX_ALTERNATIVES} alternatives to search for bound arguments")
     within = (*within, id(schema))
     visible = dict(definitions.merged(schema))
     properties = visible.get("properties", {})

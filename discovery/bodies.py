@@ -63,9 +63,7 @@ def _format(media_type: str, node: Node, converter: Converter) -> BodyFormat:
         return BodyFormat("binary", media.BYTES if "*" in name else media_type, notes | _FILE)
     if media.is_json(name) or anything:
         if "*" not in name:
-            return BodyFormat(
-                "json", media.as_utf8(media_type) if "charset" in media_type else media_type, schema
-            )
+            return BodyFormat("json", media.as_utf8(media_type) if "charset" in media_type else media_type, schema)
         if anything and _has_files(schema, converter.definitions):
             return _form(media.MULTIPART, raw, schema)
         return BodyFormat("json", media.JSON, schema)
@@ -75,9 +73,7 @@ def _format(media_type: str, node: Node, converter: Converter) -> BodyFormat:
         raise Unusable(f"the {name} body has no named parts")
     structured = "properties" in core or "object" in kinds or "array" in kinds
     if media.is_json_lines(name) and structured:
-        return BodyFormat(
-            "lines", media_type, schema if "array" in kinds else {"type": "array", "items": schema}
-        )
+        return BodyFormat("lines", media_type, schema if "array" in kinds else {"type": "array", "items": schema})
     if name.endswith("yaml") and structured:
         return BodyFormat("json", media_type, schema)  # JSON is YAML.
     if not media.is_text(name):
@@ -100,8 +96,7 @@ def _form(name: str, raw: Json, schema: Json) -> BodyFormat:
     part_types = {
         key: first
         for key, encoding in encodings.items()
-        if media.is_sendable(first := text(encoding.get("contentType")).partition(",")[0])
-        and "*" not in first
+        if media.is_sendable(first := text(encoding.get("contentType")).partition(",")[0]) and "*" not in first
     }
     schema = schema or {"type": "object"}
     if name == media.FORM:

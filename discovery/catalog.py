@@ -97,9 +97,7 @@ class _Builder:
                 # The converter may hold half-made definitions, which would accept anything.
                 self._converter = Converter(self._resolver, "readOnly", self._warn)
         if webhooks := mapping(self._root.get("webhooks")):
-            self._warnings.append(
-                f"webhooks are calls that the service makes, not tools: {len(webhooks)} left out"
-            )
+            self._warnings.append(f"webhooks are calls that the service makes, not tools: {len(webhooks)} left out")
         elif not entries:
             self._warnings.append("the document has no operations")
         title = text(mapping(self._root.get("info")).get("title"))
@@ -167,9 +165,7 @@ class _Builder:
             short_name=name,
             operation_id=operation_id,
             summary=summary,
-            description=compact.fit_description(
-                ("Deprecated. " if deprecated else "") + (words or self._where)
-            ),
+            description=compact.fit_description(("Deprecated. " if deprecated else "") + (words or self._where)),
             method=entry.method,
             path=entry.path,
             tags=tuple(str(tag) for tag in sequence(operation.raw.get("tags"))),

@@ -156,9 +156,7 @@ class _Writer:
         schema = self._definitions.merged(source)
         notes = notes or []
         node = (
-            self._choice(schema, level, with_null)
-            if branches(schema)
-            else self._typed(schema, level, with_null, notes)
+            self._choice(schema, level, with_null) if branches(schema) else self._typed(schema, level, with_null, notes)
         )
         self._open.pop()
         limit = self._detail.inner_text if self._open else self._detail.top_text
@@ -203,16 +201,12 @@ class _Writer:
         self._spend(16 * len(nodes))
         return nodes[0] if len(nodes) == 1 else {"anyOf": nodes} if nodes else {}
 
-    def _of_type(
-        self, kind: str, schema: Json, values: list[Any] | None, depth: int, notes: list[str]
-    ) -> Json:
+    def _of_type(self, kind: str, schema: Json, values: list[Any] | None, depth: int, notes: list[str]) -> Json:
         node: Json = {"type": kind}
         if kind == "object":
             return node | self._fields(schema, depth, notes)
         if kind == "array":
-            items: Json = schema.get("items") or (
-                {"anyOf": schema["prefixItems"]} if "prefixItems" in schema else {}
-            )
+            items: Json = schema.get("items") or ({"anyOf": schema["prefixItems"]} if "prefixItems" in schema else {})
             node["items"] = self._node(items, depth)
         most = self._detail.choices
         if not most:
@@ -225,9 +219,7 @@ class _Writer:
                 listed = ", ".join(json.dumps(value, ensure_ascii=False) for value in values[: min(most, 30)])
                 more = f" and {len(values) - min(most, 30)} more" if len(values) > min(most, 30) else ""
                 notes.append(f"One of: {listed}{more}.")
-        node.update(
-            (keyword, schema[keyword]) for keyword in _KEPT if abs(schema.get(keyword, _INT32)) < _INT32
-        )
+        node.update((keyword, schema[keyword]) for keyword in _KEPT if abs(schema.get(keyword, _INT32)) < _INT32)
         for keyword, bound, step, word in (
             ("exclusiveMinimum", "minimum", 1, "Above"),
             ("exclusiveMaximum", "maximum", -1, "Below"),

@@ -38,21 +38,14 @@ class Guard:
                 if isinstance(item, dict):
                     here = pointer if index is None else child(pointer, index)
                     self._check_object(argument, item, declared, here)
-        elif (
-            argument.in_body
-            and body
-            and isinstance(value, str)
-            and media.essence(body.media_type) == media.FORM
-        ):
+        elif argument.in_body and body and isinstance(value, str) and media.essence(body.media_type) == media.FORM:
             names = [unquote_plus(pair.partition("=")[0]) for pair in re.split("[&;]", value)]
             _refuse(names, self._spellings, pointer)
             _refuse_override(names, pointer)
 
     def _declared(self, schema: Json) -> set[str]:
         schemas = self._definitions.variants(schema)
-        schemas += [
-            item for s in schemas if s.get("items") for item in self._definitions.variants(s["items"])
-        ]
+        schemas += [item for s in schemas if s.get("items") for item in self._definitions.variants(s["items"])]
         return {name for part in schemas for name in part.get("properties", ())} - self._bound
 
     def _check_object(self, argument: Argument, value: Json, declared: set[str], pointer: str) -> None:
@@ -67,9 +60,7 @@ class Guard:
                     self._check_form_field(name, member, child(pointer, name))
         elif _spreads(argument.style) or argument.location == "querystring":
             place = "query" if argument.location == "querystring" else argument.location
-            _refuse(
-                value, _spellings(name for location, name in self._reserved if location == place), pointer
-            )
+            _refuse(value, _spellings(name for location, name in self._reserved if location == place), pointer)
             _refuse_override(chosen, pointer)
             for other in self._layout.offered:
                 if other.location == place and other is not argument and other.name in chosen:
@@ -84,9 +75,7 @@ class Guard:
     def _check_patch(self, step: Json, pointer: str) -> None:
         for key in ("path", "from") if self._spellings else ():
             path = step.get(key)
-            if isinstance(path, str) and (
-                not path or folded(path.lstrip("/").split("/")[0]) in self._spellings
-            ):
+            if isinstance(path, str) and (not path or folded(path.lstrip("/").split("/")[0]) in self._spellings):
                 raise InvalidArgument(child(pointer, key), "reaches a field that is set by the gateway")
 
 

@@ -24,9 +24,7 @@ def plain_keywords(raw: Json) -> Json:
     schema: Json = {}
     for keyword, value in raw.items():
         if keyword == "type":
-            names = (
-                [str(name).lower() for name in value] if isinstance(value, list) else [text(value).lower()]
-            )
+            names = [str(name).lower() for name in value] if isinstance(value, list) else [text(value).lower()]
             kinds = [_TYPES.get("null" if name == "none" else name) for name in names]
             if kinds and None not in kinds:
                 schema["type"] = kinds[0] if len(kinds) == 1 else list(dict.fromkeys(kinds))

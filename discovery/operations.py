@@ -76,10 +76,7 @@ class Operation:
         raw, self._base = resolver.follow(entry.node)
         if not isinstance(raw, dict):
             raise Unusable("the operation is not an object")
-        if (
-            not (entry.method.isascii() and entry.method.replace("-", "").isalpha())
-            or entry.method == "CONNECT"
-        ):
+        if not (entry.method.isascii() and entry.method.replace("-", "").isalpha()) or entry.method == "CONNECT":
             raise Unusable("the method cannot be sent")
         self.raw: Json = raw
         self._declared = self._declared_parameters()
@@ -110,9 +107,7 @@ class Operation:
         bodies = [node for (location, _), node in self._declared.items() if location == "body"]
         fields = {name: node for (location, name), node in self._declared.items() if location == "formdata"}
         if len(bodies) + bool(fields) > 1:
-            self._warn(
-                "more than one body is declared; only " + ("the form" if fields else "the last") + " is used"
-            )
+            self._warn("more than one body is declared; only " + ("the form" if fields else "the last") + " is used")
         if fields:
             return self._form(fields, consumes)
         if not bodies:
@@ -195,9 +190,7 @@ class Operation:
         content = {
             "schema": {"type": "object", "properties": properties, "required": required},
             "encoding": {
-                name: _swagger_style(raw, "query")
-                for name, raw in properties.items()
-                if raw.get("type") == "array"
+                name: _swagger_style(raw, "query") for name, raw in properties.items() if raw.get("type") == "array"
             },
         }
         media_type = media.MULTIPART if multipart else media.FORM

@@ -71,9 +71,7 @@ def _parts(body: BodyFormat, fields: Json, definitions: Definitions, locate: Loc
         if value is None:
             continue
         declared = body.part_types.get(name)
-        schemas = [
-            variant["properties"][name] for variant in variants if name in variant.get("properties", {})
-        ]
+        schemas = [variant["properties"][name] for variant in variants if name in variant.get("properties", {})]
         items = value if isinstance(value, list) else [value]
         if any(is_file(schema, definitions) for schema in schemas) and all(isinstance(i, str) for i in items):
             stated = next(filter(None, (definitions.core(s).get("contentMediaType") for s in schemas)), "")
@@ -93,9 +91,7 @@ def _parts(body: BodyFormat, fields: Json, definitions: Definitions, locate: Loc
 def _file_part(name: str, value: str, declared: str | None, pointer: str) -> bytes:
     labelled = re.match(r"data:([A-Za-z0-9.+-]+/[A-Za-z0-9.+-]+);", value)
     media_type = labelled[1] if labelled else declared or media.BYTES
-    extension = (
-        mimetypes.MimeTypes().guess_extension(media.essence(media_type)) if media_type != media.BYTES else ""
-    )
+    extension = mimetypes.MimeTypes().guess_extension(media.essence(media_type)) if media_type != media.BYTES else ""
     return _part(name, decode_file(value, pointer), media_type, name + (extension or ""))
 
 

@@ -75,8 +75,7 @@ class Recipe:
             return True
         # A bound field often narrows what the call may touch, so it goes even when nothing else does.
         return any(a.bound or a.binding.fields for a in inside) and not any(
-            a.bound is None and (a.required or (a.location == "body" and a.schema.get("required")))
-            for a in inside
+            a.bound is None and (a.required or (a.location == "body" and a.schema.get("required"))) for a in inside
         )
 
     def _value(self, argument: Argument, arguments: Mapping[str, Any], bound: Mapping[str, Any]) -> Any:
@@ -128,9 +127,7 @@ class Recipe:
                 escape = styles.percent_unreserved if style.allow_reserved else styles.percent
                 if argument.required and value in ([], {}) and style.explode and not style.media_type:
                     raise InvalidArgument(child("", argument.key), "is required and must not be empty")
-                pieces += [
-                    f"{name}={text}" for name, text in styles.pairs(argument.name, value, style, escape)
-                ]
+                pieces += [f"{name}={text}" for name, text in styles.pairs(argument.name, value, style, escape)]
             elif argument.location == "querystring":
                 if isinstance(value, dict) and not media.is_json(style.media_type or ""):
                     pieces.append(form_text(value))

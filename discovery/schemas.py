@@ -210,9 +210,7 @@ class Converter:
         listed = [self._resolver.place(node.base, reference) for reference in references if reference]
         return listed or self._subtypes.heirs(place, node)
 
-    def _selected(
-        self, place: Place, name: str, mapped: dict[Place, list[Any]], as_base: bool = False
-    ) -> Json:
+    def _selected(self, place: Place, name: str, mapped: dict[Place, list[Any]], as_base: bool = False) -> Json:
         branch = self._refer(place, as_base)
         if values := self._subtypes.values(place, name, mapped.get(place, [])):
             branch |= {"properties": {name: {"enum": values}}, "required": [name]}

@@ -57,9 +57,7 @@ def _scheme(raw: Json, resolver: Resolver) -> SecurityScheme:
         return SecurityScheme("bearer", "header", "Authorization")
     if kind == "oauth2":
         flows = mapping(raw.get("flows"))
-        urls = [
-            text(mapping(f).get("tokenUrl")) for f in (flows.get("clientCredentials"), *flows.values(), raw)
-        ]
+        urls = [text(mapping(f).get("tokenUrl")) for f in (flows.get("clientCredentials"), *flows.values(), raw)]
         url = next(filter(None, urls), None)
         if url and resolver.root.base.startswith("http"):
             url = resolver.place(resolver.root.base, url)[0]

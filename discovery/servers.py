@@ -48,14 +48,9 @@ def document_address(servers: list[Any], source: str, warn: Callable[[str], None
         parts = next((url for url in urls if _is_absolute(url)), urls[0] if urls else urlsplit(""))
         return _address(parts)
     urls = [urlsplit(urljoin(source, url.geturl() or "/")) for url in urls]
-    parts = next(
-        (url for url in urls if _host(url) == _host(home)), urls[0] if urls else home._replace(path="")
-    )
+    parts = next((url for url in urls if _host(url) == _host(home)), urls[0] if urls else home._replace(path=""))
     if _host(parts) != _host(home):
-        warn(
-            f"the document names the host {_host(parts)}, but calls go to {_host(home)}; "
-            "set base_url to change that"
-        )
+        warn(f"the document names the host {_host(parts)}, but calls go to {_host(home)}; set base_url to change that")
     return Address(_address(home).origin, _address(parts).path)
 
 

@@ -55,9 +55,7 @@ class Subtypes:
         own = text(parts[0].value.get("x-discriminator-value")) if parts else ""
         wanted = mapped or [own or last_step(place)]
         for part in parts:
-            for field, _ in self._resolver.group(
-                Node(mapping(part.value.get("properties")).get(name), part.base)
-            ):
+            for field, _ in self._resolver.group(Node(mapping(part.value.get("properties")).get(name), part.base)):
                 allowed = [field["const"]] if "const" in field else sequence(field.get("enum"))
                 if allowed:
                     spellings = {str(value).casefold() for value in wanted}

@@ -1,0 +1,19 @@
+"""The Toolway gateway."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gateway.api.app import App
+    from gateway.settings.root import Settings
+
+__all__ = ["create_app"]
+
+
+def create_app(settings: "Settings | Mapping[str, Any] | str | Path | None" = None) -> "App":
+    """The gateway as an ASGI app. `settings` is a YAML file's path, or the same data as a mapping."""
+    from gateway.api.app import App
+    from gateway.settings.load import load_settings
+
+    return App(load_settings(settings))

@@ -11,9 +11,7 @@ from email.utils import parsedate_to_datetime
 class Breaker:
     """Opens after `failures` failures in a row, then lets one probe through every `cooldown` seconds."""
 
-    def __init__(
-        self, failures: int = 5, cooldown: float = 30.0, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, failures: int = 5, cooldown: float = 30.0, clock: Callable[[], float] = time.monotonic) -> None:
         self._limit = failures
         self._cooldown = cooldown
         self._clock = clock

@@ -29,9 +29,7 @@ class Node:
         self.root: Node = parent.root if parent else self
         self.steps: tuple[str, ...] = parent.steps + steps if parent else ()
         # Under a nested $id, "#" no longer means the document's root.
-        self._rebased: bool = parent is not None and (
-            parent._rebased or isinstance(self.keywords.get("$id"), str)
-        )
+        self._rebased: bool = parent is not None and (parent._rebased or isinstance(self.keywords.get("$id"), str))
         self._children: dict[str, Node] = {}
         self._branches: list[tuple[Node, ...]] | None = None
 

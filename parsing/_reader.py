@@ -90,9 +90,7 @@ class Reader:
             else:
                 self.start = base + at
                 at += self._read_mark(char, state)
-        self._in_plain_run = self._state == _STRING and not (
-            self._escape or self._high_surrogate or self.watch_text
-        )
+        self._in_plain_run = self._state == _STRING and not (self._escape or self._high_surrogate or self.watch_text)
 
     def close(self) -> None:
         if self.error:
@@ -207,8 +205,7 @@ class Reader:
                 self.fail(str(error))
             if number is None:
                 self.fail(
-                    f"{show(word)} is not a JSON value; put text in double quotes, "
-                    "and write numbers like 12 or -0.5"
+                    f"{show(word)} is not a JSON value; put text in double quotes, and write numbers like 12 or -0.5"
                 )
             self._end_value(number, self.start + len(word))
 

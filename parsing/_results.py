@@ -34,9 +34,7 @@ class InvalidSchema(ValueError):
 class InvalidCall(ValueError):
     """The text is not a valid call, and no continuation or repair can make it one."""
 
-    def __init__(
-        self, pointer: str, message: str, offset: int = 0, schema: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, pointer: str, message: str, offset: int = 0, schema: dict[str, Any] | None = None) -> None:
         super().__init__(pointer, message, offset)
         self.pointer = pointer
         self.message = message

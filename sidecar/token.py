@@ -42,9 +42,7 @@ class Signer:
         return {**jwk, "kid": self.kid, "alg": ALGORITHM, "use": "sig"}
 
 
-def request_claims(
-    method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes
-) -> dict[str, Any]:
+def request_claims(method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes) -> dict[str, Any]:
     """The claims that tie a token to one request.
 
     `target` is the path and query as sent, without query credentials. All of `headers` are bound.

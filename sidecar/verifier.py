@@ -25,9 +25,7 @@ class Verifier:
         self._keys = keys
         self._used_tokens = used_tokens
 
-    async def verify(
-        self, token: str, head: RequestHead, read_body: Callable[[], Awaitable[bytes]]
-    ) -> AgentContext:
+    async def verify(self, token: str, head: RequestHead, read_body: Callable[[], Awaitable[bytes]]) -> AgentContext:
         """Use up the token, or raise Refusal. The body is read only once all else is in order."""
         claims = await self._signed_claims(token)
         check_shape(claims)

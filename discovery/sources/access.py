@@ -103,7 +103,5 @@ class Bounds:
         """The file behind any symlinks. A ConfigMap's links lead to a folder within its own."""
         path = Path(os.path.realpath(path_of(address)))
         if not any(path.is_relative_to(folder) for folder in self._folders):
-            raise Absent(
-                f"{shown(address)} is outside the document's folder; allow_references can add its folder"
-            )
+            raise Absent(f"{shown(address)} is outside the document's folder; allow_references can add its folder")
         return str(path)

@@ -20,9 +20,7 @@ def cache_key(source: Source, access: Access) -> str:
 
 
 def encode(bundle: Bundle) -> bytes:
-    return json.dumps(
-        [bundle.root, dict(bundle.documents), dict(bundle.unreadable), bundle.warnings]
-    ).encode()
+    return json.dumps([bundle.root, dict(bundle.documents), dict(bundle.unreadable), bundle.warnings]).encode()
 
 
 def save(path: Path, key: str, encoded: bytes) -> None:

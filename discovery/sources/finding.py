@@ -48,9 +48,7 @@ def fault_of(loaded: Loaded, address: str) -> SourceError | None:
     for key in ("openapi", "swagger", "swaggerVersion", "asyncapi", "overlay"):
         if isinstance(fields.get(key), str | int | float):
             version = str(fields[key])[:20]
-            return SourceError(
-                f"{name} says {key}: {version!r}, but only OpenAPI 3.x and Swagger 2.0 are read"
-            )
+            return SourceError(f"{name} says {key}: {version!r}, but only OpenAPI 3.x and Swagger 2.0 are read")
     return SourceError(f"{name} is not an OpenAPI document: it has no 'openapi' or 'swagger' version")
 
 

@@ -101,9 +101,7 @@ class Loader:
 
     def _url(self, address: str, named: bool, earlier: Loaded) -> Loaded:
         if not named and not self._bounds.permits(address):
-            raise Absent(
-                f"{shown(address)} is outside the document's origin; allow_references can add its origin"
-            )
+            raise Absent(f"{shown(address)} is outside the document's origin; allow_references can add its origin")
         if not named and "@" in urlsplit(address).netloc:
             raise Absent(f"the reference to {without_secrets(address)} holds a user name or password")
         if self._web is None:

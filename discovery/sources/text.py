@@ -36,9 +36,7 @@ def parse_with_repeats(data: bytes, name: str) -> tuple[Any, Repeats]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise SourceError(f"{name}, line {line}: the text is not UTF-8; save it as UTF-8") from None
     if _MARKUP.match(text):
-        raise SourceError(
-            f"{name} is {'an HTML page' if _HTML.match(text) else 'XML or HTML'}, not JSON or YAML"
-        )
+        raise SourceError(f"{name} is {'an HTML page' if _HTML.match(text) else 'XML or HTML'}, not JSON or YAML")
     if _BRACKET.match(text):
         try:
             return _parse_json(text, name)

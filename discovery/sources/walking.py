@@ -68,9 +68,7 @@ def walk(
         seen.add((id(node), shape))
         if isinstance(node, list):
             if shape in (Shape.FIELDS, Shape.NAMES):
-                stack.extend(
-                    (item, (*location, index), base, Shape.FIELDS) for index, item in enumerate(node)
-                )
+                stack.extend((item, (*location, index), base, Shape.FIELDS) for index, item in enumerate(node))
             continue
         if shape is Shape.FIELDS:
             if "$id" in node and (own := rebase(base, node["$id"])) != base:
@@ -108,7 +106,5 @@ def _mapped(discriminator: dict[str, Any], location: Location, base: str) -> Ite
     if isinstance(mapping := discriminator.get("mapping"), dict):
         targets += [(("mapping", key), text) for key, text in mapping.items()]
     for steps, text in targets:
-        if isinstance(text, str) and (
-            "/" in text or "#" in text or text.endswith((".json", ".yaml", ".yml"))
-        ):
+        if isinstance(text, str) and ("/" in text or "#" in text or text.endswith((".json", ".yaml", ".yml"))):
             yield Reference((*location, *steps), text, base, Shape.FIELDS)

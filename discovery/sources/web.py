@@ -117,9 +117,7 @@ class Web:
         merged = httpx.Headers(_HEADERS)
         for key, value in headers.items():
             merged[key] = value
-        return self._transport.handle_request(
-            httpx.Request("GET", url, headers=merged, extensions=extensions)
-        )
+        return self._transport.handle_request(httpx.Request("GET", url, headers=merged, extensions=extensions))
 
     def _note_socket(self, origin: Origin, event: str, info: Mapping[str, Any]) -> None:
         if event != "connection.connect_tcp.complete":

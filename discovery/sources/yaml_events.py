@@ -80,9 +80,7 @@ def _slow_event(parser: Any) -> Any:
     try:
         event = parser.get_event()
     except (ValueError, OverflowError):
-        raise yaml.MarkedYAMLError(
-            problem="an escape names no character", problem_mark=parser.get_mark()
-        ) from None
+        raise yaml.MarkedYAMLError(problem="an escape names no character", problem_mark=parser.get_mark()) from None
     if isinstance(event, yaml.ScalarEvent) and event.style == '"':
         event.value = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return event
@@ -105,10 +103,7 @@ class _Builder:
     def build(self) -> tuple[Any, Repeats]:
         document = None
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
-            if (
-                isinstance(event, yaml.DocumentStartEvent)
-                and (value := self._value(self._next(), 0)) is not None
-            ):
+            if isinstance(event, yaml.DocumentStartEvent) and (value := self._value(self._next(), 0)) is not None:
                 if document is not None:
                     raise _Fault(event, "a second YAML document starts here; a file holds only one")
                 document = value
@@ -154,11 +149,7 @@ class _Builder:
         mapping: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while type(event := self._next()) is not yaml.MappingEndEvent:
-            key = (
-                event.value
-                if type(event) is yaml.ScalarEvent and not event.anchor
-                else self._key(event, depth)
-            )
+            key = event.value if type(event) is yaml.ScalarEvent and not event.anchor else self._key(event, depth)
             value = self._value(self._next(), depth)
             if key == "<<" and type(event) is yaml.ScalarEvent and not event.style:
                 _merge(merged, value, event)

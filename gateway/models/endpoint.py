@@ -1,6 +1,7 @@
 """One configured model: where its requests go, and with what credentials."""
 
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from gateway.models import anthropic, openai_chat, openai_responses, text
@@ -63,7 +64,7 @@ class Endpoint:
         if self.settings.key_file:
             try:
                 # Read each time, so that a mounted secret can be rotated.
-                key = self.settings.key_file.expanduser().read_text("utf-8-sig")
+                key = Path(self.settings.key_file).read_text("utf-8-sig")
             except (OSError, UnicodeError) as error:
                 raise Failure(f"its key_file cannot be read ({type(error).__name__})", retry=False) from None
         key = key.strip()

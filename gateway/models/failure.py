@@ -81,6 +81,4 @@ def _described(error: Any) -> tuple[str, set[str]]:
         error = error.get("error") or error
     if not isinstance(error, dict):
         return str(error or ""), set()
-    return str(error.get("message") or error.get("detail") or ""), {
-        str(error.get(key)) for key in ("type", "code")
-    }
+    return str(error.get("message") or error.get("detail") or ""), {str(error.get(key)) for key in ("type", "code")}

@@ -153,11 +153,7 @@ class ChatDecoder(Decoder):
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
         last = self._details[-1] if self._details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        if (
-            key
-            and not last.get("signature")
-            and all(last.get(it) == detail.get(it) for it in ("type", "index"))
-        ):
+        if key and not last.get("signature") and all(last.get(it) == detail.get(it) for it in ("type", "index")):
             joined = (last.get(key) or "") + (detail.get(key) or "")
             last |= {name: value for name, value in detail.items() if value} | {key: joined}
         else:

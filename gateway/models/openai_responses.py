@@ -38,9 +38,7 @@ def request(settings: ModelSettings, quirks: Quirks, prompt: Prompt) -> Request:
         if isinstance(turn, UserTurn):
             items.append({"role": "user", "content": turn.text})
         elif isinstance(turn, ToolTurn):
-            items.append(
-                {"type": "function_call_output", "call_id": wire_id(turn.call_id), "output": turn.content}
-            )
+            items.append({"type": "function_call_output", "call_id": wire_id(turn.call_id), "output": turn.content})
         else:
             items += _assistant(turn, own_state(turn, tag).get("items", []))
     body: Json = {
@@ -140,9 +138,7 @@ class ResponsesDecoder(Decoder):
         return []
 
     def close(self) -> list[Chunk]:
-        empty = [
-            item.entry["call"] for item in self._items.values() if "call" in item.entry and not item.streamed
-        ]
+        empty = [item.entry["call"] for item in self._items.values() if "call" in item.entry and not item.streamed]
         return [CallText(number, "{}") for number in empty if self.reason == "complete"]
 
     def opaque(self) -> Json | None:

@@ -36,9 +36,7 @@ class Stream:
     finish: Finish
     """Final once the chunks have run out or the block has been left."""
 
-    def __init__(
-        self, endpoints: Sequence[Endpoint], prompt: Prompt, transport: Callable[[], "Transport"]
-    ) -> None:
+    def __init__(self, endpoints: Sequence[Endpoint], prompt: Prompt, transport: Callable[[], "Transport"]) -> None:
         self.finish = Finish("stopped", Usage(), endpoints[0].name)
         self._endpoints = endpoints
         self._prompt = prompt
@@ -161,9 +159,7 @@ class Stream:
             self._reply.close()
         if attempt := self._attempt:
             opaque = None if failed else attempt.decoder.opaque()
-            self.finish = Finish(
-                "stopped", self.finish.usage + attempt.usage(), attempt.endpoint.name, opaque
-            )
+            self.finish = Finish("stopped", self.finish.usage + attempt.usage(), attempt.endpoint.name, opaque)
         self._attempt = self._reply = None
 
 
@@ -182,9 +178,7 @@ class _Retries:
             self._reconnected = True
             return 0
         if isinstance(failure, Unreadable):
-            self.prompt = dataclasses.replace(
-                self.prompt, turns=(*self.prompt.turns, UserTurn(failure.reminder))
-            )
+            self.prompt = dataclasses.replace(self.prompt, turns=(*self.prompt.turns, UserTurn(failure.reminder)))
         elif failure.about_request and (bare := _without_state(self.prompt)) != self.prompt:
             # State can lapse in ways that no tag shows, such as a key from another account.
             self.prompt = bare
@@ -198,7 +192,5 @@ class _Retries:
 
 
 def _without_state(prompt: Prompt) -> Prompt:
-    turns = (
-        dataclasses.replace(it, opaque=None) if isinstance(it, AssistantTurn) else it for it in prompt.turns
-    )
+    turns = (dataclasses.replace(it, opaque=None) if isinstance(it, AssistantTurn) else it for it in prompt.turns)
     return dataclasses.replace(prompt, turns=tuple(turns))

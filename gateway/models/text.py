@@ -23,8 +23,7 @@ def request(settings: ModelSettings, quirks: Quirks, prompt: Prompt) -> Request:
     system = prompt.system
     if prompt.tools:
         tools = "\n".join(
-            to_json({"name": it.name, "description": it.description, "arguments": it.parameters})
-            for it in prompt.tools
+            to_json({"name": it.name, "description": it.description, "arguments": it.parameters}) for it in prompt.tools
         )
         system = f"{system}\n\n{_FORMAT.format(tools=tools)}".lstrip()
     chat = openai_chat.request(settings, quirks, Prompt(system, _alternating(_as_text(prompt))))
@@ -41,9 +40,7 @@ def _as_text(prompt: Prompt) -> list[UserTurn | AssistantTurn]:
             turns.append(turn)
         elif isinstance(turn, AssistantTurn):
             if turn.text and not turn.calls:
-                turns.append(
-                    AssistantTurn(to_json({"final_answer": turn.text}) if prompt.tools else turn.text)
-                )
+                turns.append(AssistantTurn(to_json({"final_answer": turn.text}) if prompt.tools else turn.text))
             for call in turn.calls:
                 thought = turn.text or turn.reasoning[:500]
                 action: Json = {"thought": thought, "action": call.name, "action_input": call.arguments}

@@ -26,14 +26,10 @@ def tool_limit(settings: ModelSettings) -> int:
     return quirks_of(settings).max_tools
 
 
-def tool_array(
-    format: Literal["openai", "anthropic", "gemini"], tools: Sequence[ToolSpec]
-) -> list[dict[str, Any]]:
+def tool_array(format: Literal["openai", "anthropic", "gemini"], tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
     """The value of `tools` in a request to that API."""
     if format == "openai":
-        return [
-            {"type": "function", "function": function(tool, Quirks(max_description=1024))} for tool in tools
-        ]
+        return [{"type": "function", "function": function(tool, Quirks(max_description=1024))} for tool in tools]
     if format == "anthropic":
         return [function(tool, Quirks(), "input_schema") for tool in tools]
     declarations = [function(tool, Quirks(), "parametersJsonSchema") for tool in tools]
@@ -105,11 +101,7 @@ def _to_subset(node: Schema) -> Schema:
             listed = ", ".join(map(str, values))
             node["description"] = f"{node.get('description', '')} One of: {listed}.".lstrip()
     if "properties" in node:
-        node["properties"] = {
-            name: {} if isinstance(it, bool) else it for name, it in node["properties"].items()
-        }
+        node["properties"] = {name: {} if isinstance(it, bool) else it for name, it in node["properties"].items()}
     if "required" in node:
-        node["required"] = [
-            name for name in dict.fromkeys(node["required"]) if name in node.get("properties", ())
-        ]
+        node["required"] = [name for name in dict.fromkeys(node["required"]) if name in node.get("properties", ())]
     return {key: value for key, value in node.items() if key in _SUBSET}

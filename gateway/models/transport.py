@@ -127,16 +127,12 @@ class Reply:
         if self.writing:
             # Time that our own reader spends elsewhere is not the model's silence.
             quiet_since = self._waiting_since or now
-            limits.append(
-                (quiet_since + settings.stall_timeout, f"it stalled for {settings.stall_timeout:g} s")
-            )
+            limits.append((quiet_since + settings.stall_timeout, f"it stalled for {settings.stall_timeout:g} s"))
         else:
             first = settings.first_token_timeout
             limits.append((self._started + first, f"it wrote nothing within {first:g} s"))
         deadline, message = min(limits)
-        self._timer = self._loop.call_later(
-            max(0.01, min(deadline - now, settings.stall_timeout)), self._watch
-        )
+        self._timer = self._loop.call_later(max(0.01, min(deadline - now, settings.stall_timeout)), self._watch)
         if now >= deadline:
             self._timer.cancel()
             self._response.content.set_exception(Failure(message))

@@ -1,10 +1,13 @@
 """Value types that every section of the settings shares."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationInfo
+
+from gateway import templates
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SIZES = {"b": 1, "kb": 1024, "mb": 1024**2, "gb": 1024**3}
@@ -37,3 +40,36 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True
     )
+
+
+def _beside_settings(value: str, info: ValidationInfo) -> str:
+    if "://" in value or not info.context:
+        return value
+    return str(info.context["folder"] / Path(value).expanduser())
+
+
+def _compiles(template: str) -> str:
+    templates.variables(template)
+    return template
+
+
+def _as_secret(value: object) -> object:
+    # A secret mounted from a file usually ends in a line break, which no header can carry.
+    return str(value).strip() if isinstance(value, str | int) else value
+
+
+def one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Location = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
+    AfterValidator(_beside_settings),
+]
+"""A URL, or a path that counts from the settings file's folder."""
+Template = Annotated[str, AfterValidator(_compiles)]
+Words = Annotated[tuple[str, ...], BeforeValidator(one_or_many)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
+Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_as_secret)]

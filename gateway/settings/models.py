@@ -1,12 +1,11 @@
 """The `models` section."""
 
 import re
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, field_validator, model_validator
 
-from gateway.settings.base import Seconds, Section, Url
+from gateway.settings.base import Location, Seconds, Section, Url
 
 # `params` cannot replace what the gateway's reading of the reply depends on.
 _OWN_PARAMS = {"model", "messages", "input", "instructions", "system", "tools", "stream", "n"}
@@ -32,7 +31,7 @@ class ModelSettings(Section):
     url: Url
     name: str
     key: SecretStr | None = None
-    key_file: Path | None = None
+    key_file: Location | None = None
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     proxy: Url | None = Field(default=None, repr=False)
     context_window: PositiveInt = 8192
@@ -63,10 +62,7 @@ class ModelSettings(Section):
     @classmethod
     def _sendable_headers(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
         for name, value in headers.items():
-            if (
-                not re.fullmatch(r"[\w.-]+", name, re.ASCII)
-                or not value.get_secret_value().strip().isprintable()
-            ):
+            if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not value.get_secret_value().strip().isprintable():
                 raise ValueError(f"{name!r} cannot be sent as a header")
         return headers
 

@@ -68,9 +68,7 @@ def create_app(jwks_url: str | None, audience: str = "shop") -> Starlette:
         ]
     )
     if jwks_url is not None:
-        app.add_middleware(
-            AgentContextMiddleware, audience=audience, jwks_url=jwks_url, public=["/openapi.json"]
-        )
+        app.add_middleware(AgentContextMiddleware, audience=audience, jwks_url=jwks_url, public=["/openapi.json"])
         # Starlette would wait for the first request; a bad URL should fail now.
         app.middleware_stack = app.build_middleware_stack()
     return app
@@ -105,9 +103,7 @@ def _answer(operation: Operation, call: Call, status: int) -> Response:
         return _problem(422, "; ".join(faults))
     if result is None:
         return Response(status_code=status)
-    return Response(
-        json.dumps(result, default=_plain, ensure_ascii=False), status, media_type="application/json"
-    )
+    return Response(json.dumps(result, default=_plain, ensure_ascii=False), status, media_type="application/json")
 
 
 def _plain(value: Any) -> object:

@@ -72,9 +72,7 @@ class Shop:
             raise NotFound(f"There is no order {order_id}.")
         return self._orders[order_id]
 
-    def orders(
-        self, status: Status | None = None, customer_id: int | None = None, text: str = ""
-    ) -> list[Order]:
+    def orders(self, status: Status | None = None, customer_id: int | None = None, text: str = "") -> list[Order]:
         return [
             order
             for order in self._orders.values()

@@ -30,18 +30,14 @@ FREE = {"type": "object"}
     ],
 )
 def test_styles(location, style, explode, scalar, array, members):
-    made = tool(
-        parameter("p", location, {}, style=style, explode=explode), path="/{p}" if location == "path" else "/"
-    )
+    made = tool(parameter("p", location, {}, style=style, explode=explode), path="/{p}" if location == "path" else "/")
     for value, wanted in (("v", scalar), ([1, 2], array), ({"b": 2, "a": 1}, members)):
         request = sent(made, {"p": value})
         assert (request.headers[1][1] if location in ("header", "cookie") else request.target[1:]) == wanted
 
 
 def test_numbers_are_written_as_servers_read_them():
-    made = tool(
-        parameter("n", schema=WHOLE), parameter("x", schema={"type": "number"}), body=fields(count=WHOLE)
-    )
+    made = tool(parameter("n", schema=WHOLE), parameter("x", schema={"type": "number"}), body=fields(count=WHOLE))
     request = sent(made, {"n": 2.0, "x": 1e-7, "count": 3.0})
     assert (request.target, request.body) == ("/things?n=2&x=0.0000001", b'{"count":3}')
 
@@ -51,18 +47,14 @@ def test_allow_reserved_cannot_add_a_parameter():
     assert sent(made, {"q": "a/b:c&admin=1#"}).target == "/things?q=a/b:c%26admin=1%23"
 
 
-@pytest.mark.parametrize(
-    "value", ["", " ", "/", ".", "..", "..;x", "a\\..\\b", "%2e%2e", "a/./b", ";x", "a\n"]
-)
+@pytest.mark.parametrize("value", ["", " ", "/", ".", "..", "..;x", "a\\..\\b", "%2e%2e", "a/./b", ";x", "a\n"])
 def test_path_value_stays_in_its_segment(value):
     with pytest.raises(InvalidArgument, match=r"^/id: "):
         sent(tool(parameter("id", "path"), path="/things/{id}"), {"id": value})
 
 
 def test_slashes_may_not_reach_another_operation():
-    made = catalog(
-        {"/files/{id}": {"get": {}}, "/files/{id}/purge": {"get": {}}, "/files/{a}/{b}.zip": {"get": {}}}
-    )
+    made = catalog({"/files/{id}": {"get": {}}, "/files/{id}/purge": {"get": {}}, "/files/{a}/{b}.zip": {"get": {}}})
     for value in ("7/purge", "7\\PURGE", "7//purge/", "7%2Fpurge", "7/purge;x", "7/all.zip"):
         with pytest.raises(InvalidArgument, match="slashes"):
             sent(made.tools[0], {"id": value})
@@ -75,9 +67,7 @@ def test_router_syntax_and_other_scripts_in_a_path():
 
 
 def test_multipart_is_the_same_whatever_the_order():
-    made = tool(
-        body=fields(名=TEXT, meta=FREE, files={"type": "array", "items": FILE}), media="multipart/form-data"
-    )
+    made = tool(body=fields(名=TEXT, meta=FREE, files={"type": "array", "items": FILE}), media="multipart/form-data")
     arguments = {
         made.aliases["名"]: "北京",
         "meta": {"b": 1, "a": 2},

@@ -41,10 +41,7 @@ def test_names(operation_id, name):
 
 
 def test_no_name_depends_on_order():
-    paths = {
-        f"/{path}": {"get": {"operationId": name}}
-        for path, name in zip("abc", ["x", "x", "y" * 70], strict=True)
-    }
+    paths = {f"/{path}": {"get": {"operationId": name}} for path, name in zip("abc", ["x", "x", "y" * 70], strict=True)}
     names = {made.path: made.name for made in catalog(paths).tools}
     assert names == {made.path: made.name for made in catalog(dict(reversed(paths.items()))).tools}
     assert len(set(names.values())) == 3
@@ -109,9 +106,7 @@ def test_address(address, root, url):
 
 def test_a_fault_costs_a_warning_or_one_operation():
     lenient = [parameter("a", schema=ref("Gone")), parameter("b", schema=TEXT | {"pattern": "("})]
-    made = catalog(
-        {"/a": {"get": {"parameters": lenient}, "put": {"requestBody": ref("Gone")}}, "/{b": {"get": {}}}
-    )
+    made = catalog({"/a": {"get": {"parameters": lenient}, "put": {"requestBody": ref("Gone")}}, "/{b": {"get": {}}})
     assert valid(made.tools[0], {"a": 1, "b": "x"})
     assert [(skipped.method, skipped.path) for skipped in made.skipped] == [("PUT", "/a"), ("GET", "/{b")]
     assert ["Gone" in made.warnings[0], "pattern" in made.warnings[1]] == [True, True]
@@ -189,9 +184,7 @@ def test_fingerprint_follows_behaviour_not_wording():
 
 
 def test_fingerprint_is_the_same_in_another_process():
-    code = (
-        "from tests.discovery.documents import *; print(tool(body=fields(a=TEXT), bound='abc').fingerprint)"
-    )
+    code = "from tests.discovery.documents import *; print(tool(body=fields(a=TEXT), bound='abc').fingerprint)"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
     assert printed.strip() == tool(body=fields(a=TEXT), bound="abc").fingerprint
 
@@ -227,9 +220,7 @@ def test_no_damage_to_a_document_breaks_the_build(version):
         "oneOf": [ref("Cat")],
         "not": WHOLE,
     }
-    content = {
-        "content": {"multipart/form-data": {"schema": ref("Pet"), "encoding": {"a": {"style": "form"}}}}
-    }
+    content = {"content": {"multipart/form-data": {"schema": ref("Pet"), "encoding": {"a": {"style": "form"}}}}}
     parameters = [
         parameter("id", "path", WHOLE | {"minimum": 1}),
         parameter("f", "formData", type="array", items=TEXT),
@@ -239,9 +230,7 @@ def test_no_damage_to_a_document_breaks_the_build(version):
     schemas = {"Pet": pet, "Cat": {"allOf": [ref("Pet"), fields(user=TEXT)], "nullable": True}}
     document = {version: "3", "paths": {"/{id}": {"post": operation}}, "host": "a.test", "schemes": ["http"]}
     document |= {"servers": [{"url": "http://{h}", "variables": {"h": {"default": "a.test"}}}]}
-    document |= {
-        "components": {"schemas": schemas, "securitySchemes": {"k": {"type": "oauth2", "flows": {}}}}
-    }
+    document |= {"components": {"schemas": schemas, "securitySchemes": {"k": {"type": "oauth2", "flows": {}}}}}
     junk = [
         None,
         True,

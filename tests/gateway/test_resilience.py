@@ -54,6 +54,4 @@ def test_retry_after(headers, expected):
 
 
 def test_retry_after_a_date():
-    assert retry_after({"retry-after": formatdate(time.time() + 600, usegmt=True)}) == pytest.approx(
-        600, abs=60
-    )
+    assert retry_after({"retry-after": formatdate(time.time() + 600, usegmt=True)}) == pytest.approx(600, abs=60)

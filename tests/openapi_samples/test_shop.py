@@ -74,10 +74,7 @@ async def test_bad_input_names_the_field(shop):
         ("GET", "/orders?status=lost", "", "status"),
         ("POST", "/orders/search", "{", "body"),
         ("POST", "/orders/42/cancel", '{"why": 1}', "why"),
-        *(
-            ("POST", "/orders/42/refunds", f'{{"amount": {n}}}', "amount")
-            for n in (0, -1, 0.001, "NaN", "true")
-        ),
+        *(("POST", "/orders/42/refunds", f'{{"amount": {n}}}', "amount") for n in (0, -1, 0.001, "NaN", "true")),
     ]
     for method, url, body, field in table:
         response = await shop.request(method, url, content=body)
@@ -85,9 +82,7 @@ async def test_bad_input_names_the_field(shop):
 
 
 async def test_behind_a_proxy_it_reads_the_plain_headers(shop):
-    await shop.get(
-        "/orders/42", headers={"X-Agent-User": "%E7%94%A8%E6%88%B7", "X-Agent-Approved-By": "lead"}
-    )
+    await shop.get("/orders/42", headers={"X-Agent-User": "%E7%94%A8%E6%88%B7", "X-Agent-Approved-By": "lead"})
     [entry] = (await shop.get("/activity")).json()
     assert (entry["user"], entry["approved_by"], entry["tenant"]) == ("用户", "lead", None)
 

@@ -22,9 +22,7 @@ def read():
         outcomes = []
         for chunks in [None, *splits]:
             try:
-                outcomes.append(
-                    schema.parse(text, strict) if chunks is None else _stream(schema, chunks, strict)
-                )
+                outcomes.append(schema.parse(text, strict) if chunks is None else _stream(schema, chunks, strict))
             except InvalidCall as error:
                 outcomes.append(error)
         seen = {(o.pointer, o.offset) if isinstance(o, InvalidCall) else repr(o) for o in outcomes}

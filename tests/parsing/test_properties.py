@@ -34,9 +34,7 @@ def some_schema(rng, depth=3):
         lambda: {"type": rng.choice(TYPES)},
         lambda: {"type": rng.sample(TYPES, 3)},
         lambda: {"enum": [some_value(rng, 1) for _ in range(4)]},
-        lambda: {
-            rng.choice(["maxLength", "maxItems", "maxProperties", "minItems", "maximum"]): rng.randrange(3)
-        },
+        lambda: {rng.choice(["maxLength", "maxItems", "maxProperties", "minItems", "maximum"]): rng.randrange(3)},
         lambda: {"required": rng.sample(KEYS, 1)},
     ]
     if depth:

@@ -33,8 +33,7 @@ async def test_bad_tokens_never_reach_the_service(guard, issuer, served):
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     )
     unsigned, symmetric = (
-        segment({"alg": alg, "typ": "agent-context+jwt", "kid": "first"}) + "." + payload
-        for alg in ("none", "HS256")
+        segment({"alg": alg, "typ": "agent-context+jwt", "kid": "first"}) + "." + payload for alg in ("none", "HS256")
     )
     mac = base64url_encode(hmac.digest(public, symmetric.encode(), "sha256")).decode()
     table = {
@@ -50,18 +49,13 @@ async def test_bad_tokens_never_reach_the_service(guard, issuer, served):
             *("", "a.b.c", "令牌", f"{segment([])}.{payload}.{signature}"),
             *(unusual({name: None}) for name in claims),
             *(unusual({"exp": value}) for value in (now + 3600, float("nan"), "soon")),
-            *(
-                unusual({name: "text"})
-                for name in ("roles", "act", "approved_by", "deadline", "unsigned_query")
-            ),
+            *(unusual({name: "text"}) for name in ("roles", "act", "approved_by", "deadline", "unsigned_query")),
         ],
     }
     async with guard(mode="optional") as client:
         for reason, tokens in table.items():
             for token in tokens:
-                assert (
-                    refused(await client.get("/", headers={b"X-Agent-Context": token.encode()})) == reason
-                ), token
+                assert refused(await client.get("/", headers={b"X-Agent-Context": token.encode()})) == reason, token
         twice = [("X-Agent-Context", issuer.token()), ("X-Agent-Context", issuer.token())]
         assert refused(await client.get("/", headers=twice)) == "malformed_token"
         assert served == []
@@ -83,10 +77,7 @@ CHANGES = [
     ({"url": TARGET + "&z=1"}, "target_mismatch"),
     ({"headers": BOUND[1:]}, "header_mismatch"),
     ({"headers": [("Content-Type", "text/xml"), *BOUND[1:]]}, "header_mismatch"),
-    *(
-        ({"headers": [*BOUND[:2], ("Cookie", c)]}, "header_mismatch")
-        for c in ("a=1", "a=9; b=2", "a=1; b=2; a=9")
-    ),
+    *(({"headers": [*BOUND[:2], ("Cookie", c)]}, "header_mismatch") for c in ("a=1", "a=9; b=2", "a=1; b=2; a=9")),
     *(({"headers": [*BOUND, (name, "eu")]}, "header_mismatch") for name in EXTRAS),
 ]
 
@@ -96,9 +87,7 @@ async def test_a_token_fits_only_its_own_request(guard, issuer, served):
     async with guard() as client:
 
         def send(method="POST", url=TARGET, headers=BOUND, content=b"{}"):
-            return client.request(
-                method, url, headers=[*headers, ("X-Agent-Context", token)], content=content
-            )
+            return client.request(method, url, headers=[*headers, ("X-Agent-Context", token)], content=content)
 
         for change, reason in CHANGES:
             assert refused(await send(**change)) == reason, change
@@ -156,9 +145,7 @@ async def test_a_replay_cannot_outwait_the_record_of_its_first_use(guard, issuer
     assert len(served) == 2
 
 
-@pytest.mark.parametrize(
-    ("signed", "size", "status"), [(True, 100, 200), (True, 101, 413), (False, 101, 200)]
-)
+@pytest.mark.parametrize(("signed", "size", "status"), [(True, 100, 200), (True, 101, 413), (False, 101, 200)])
 async def test_only_signed_bodies_are_limited(guard, issuer, signed, size, status):
     body = b"x" * size
     async with guard(mode="optional", max_body_bytes=100) as client:

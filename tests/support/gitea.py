@@ -76,9 +76,7 @@ def running_gitea(folder):
         gitea = [program, "--config", settings, "--work-path", home]
 
         def run(arguments):
-            done = subprocess.run(
-                [*gitea, *arguments.split()], capture_output=True, text=True, timeout=60, **options
-            )
+            done = subprocess.run([*gitea, *arguments.split()], capture_output=True, text=True, timeout=60, **options)
             assert done.returncode == 0, done.stdout + done.stderr
             return done.stdout
 

@@ -79,9 +79,7 @@ def responses_events(*items, status="completed", **fields):
             deltas = [{"type": "response.function_call_arguments.delta", "delta": it} for it in parts]
         elif item["type"] == "message":
             start["content"], text = [], item["content"][0]["text"]
-            deltas = [
-                {"type": "response.output_text.delta", "delta": text, "content_index": 0, "logprobs": []}
-            ]
+            deltas = [{"type": "response.output_text.delta", "delta": text, "content_index": 0, "logprobs": []}]
         else:
             start["encrypted_content"] = "unfinished"
         events.append({"type": "response.output_item.added", "output_index": index, "item": start})

@@ -44,9 +44,7 @@ def running(command, *, ready_url, log, seconds=60, **options):
         with httpx.Client(trust_env=False, timeout=2) as client:
             while not _answers(client, ready_url):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(
-                        f"{command[0]} did not start:\n{log.read_text(errors='replace')[-3000:]}"
-                    )
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text(errors='replace')[-3000:]}")
                 time.sleep(0.1)
         yield process
     finally:

@@ -126,11 +126,7 @@ class _Reply:
 
     async def _call(self, step):
         index, self._calls = self._calls, self._calls + 1
-        text = (
-            step.arguments
-            if isinstance(step.arguments, str)
-            else json.dumps(step.arguments, ensure_ascii=False)
-        )
+        text = step.arguments if isinstance(step.arguments, str) else json.dumps(step.arguments, ensure_ascii=False)
         opening = {"index": index, "id": f"{self._id_prefix}_{index}", "type": "function"}
         await self._delta({"tool_calls": [opening | {"function": {"name": step.name, "arguments": ""}}]})
         for piece in _pieces(text):
@@ -163,9 +159,7 @@ class _Reply:
 
     def _chunk(self, **fields):
         model = self._request.get("model", "scripted")
-        return event(
-            {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": model, **fields}
-        )
+        return event({"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": model, **fields})
 
     async def _write(self, data, last=False):
         if not self._started:

@@ -17,12 +17,18 @@ class _Server(uvicorn.Server):
     def capture_signals(self):
         return contextlib.nullcontext()
 
+    async def main_loop(self):
+        # The usual loop looks ten times a second, which adds up over hundreds of servers.
+        await self.on_tick(0)
+        while not self.should_exit:
+            await asyncio.sleep(0.005)
+
 
 @contextlib.asynccontextmanager
-async def serving(app, port=0, lifespan="auto"):
+async def serving(app, port=0, lifespan="auto", **options):
     """Run `app` in the test's own event loop, and yield its URL."""
     config = uvicorn.Config(
-        app, host="127.0.0.1", port=port, log_config=None, lifespan=lifespan, timeout_graceful_shutdown=1
+        app, host="127.0.0.1", port=port, log_config=None, lifespan=lifespan, timeout_graceful_shutdown=1, **options
     )
     server = _Server(config)
     task = asyncio.create_task(server.serve())

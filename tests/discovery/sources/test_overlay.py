@@ -57,9 +57,7 @@ def test_copy_and_reusable_actions(apply):
         {"target": "$.paths['/a']", "$ref": "#/components/actions/a~1b"},
         components={"actions": {"a/b": {"fields": {"remove": True}}}},
     )
-    assert document["paths"] == {
-        "/b": {"get": {"summary": "old", "tags": ["x", "x"]}, "post": {"x-internal": True}}
-    }
+    assert document["paths"] == {"/b": {"get": {"summary": "old", "tags": ["x", "x"]}, "post": {"x-internal": True}}}
 
 
 def test_a_target_that_matches_nothing_is_a_warning(apply):

@@ -38,9 +38,7 @@ def test_data_is_not_taken_for_references(write, api):
     schema["discriminator"] = {"mapping": {"dog": "./dog.json", "cat": "Cat"}}
     document = api(A=schema) | {"x-samples": data}
     content = {"application/json": {"examples": {"one": {"value": data}}}}
-    document["paths"]["/a"] = {
-        "get": {"responses": {"default": {"$ref": "c.json"}, "200": {"content": content}}}
-    }
+    document["paths"]["/a"] = {"get": {"responses": {"default": {"$ref": "c.json"}, "200": {"content": content}}}}
     bundle = read(write("api.json", document))
     assert sorted(map(os.path.basename, bundle.unreadable)) == ["a.json", "b.json", "c.json", "dog.json"]
 

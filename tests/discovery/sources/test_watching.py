@@ -69,9 +69,7 @@ async def test_changes_failures_and_recovery_come_once_each(site, api, watching)
 
 async def test_unchanged_files_are_not_sent_or_parsed_again(site, api, watching, monkeypatch):
     parsed, statuses, parse = [], [], loading.parse_with_repeats
-    monkeypatch.setattr(
-        loading, "parse_with_repeats", lambda *given: parsed.append(given[1]) or parse(*given)
-    )
+    monkeypatch.setattr(loading, "parse_with_repeats", lambda *given: parsed.append(given[1]) or parse(*given))
     site.pages.update({"/a.json": tagged(api(A={"$ref": "b.json"}), statuses), "/b.json": {"title": "old"}})
     update = watching(site.url + "/a.json")
     await update()
@@ -117,9 +115,7 @@ async def test_files_are_noticed_without_a_poll(write, api, watching):
     assert title(await update()) == "saved"
     write("b.json", {})
     assert (await update()).unreadable == {}
-    write(
-        "overlay.json", {"overlay": "1.0.0", "actions": [{"target": "$.info", "update": {"title": "over"}}]}
-    )
+    write("overlay.json", {"overlay": "1.0.0", "actions": [{"target": "$.info", "update": {"title": "over"}}]})
     assert title(await update()) == "over"
 
 
@@ -153,9 +149,7 @@ async def test_the_cache_stands_in_for_the_same_source_only(site, api, tmp_path,
     assert await update() == bundle
     assert "503" in str(await update())
     assert isinstance(await watching(site.url + "/c.json", poll=3600, cache=cache)(), SourceError)
-    assert isinstance(
-        await watching(source, Access(overlays=[tmp_path / "o.yaml"]), 3600, cache)(), SourceError
-    )
+    assert isinstance(await watching(source, Access(overlays=[tmp_path / "o.yaml"]), 3600, cache)(), SourceError)
     site.pages["/a.json"] = 503
     cache.write_bytes(cache.read_bytes()[:-5])
     assert isinstance(await watching(source, poll=3600, cache=cache)(), SourceError)

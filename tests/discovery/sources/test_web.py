@@ -66,9 +66,7 @@ def test_credentials_reach_only_the_source_and_show_nowhere(site, make_site, api
 
 def test_other_origins_and_files_are_not_read(site, make_site, api, write):
     other, local = make_site(), write("a.json", {})
-    site.pages["/a.json"] = api(
-        A={"$ref": other.url + "/b"}, B={"$ref": local.as_uri()}, C={"$ref": "moved.json"}
-    )
+    site.pages["/a.json"] = api(A={"$ref": other.url + "/b"}, B={"$ref": local.as_uri()}, C={"$ref": "moved.json"})
     site.pages["/moved.json"] = (302, {"Location": other.url + "/b"}, "")
     bundle = read(site.url + "/a.json")
     assert (len(bundle.documents), len(bundle.unreadable)) == (1, 3)
@@ -109,9 +107,7 @@ def test_bad_addresses(url, message):
     assert "s3cret" not in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    "start", [b"HTTP/1.0 200 OK\r\nX-Slow: ", b"HTTP/1.0 200 OK\r\n\r\nopenapi: 3.1.0\n#"]
-)
+@pytest.mark.parametrize("start", [b"HTTP/1.0 200 OK\r\nX-Slow: ", b"HTTP/1.0 200 OK\r\n\r\nopenapi: 3.1.0\n#"])
 def test_a_dripping_server_is_cut_off(site, start):
     finished = []
 

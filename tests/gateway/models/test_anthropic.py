@@ -19,9 +19,7 @@ SECOND = {"type": "tool_use", "id": "toolu_2", "name": "ping", "input": {}}
 
 
 def scripted(*blocks):
-    return ScriptedModel(
-        played(anthropic_events(*blocks, reason="tool_use")), default=played(anthropic_events(TEXT))
-    )
+    return ScriptedModel(played(anthropic_events(*blocks, reason="tool_use")), default=played(anthropic_events(TEXT)))
 
 
 def kinds(request, at=1):
@@ -53,9 +51,7 @@ async def test_a_turn_is_replayed_in_order_with_its_thinking():
         lambda it: replace(it, tools=(*it.tools, ToolSpec("ping", "", {}))),
         lambda it: replace(it, turns=(UserTurn("Another question."), *it.turns[1:])),
         lambda it: replace(it, turns=it.turns[1:]),
-        lambda it: replace(
-            it, turns=(it.turns[0], replace(it.turns[1], opaque={"by": "other"}), it.turns[2])
-        ),
+        lambda it: replace(it, turns=(it.turns[0], replace(it.turns[1], opaque={"by": "other"}), it.turns[2])),
     ],
     ids=["system", "tools", "history", "trimmed", "another model"],
 )
@@ -91,9 +87,7 @@ async def test_a_stopped_turn_keeps_the_thinking_that_was_signed():
 
 
 async def test_state_that_the_provider_refuses_is_left_out_of_one_more_try():
-    model = ScriptedModel(
-        played(anthropic_events(THINKING, FIRST)), fail(400), played(anthropic_events(TEXT))
-    )
+    model = ScriptedModel(played(anthropic_events(THINKING, FIRST)), fail(400), played(anthropic_events(TEXT)))
     async with connected(model, api="anthropic") as models:
         answer = await ask(models, replace(PROMPT, turns=(*PROMPT.turns, *(await ask(models)).turns())))
     assert (answer.text, kinds(model.requests[2])) == ("One moment.", ["tool_use"])
@@ -129,9 +123,7 @@ async def test_odd_history_makes_a_valid_request():
 )
 async def test_an_unfinished_turn_gets_no_arguments_made_up(reason, expected):
     overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
-    model = ScriptedModel(
-        played([{"type": "ping"}, overloaded]), played(anthropic_events(SECOND, reason=reason))
-    )
+    model = ScriptedModel(played([{"type": "ping"}, overloaded]), played(anthropic_events(SECOND, reason=reason)))
     async with connected(model, api="anthropic") as models:
         answer = await ask(models)
     assert (answer.finish.reason, answer.calls) == (expected, [("ping", "")])

@@ -157,10 +157,7 @@ def test_reasoning_returns_in_the_field_that_it_came_in(field):
 
 
 def test_reasoning_details_return_whole():
-    parts = [
-        {"type": "reasoning.text", "index": 0, **it}
-        for it in ({"text": "H"}, {"text": "m"}, {"signature": "s"})
-    ]
+    parts = [{"type": "reasoning.text", "index": 0, **it} for it in ({"text": "H"}, {"text": "m"}, {"signature": "s"})]
     turns = decode(chat_events(*({"reasoning_details": [it]} for it in parts), piece("f", A))).turns()
     assert replayed(turns)["reasoning_details"] == [parts[0] | {"text": "Hm", "signature": "s"}]
 

@@ -59,9 +59,7 @@ async def test_reasoning_goes_with_the_call_that_it_led_to():
     ]
 
 
-@pytest.mark.parametrize(
-    ("why", "expected"), [("max_output_tokens", "cut_off"), ("content_filter", "refused")]
-)
+@pytest.mark.parametrize(("why", "expected"), [("max_output_tokens", "cut_off"), ("content_filter", "refused")])
 async def test_an_incomplete_response(why, expected):
     events = responses_events(CALL, status="incomplete", incomplete_details={"reason": why})
     async with connected(ScriptedModel(played(events)), api="openai-responses") as models:
@@ -85,8 +83,6 @@ async def test_llama_cpp_numbers_no_items_and_calls_a_cut_reply_completed():
         {"type": "response.output_item.done", "item": call},
         {"type": "response.completed", "response": {"status": "completed", "usage": {"output_tokens": 22}}},
     ]
-    async with connected(
-        ScriptedModel(played(events)), api="openai-responses", max_output_tokens=22
-    ) as models:
+    async with connected(ScriptedModel(played(events)), api="openai-responses", max_output_tokens=22) as models:
         answer = await ask(models)
     assert (answer.calls, answer.finish.reason) == ([("get_order", call["arguments"])], "cut_off")

@@ -43,9 +43,7 @@ async def test_leaving_early_closes_the_connection():
     assert stream.finish.usage.input_tokens > 20
 
 
-@pytest.mark.parametrize(
-    "trouble", [hang_up, lambda: fail(500), asyncio.Event], ids=["end", "error", "stall"]
-)
+@pytest.mark.parametrize("trouble", [hang_up, lambda: fail(500), asyncio.Event], ids=["end", "error", "stall"])
 async def test_a_break_halfway_doubles_no_text(trouble):
     model = ScriptedModel(["Your order has shi", call("a", '{"x'), trouble()], "Your order has shipped.")
     async with connected(model, stall_timeout=0.2) as models:

@@ -23,9 +23,7 @@ def read(request):
         settings = ModelSettings(url="http://127.0.0.1", name="m", **(settings or {"api": "text"}))
         decoder = Endpoint("m", settings).request(PROMPT).decoder
         parts = (reply[at : at + request.param] for at in range(0, len(reply), request.param))
-        chunks = [
-            chunk for it in chat_events(*({"content": it} for it in parts)) for chunk in decoder.feed(it)
-        ]
+        chunks = [chunk for it in chat_events(*({"content": it} for it in parts)) for chunk in decoder.feed(it)]
         return Answer(chunks + decoder.close(), Finish(decoder.reason, Usage(), "m"))
 
     return read
@@ -94,9 +92,7 @@ def test_tagged_calls_are_read_only_when_asked_for(read):
 
 
 async def test_a_conversation_alternates_and_survives_a_break():
-    model = ScriptedModel(
-        ACTION, ['{"final_answer": "It has shi', hang_up()], '{"final_answer": "It has shipped."}'
-    )
+    model = ScriptedModel(ACTION, ['{"final_answer": "It has shi', hang_up()], '{"final_answer": "It has shipped."}')
     async with connected(model, api="text") as models:
         first = await ask(models)
         second = await ask(models, replace(PROMPT, turns=(*PROMPT.turns, *first.turns(), UserTurn("Well?"))))

@@ -1,0 +1,1 @@
+"""The run: a state machine over a conversation's events."""

@@ -1,0 +1,263 @@
+"""What every door can ask for: say something, call a tool, decide on a held call, look back, cancel."""
+
+import asyncio
+import contextlib
+import re
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from gateway.agent import events as ev
+from gateway.agent.calling import EXPIRED, abandon_calls
+from gateway.agent.phrases import phrase
+from gateway.agent.run import Approval, Loaded, Run, load, read_approval
+from gateway.agent.runner import CANCELLED, Cursor, Runner, fail
+from gateway.agent.state import Conversation, Exchange, exchanges
+from gateway.agent.steps import NO_MODEL
+from gateway.calls import policy
+from gateway.calls.path import CallPath
+from gateway.calls.registry import Registry
+from gateway.calls.values import Call, Decision, Refusal, Result, Scope
+from gateway.errors import Problem, not_found
+from gateway.identity import Caller
+from gateway.settings.agents import AgentSettings
+from gateway.settings.root import Settings
+from gateway.store.conversations import Conflict, RequestRow, conversation_key
+from gateway.store.executions import ExecutionLog, execution
+from gateway.text import digest
+
+_ID = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
+_RACES = 20
+_WAIT_FOR_REST_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Verdict:
+    approved: bool
+    reason: str | None = None
+
+
+@dataclass
+class Desk:
+    settings: Callable[[], Settings]
+    registry: Registry
+    path: CallPath
+    runner: Runner
+    executions: ExecutionLog
+    direct_observers: list[Callable[[Scope, Call], None]] = field(default_factory=list)
+
+    def agents(self, caller: Caller) -> dict[str, AgentSettings]:
+        return {
+            name: agent
+            for name, agent in self.settings().agents.items()
+            if caller.has_any(agent.roles) and caller.only_agent in (None, name)
+        }
+
+    async def ask(
+        self, scope: Scope, text: str, *, request_key: str | None = None, message_id: str | None = None
+    ) -> Cursor:
+        self._check_message(scope, text)
+        content = digest(scope.agent, scope.conversation, text)
+        scope = replace(scope, conversation=scope.conversation or str(uuid.uuid4()))
+        await self.registry.settle()
+
+        def add(run: Run) -> None:
+            if run.conversation.latest and run.scope.agent != scope.agent:
+                raise Problem(409, "other_agent", "This conversation belongs to another agent.")
+            if not run.conversation.at_rest:
+                raise Problem(409, "busy", "This conversation is still working on a message. Wait, or cancel it.")
+            abandon_calls(run, "withdrawn", "Not run: the user sent a new message instead of approving.")
+            run.add(ev.Asked(scope, text, message_id))
+
+        return await self._begin(scope, add, request_key, content)
+
+    async def call(self, scope: Scope, name: str, text: str, *, request_key: str | None = None) -> Call | Cursor:
+        """A direct call. A plain read is done at once; anything else gets a log of its own. Raises Refusal."""
+        if name not in self.registry.catalog.entries:
+            await self.registry.settle()
+        call, prepared = self.path.check(name, text, scope)
+        if isinstance(prepared, Refusal):
+            self._record(scope, replace(call, result=prepared.result))
+            raise prepared
+        if not prepared.entry.writes and prepared.rule is None:
+            call = replace(call, result=await self.path.send(prepared, call, float("inf")))
+            self._record(scope, call)
+            return call
+        scope = replace(scope, conversation=call.id)
+        events = (ev.Asked(scope, ""), ev.Requested((call,)))
+        return await self._begin(scope, lambda run: run.add(*events), request_key, digest(call.name, call.arguments))
+
+    async def approval(self, caller: Caller, call_id: str) -> tuple[str, Approval]:
+        """A held call that this caller may see, with its conversation's key."""
+        row = await self.runner.store.approval(call_id) if _ID.fullmatch(call_id) else None
+        if row is None or not _visible(caller, approval := read_approval(row)):
+            raise not_found("approval")
+        return row.conversation, approval
+
+    async def approvals(self, caller: Caller) -> list[Approval]:
+        rows = await self.runner.store.waiting_approvals(caller.tenant)
+        return [approval for approval in map(read_approval, rows) if _visible(caller, approval)]
+
+    async def decide(self, caller: Caller, door: str, verdicts: Mapping[str, Verdict]) -> Cursor:
+        """Approve or deny held calls of one conversation. Of several who try at once, one succeeds."""
+        for _ in range(_RACES):
+            keys = {await self._check_verdict(caller, call_id, verdict) for call_id, verdict in verdicts.items()}
+            if len(keys) != 1:
+                raise Problem(422, "invalid_request", "Decide on calls of one conversation at a time.")
+            await self.registry.settle()
+            loaded = await load(self.runner.store, keys.pop())
+            calls = [loaded.conversation.call(call_id) for call_id in verdicts]
+            if not all(call and call.waiting for call in calls):
+                continue
+            if not loaded.conversation.at_rest:
+                await self._until_rest(loaded)
+                continue
+            run = self.runner.new_run(loaded)
+            requester = run.scope.caller
+            fresh = caller if caller.is_same_user(requester) and caller.kind == requester.kind == "oidc" else None
+            for call_id, verdict in verdicts.items():
+                run.add(ev.Decided(call_id, Decision(verdict.approved, caller.user, door, verdict.reason), fresh))
+                if not verdict.approved:
+                    why = (
+                        f"The user denied this call: {verdict.reason}"
+                        if verdict.reason
+                        else "The user denied this call."
+                    )
+                    run.add(ev.Finished(call_id, Result("denied", error=why)))
+            with contextlib.suppress(Conflict):
+                return await self.runner.start(loaded, run)
+        raise _contended()
+
+    async def find(self, caller: Caller, conversation_id: str) -> Loaded:
+        if not _ID.fullmatch(conversation_id):
+            raise not_found("conversation")
+        store = self.runner.store
+        loaded = await load(store, conversation_key(caller.tenant, caller.user, conversation_id))
+        if loaded.conversation.latest is None and caller.kind == "local" and caller.acts_for_users:
+            key = await store.key_of_any_user(caller.tenant, conversation_id)
+            loaded = await load(store, key) if key else loaded
+        if loaded.conversation.latest is None or caller.only_agent not in (
+            None,
+            loaded.conversation.scope.agent,
+        ):
+            raise not_found("conversation")
+        return loaded
+
+    async def history(self, loaded: Loaded) -> list[Exchange]:
+        rows = await self.runner.store.events(loaded.key, 0, loaded.conversation.seq) or []
+        return await asyncio.to_thread(lambda: list(exchanges(ev.read_event(row.data) for row in rows)))
+
+    async def cancel(self, key: str) -> Conversation:
+        """Stop what is running, withdraw what is waiting, and return the state at rest."""
+        for _ in range(_RACES):
+            loaded = await load(self.runner.store, key)
+            if loaded.conversation.phase in ("idle", "failed"):
+                return loaded.conversation
+            if loaded.conversation.at_rest:
+                run = self.runner.new_run(loaded)
+                fail(run, CANCELLED)
+                with contextlib.suppress(Conflict):
+                    await run.begin()
+            else:
+                await self.runner.store.ask_to_cancel(key)
+                self.runner.cancel(key)
+                await self._until_rest(loaded)
+        raise _contended()
+
+    async def delete(self, key: str) -> None:
+        for _ in range(_RACES):
+            if (await self.cancel(key)).latest is None or await self.runner.store.delete(key):
+                return
+        raise _contended()
+
+    async def expire_approvals(self) -> None:
+        for key in await self.runner.store.with_expired_approvals():
+            run = self.runner.new_run(await load(self.runner.store, key))
+            if run.conversation.phase == "awaiting_approval":
+                names = ", ".join(call.name for call in run.conversation.open_calls)
+                abandon_calls(run, "expired", EXPIRED.error or "")
+                text = phrase("expired", run.conversation.exchange.asked.text, tool=names)
+                run.add(ev.Drafted(text, "gateway", "expired"), ev.Answered())
+                with contextlib.suppress(Conflict):
+                    await run.begin()
+
+    def _record(self, scope: Scope, call: Call) -> None:
+        self.executions.record(execution(call, scope, None))
+        for observer in self.direct_observers:
+            observer(scope, call)
+
+    def _check_message(self, scope: Scope, text: str) -> None:
+        settings = self.settings()
+        agent = self.agents(scope.caller).get(scope.agent or "")
+        if agent is None:
+            raise not_found("agent")
+        if scope.conversation is not None and not _ID.fullmatch(scope.conversation):
+            detail = "A conversation id has 1 to 128 characters, with no slash or control character."
+            raise Problem(422, "invalid_request", detail)
+        if len(text) > settings.limits.message_length:
+            raise Problem(413, "too_large", f"A message may have {settings.limits.message_length} characters.")
+        if not text.strip():
+            raise Problem(422, "invalid_request", "The message is empty.")
+        if not agent.rules and not settings.models_of(agent):
+            raise Problem(503, "no_model", NO_MODEL)
+
+    async def _begin(self, scope: Scope, add: Callable[[Run], None], request_key: str | None, content: str) -> Cursor:
+        store, caller = self.runner.store, scope.caller
+        key = conversation_key(caller.tenant, caller.user, scope.conversation or "")
+        request_key = request_key and digest(caller.tenant, caller.user, request_key)
+        for _ in range(_RACES):
+            # In this order: a twin request that commits in between is then either seen or conflicts.
+            loaded = await load(store, key)
+            if request_key and (earlier := await store.request(request_key)):
+                if earlier.digest != content:
+                    raise Problem(422, "key_reused", "This Idempotency-Key was used for a different request.")
+                before = await load(store, earlier.conversation, earlier.after_seq)
+                return Cursor(before.key, before.conversation)
+            run = self.runner.new_run(loaded)
+            add(run)
+            request = RequestRow(request_key, key, loaded.conversation.seq, content) if request_key else None
+            with contextlib.suppress(Conflict):
+                return await self.runner.start(loaded, run, request)
+        raise _contended()
+
+    async def _check_verdict(self, caller: Caller, call_id: str, verdict: Verdict) -> str:
+        key, approval = await self.approval(caller, call_id)
+        call, requester = approval.call, approval.scope.caller
+        assert call.hold
+        # Whoever can see a call can stop it; running it takes more.
+        if verdict.approved and (why := policy.why_not_approver(caller, requester, call.hold)):
+            raise Problem(403, "may_not_approve", why)
+        status = approval_status(call)
+        if status == "expired":
+            raise Problem(410, "expired", "This approval has expired. Ask for the call again.")
+        if status != "pending":
+            raise Problem(409, "already_decided", f"This call is already {status}.", members={"approval": status})
+        return key
+
+    async def _until_rest(self, loaded: Loaded) -> None:
+        try:
+            await asyncio.wait_for(self.runner.rest(Cursor(loaded.key, loaded.conversation)), _WAIT_FOR_REST_SECONDS)
+        except TimeoutError:
+            raise _contended() from None
+
+
+def approval_status(call: Call) -> str:
+    assert call.hold
+    if call.decision:
+        return "approved" if call.decision.approved else "denied"
+    if call.result:
+        return call.result.outcome
+    return "expired" if time.time() > call.hold.expires_at else "pending"
+
+
+def _visible(caller: Caller, approval: Approval) -> bool:
+    hold = approval.call.hold
+    assert hold
+    return caller.only_agent in (None, approval.scope.agent) and policy.may_see(
+        caller, approval.scope.caller, hold.roles, hold.second_person
+    )
+
+
+def _contended() -> Problem:
+    return Problem(409, "busy", "This conversation is busy. Try again.", headers={"Retry-After": "1"})

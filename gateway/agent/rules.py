@@ -1,0 +1,84 @@
+"""Rules: the part of planning that needs no model."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gateway import templates
+from gateway.agent.events import RuleMatch
+from gateway.agent.phrases import phrase
+from gateway.calls.catalog import Catalog
+from gateway.calls.path import short_or_full_name
+from gateway.calls.values import Call
+from gateway.settings.agents import Rule
+from gateway.settings.root import Settings
+from gateway.text import json_text, shorten
+
+
+def match_rule(rules: Sequence[Rule], message: str) -> tuple[Rule, dict[str, str]] | None:
+    """The whole message must match: "don't cancel order 42" contains a request that it is not."""
+    message = message.strip()
+    for rule in rules:
+        for text in (message.rstrip(".!?。！？ "), message):
+            if match := re.fullmatch(rule.pattern, text, re.IGNORECASE):
+                return rule, {name: value for name, value in match.groupdict().items() if value is not None}
+    return None
+
+
+def unknown_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:
+    """Faults for rules whose tool does not exist. A service that has not been read may yet bring it."""
+    for name, agent in settings.agents.items():
+        services = settings.services if agent.services is None else agent.services
+        if all(service in catalog.services for service in services):
+            entries = {key: entry for key, entry in catalog.entries.items() if entry.service in services}
+            for index, rule in enumerate(agent.rules):
+                if rule.tool and short_or_full_name(rule.tool, entries.values()) not in entries:
+                    yield f"agents.{name}.rules.{index}.tool: {rule.tool!r} is not one of the agent's tools"
+
+
+def arguments_text(rule: Rule, groups: Mapping[str, str], context: Mapping[str, Any]) -> str:
+    if rule.arguments is None:
+        return json_text(groups)
+    filled = _fill(rule.arguments, {**context, **groups})
+    # A template that comes out empty stands for an optional group that did not match.
+    return json_text({name: value for name, value in filled.items() if value != "" or not rule.arguments[name]})
+
+
+def _fill(value: Any, values: Mapping[str, Any]) -> Any:
+    if isinstance(value, dict):
+        return {name: _fill(item, values) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_fill(item, values) for item in value]
+    return templates.render(value, values) if isinstance(value, str) else value
+
+
+def reply(match: RuleMatch, call: Call, message: str, context: Mapping[str, Any]) -> str:
+    """The rule's template speaks of success, so it is used for nothing else."""
+    result = call.result
+    assert result
+    if result.outcome == "done":
+        try:
+            values = {**context, **match.groups, "result": result.body, "status": result.status}
+            return templates.render(match.reply, values) or outcome_sentence(call, message)
+        except templates.TemplateFailed:
+            pass  # The call is done all the same, and the user must hear that.
+    return outcome_sentence(call, message)
+
+
+def outcome_sentence(call: Call, message: str) -> str:
+    result = call.result
+    assert result
+    if result.outcome in ("done", "denied", "expired"):
+        return phrase(result.outcome, message, tool=call.name)
+    if result.outcome == "unknown":
+        return result.error or ""
+    body = result.body if result.status else None
+    if isinstance(body, dict):
+        body = body.get("detail") or body.get("message") or body
+    detail = shorten(body if isinstance(body, str) else json_text(body), 300) if body else result.error
+    return phrase("not_done", message, tool=call.name, detail=detail)
+
+
+def help_text(rules: Sequence[Rule], message: str) -> str:
+    examples = (rule.example or re.sub(r"\(\?P<(\w+)>[^)]*\)", r"<\1>", rule.pattern) for rule in rules)
+    return phrase("rules_only", message, examples="\n".join(f"- {example}" for example in examples))

@@ -1,0 +1,215 @@
+"""A conversation's state: a pure fold over its events."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from gateway.agent import events as ev
+from gateway.calls.values import Call, Scope
+from gateway.models.types import Usage
+
+Phase = Literal["idle", "planning", "thinking", "awaiting_approval", "calling", "answering", "failed"]
+
+MOVES: dict[Phase, dict[str, Phase]] = {
+    "idle": {"asked": "planning"},
+    "failed": {"asked": "planning"},
+    "planning": {
+        "thinking": "thinking",
+        "requested": "calling",
+        "drafted": "answering",
+        "resumed": "planning",
+        "failed": "failed",
+    },
+    "thinking": {
+        "spoke": "thinking",
+        "requested": "calling",
+        "drafted": "answering",
+        "resumed": "thinking",
+        "failed": "failed",
+    },
+    "calling": {
+        "held": "calling",
+        "decided": "calling",
+        "sending": "calling",
+        "finished": "calling",
+        "paused": "awaiting_approval",
+        "thinking": "thinking",
+        "drafted": "answering",
+        "resumed": "calling",
+        "failed": "failed",
+    },
+    "awaiting_approval": {
+        "decided": "calling",
+        "finished": "awaiting_approval",
+        "asked": "planning",
+        "drafted": "answering",
+        "failed": "failed",
+    },
+    "answering": {"answered": "idle", "resumed": "answering", "failed": "failed"},
+}
+AT_REST = frozenset({"idle", "awaiting_approval", "failed"})
+
+SNAPSHOT_FORMAT = 1
+"""Raise it when `Conversation` changes: snapshots of another format are ignored, and the events read."""
+
+# Old exchanges leave in blocks, so that the prompt's start, and with it the provider's cache, rarely changes.
+_MOST_EXCHANGES, _EXCHANGES_KEPT = 100, 75
+
+
+class IllegalMove(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One turn of the model, or the call of a rule."""
+
+    spoke: ev.Spoke | None = None
+    calls: tuple[Call, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """One message and all that came of it."""
+
+    asked: ev.Asked
+    seq: int
+    withdrew: tuple[Call, ...] = ()
+    steps: tuple[Step, ...] = ()
+    rule: ev.RuleMatch | None = None
+    answer: ev.Drafted | None = None
+    failure: ev.Failed | None = None
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for step in self.steps for call in step.calls]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((step.spoke.usage for step in self.steps if step.spoke), Usage())
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    phase: Phase = "idle"
+    seq: int = 0
+    past: tuple[Exchange, ...] = ()
+    latest: Exchange | None = None
+    setup: ev.Setup | None = None
+    doubts: tuple[str, ...] = ()
+    """Digests of the writes whose outcome is unknown."""
+    resumes: int = 0
+    """Resumes since the last progress."""
+
+    @property
+    def at_rest(self) -> bool:
+        return self.phase in AT_REST
+
+    @property
+    def exchange(self) -> Exchange:
+        assert self.latest, "the conversation has not begun"
+        return self.latest
+
+    @property
+    def scope(self) -> Scope:
+        return self.exchange.asked.scope
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """Those of the latest step."""
+        return self.latest.steps[-1].calls if self.latest and self.latest.steps else ()
+
+    @property
+    def open_calls(self) -> list[Call]:
+        return [call for call in self.calls if call.result is None]
+
+    def call(self, call_id: str) -> Call | None:
+        return next((call for call in self.calls if call.id == call_id), None)
+
+
+def apply(before: Conversation, event: ev.Event) -> Conversation:
+    phase = MOVES[before.phase].get(event.type)
+    if phase is None:
+        raise IllegalMove(f"{event.type} cannot happen while {before.phase}")
+    resumes = before.resumes + 1 if isinstance(event, ev.Resumed) else 0
+    after = replace(before, phase=phase, seq=before.seq + 1, resumes=resumes)
+    match event:
+        case ev.Asked():
+            past = (*before.past, before.latest) if before.latest else ()
+            past = past[-_EXCHANGES_KEPT:] if len(past) > _MOST_EXCHANGES else past
+            return replace(after, past=past, latest=Exchange(event, after.seq, _withdrawn(before)))
+        case ev.Thinking(setup=setup) if setup:
+            return replace(after, setup=setup)
+        case ev.Finished(result=result) if result.outcome == "unknown":
+            call = before.call(event.call)
+            if call and call.intent:
+                after = replace(after, doubts=(*before.doubts, call.intent.digest))
+    return replace(after, latest=_exchange_after(before, event))
+
+
+def _withdrawn(conversation: Conversation) -> tuple[Call, ...]:
+    if conversation.phase != "awaiting_approval":
+        return ()
+    return tuple(call for call in conversation.calls if call.result and call.result.outcome == "withdrawn")
+
+
+def _exchange_after(before: Conversation, event: ev.Event) -> Exchange:
+    exchange = before.exchange
+    match event:
+        case ev.Spoke():
+            return replace(exchange, steps=(*exchange.steps, Step(event)))
+        case ev.Requested(calls=calls, rule=rule) if before.phase == "planning":
+            return replace(exchange, steps=(Step(None, calls),), rule=rule)
+        case ev.Requested(calls=calls):
+            return _with_calls(exchange, calls)
+        case ev.Held() | ev.Decided() | ev.Sending() | ev.Finished():
+            if isinstance(event, ev.Decided) and event.requester:
+                scope = replace(exchange.asked.scope, caller=event.requester)
+                exchange = replace(exchange, asked=replace(exchange.asked, scope=scope))
+            calls = tuple(_call_after(call, event) if call.id == event.call else call for call in before.calls)
+            return _with_calls(exchange, calls)
+        case ev.Drafted():
+            return replace(exchange, answer=event)
+        case ev.Failed():
+            return replace(exchange, failure=event)
+    return exchange
+
+
+def _with_calls(exchange: Exchange, calls: tuple[Call, ...]) -> Exchange:
+    return replace(exchange, steps=(*exchange.steps[:-1], replace(exchange.steps[-1], calls=calls)))
+
+
+def _call_after(call: Call, event: ev.CallEvent) -> Call:
+    match event:
+        case ev.Held():
+            return replace(call, hold=event.hold)
+        case ev.Decided():
+            return replace(call, decision=event.decision)
+        case ev.Sending():
+            return replace(call, intent=event.intent)
+        case ev.Finished():
+            return replace(call, result=event.result)
+
+
+def exchanges(events: Iterable[ev.Event]) -> Iterator[Exchange]:
+    """Every exchange of a whole log, also those that `Conversation.past` has let go."""
+    conversation = Conversation()
+    for event in events:
+        if isinstance(event, ev.Asked) and conversation.latest:
+            yield conversation.latest
+        conversation = apply(conversation, event)
+    if conversation.latest:
+        yield conversation.latest
+
+
+@cache
+def _adapter() -> TypeAdapter[Conversation]:
+    return TypeAdapter(Conversation)
+
+
+def read_snapshot(data: str) -> Conversation:
+    return _adapter().validate_python(json.loads(data))

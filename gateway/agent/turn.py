@@ -1,0 +1,157 @@
+"""Reads one turn of the model as it streams: checks each call, starts reads early, and says when to stop."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import parsing
+from gateway.agent import events as ev
+from gateway.agent.feed import CallBegun, CallDropped, CallPiece
+from gateway.agent.run import Run
+from gateway.calls.catalog import Entry
+from gateway.calls.path import CallPath, invalid, repair_notes
+from gateway.calls.values import Call, Refusal, Result, new_call_id
+from gateway.models.types import CallStart, CallText, Chunk, Reasoning, Restart, Text
+from gateway.text import shorten
+
+MOST_CALLS_IN_A_TURN = 32
+
+_NOT_RUN = {
+    "stopped": "Not run: your turn was stopped at an error in another call. Make it again if it is still needed.",
+    "cut_off": "Not run: your turn was cut off at the output limit. Make fewer or shorter calls.",
+    "refused": "Not run: the provider ended your turn early.",
+}
+
+
+@dataclass
+class _Draft:
+    call: Call
+    entry: Entry | None = None
+    parser: "parsing.Parser | None" = None
+    pieces: list[str] = field(default_factory=list)
+    accepted: bool = False
+    refusal: Result | None = None
+    read: asyncio.Task[Result] | None = None
+
+
+class TurnReader:
+    def __init__(self, run: Run, path: CallPath, record_stray: Callable[[Call], None]) -> None:
+        self._run = run
+        self._path = path
+        self._record_stray = record_stray
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._drafts: dict[int, _Draft] = {}
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._reasoning)
+
+    def take(self, chunk: Chunk) -> bool:
+        """False at the first fatal error: the rest of the stream is not worth paying for."""
+        match chunk:
+            case Text() | Reasoning():
+                (self._text if isinstance(chunk, Text) else self._reasoning).append(chunk.text)
+                self._run.feed.publish(chunk)
+            case Restart():
+                self._reasoning.clear()
+                self.drop_calls()
+            case CallStart():
+                # Providers reject a history that holds a name outside their alphabet.
+                name = re.sub(r"[^A-Za-z0-9_-]", "_", chunk.name)[:64] or "_"
+                draft = self._drafts[chunk.index] = _Draft(Call(new_call_id(), name, {}, chunk.index))
+                return self._guarded(draft, lambda: self._begin(draft, chunk.name))
+            case CallText():
+                draft = self._drafts[chunk.index]
+                return self._guarded(draft, lambda: self._feed(draft, chunk.text))
+        return True
+
+    def drop_calls(self) -> None:
+        """Forget the calls of a turn that will not be stored. Reads that left are still logged."""
+        for draft in self._drafts.values():
+            self._run.feed.publish(CallDropped(draft.call.id))
+            if draft.read:
+                dropped = Result("failed", error="Dropped: the model's turn broke off.")
+                self._record_stray(replace(draft.call, result=draft.read.result() if draft.read.done() else dropped))
+                draft.read.cancel()
+        self._drafts.clear()
+
+    def conclude(self, reason: str) -> list[ev.Event]:
+        """The turn's calls as events. Unless it ended whole and valid, only reads already begun go on."""
+        drafts = list(self._drafts.values())
+        if reason == "complete":
+            for draft in drafts:
+                if not self._guarded(draft, partial(self._close, draft)):
+                    reason = "stopped"
+        results: dict[str, Result] = {}
+        for draft in drafts:
+            if draft.read:
+                self._run.early_reads[draft.call.id] = asyncio.create_task(_with_caveat(draft.read, draft.refusal))
+            elif draft.refusal:
+                results[draft.call.id] = draft.refusal
+            elif reason != "complete":
+                results[draft.call.id] = Result("withdrawn", error=_NOT_RUN[reason])
+            if not draft.accepted and draft.pieces:
+                draft.call = replace(draft.call, refused_text=shorten("".join(draft.pieces), 1000))
+        self._drafts.clear()
+        requested = [ev.Requested(tuple(draft.call for draft in drafts))] if drafts else []
+        return [*requested, *(ev.Finished(call_id, result) for call_id, result in results.items())]
+
+    def _guarded(self, draft: _Draft, action: Callable[[], None]) -> bool:
+        try:
+            action()
+        except parsing.InvalidCall as error:
+            draft.refusal = invalid(error).result
+        except Refusal as refusal:
+            draft.refusal = refusal.result
+        return draft.refusal is None
+
+    def _begin(self, draft: _Draft, name: str) -> None:
+        try:
+            if len(self._drafts) > MOST_CALLS_IN_A_TURN:
+                raise Refusal(422, f"A turn may hold at most {MOST_CALLS_IN_A_TURN} calls.")
+            draft.entry = self._path.find(name, self._run.scope)
+            draft.call = replace(draft.call, name=draft.entry.name)
+            draft.parser = draft.entry.schema.parser()
+        finally:
+            self._run.feed.publish(CallBegun(draft.call.id, draft.call.name))
+
+    def _feed(self, draft: _Draft, text: str) -> None:
+        assert draft.parser
+        draft.pieces.append(text)
+        self._run.feed.publish(CallPiece(draft.call.id, text))
+        draft.parser.feed(text)
+        if draft.parser.result and not draft.accepted:
+            self._accept(draft, draft.parser.result, may_start=True)
+
+    def _close(self, draft: _Draft) -> None:
+        assert draft.parser
+        if not any(piece.strip() for piece in draft.pieces):
+            draft.parser.feed("{}")
+        parsed = draft.parser.close()
+        if not draft.accepted:
+            self._accept(draft, parsed, may_start=False)
+
+    def _accept(self, draft: _Draft, parsed: parsing.Parsed, may_start: bool) -> None:
+        assert draft.entry
+        draft.accepted = True
+        draft.call = replace(draft.call, arguments=parsed.value, repairs=repair_notes(parsed))
+        # The catalog or the settings may have changed while the model was writing.
+        prepared = self._path.prepare_again(draft.call, self._run.scope)
+        so_far = [each for each in self._drafts.values() if each.call.index <= draft.call.index]
+        only_reads = not prepared.entry.writes and all(each.entry and not each.entry.writes for each in so_far)
+        if may_start and only_reads and prepared.rule is None:
+            draft.read = asyncio.create_task(self._path.send(prepared, draft.call, self._run.deadline))
+
+
+async def _with_caveat(read: asyncio.Task[Result], refusal: Result | None) -> Result:
+    result = await read
+    if refusal is None:
+        return result
+    return replace(result, error=f"Only the first JSON value was used, and your turn was stopped: {refusal.error}")

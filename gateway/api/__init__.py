@@ -1,0 +1,1 @@
+"""The HTTP doors: thin translations of the desk's answers."""

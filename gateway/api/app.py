@@ -1,0 +1,98 @@
+"""The ASGI app: admits a request, finds its route, and words any failure."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import structlog
+from starlette import routing
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from gateway.api import approvals, chat, conversations, health, tools
+from gateway.api.http import Route, Visit, problem_response
+from gateway.api.local import check_local
+from gateway.core import Gateway, open_gateway
+from gateway.errors import Problem, store_down
+from gateway.identity import LOCAL
+from gateway.settings.root import Settings
+from gateway.store.database import StoreUnavailable
+
+log = structlog.get_logger()
+
+ROUTES = [*tools.ROUTES, *chat.ROUTES, *approvals.ROUTES, *conversations.ROUTES, *health.ROUTES]
+
+
+class App:
+    """Starts with its server. When mounted in another app, enter `lifespan()` there for a clean shutdown."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._gateway: Gateway | None = None
+        self._opening = asyncio.Lock()
+        self._stack = contextlib.AsyncExitStack()
+        by_path: dict[str, dict[str, Route]] = {}
+        for route in ROUTES:
+            by_path.setdefault(route.path, {})[route.method] = route
+        self._router = routing.Router(
+            [routing.Route(path, _Endpoint(self.open, routes)) for path, routes in by_path.items()],
+            redirect_slashes=False,
+            default=_Endpoint(self.open, {}),
+            lifespan=self.lifespan,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope.setdefault("root_path", "")
+        await self._router(scope, receive, send)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
+        await self.open()
+        try:
+            yield
+        finally:
+            await self._stack.aclose()
+            self._gateway = None
+
+    async def open(self) -> Gateway:
+        """The running parts, started on first use. For the command line and tests, not for users' programs."""
+        if self._gateway is None:
+            async with self._opening:
+                self._gateway = self._gateway or await self._stack.enter_async_context(open_gateway(self._settings))
+        return self._gateway
+
+
+class _Endpoint:
+    def __init__(self, gateway: Callable[[], Awaitable[Gateway]], routes: dict[str, Route]) -> None:
+        self._gateway = gateway
+        self._routes = routes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        request = Request(scope, receive)
+        route = self._routes.get("GET" if request.method == "HEAD" else request.method)
+        word = route.word_problem if route else problem_response
+        try:
+            response = await self._serve(await self._gateway(), request, route)
+        except Problem as problem:
+            response = word(problem)
+        except StoreUnavailable:
+            response = word(store_down())
+        except ClientDisconnect:
+            return
+        except Exception:
+            log.exception("a request failed", route=route and route.path)
+            response = word(Problem(500, "internal", "The gateway failed; its log has the cause."))
+        await response(scope, receive, send)
+
+    async def _serve(self, gateway: Gateway, request: Request, route: Route | None) -> Response:
+        check_local(request)
+        if route is None and self._routes:
+            allowed = ", ".join(self._routes)
+            raise Problem(405, "wrong_method", f"This route takes {allowed}.", headers={"Allow": allowed})
+        if route is None:
+            raise Problem(404, "not_found", "There is no such route.")
+        return await route.handler(Visit(gateway, request, LOCAL))

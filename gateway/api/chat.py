@@ -1,0 +1,109 @@
+"""The gateway's own chat route, as JSON or as server-sent events."""
+
+from collections.abc import Iterable, Iterator
+
+from starlette.responses import Response
+
+from gateway.agent.feed import CallBegun, CallDropped, CallPiece
+from gateway.agent.runner import Cursor
+from gateway.agent.updates import (
+    CallEnded,
+    CallReady,
+    Heard,
+    Narrator,
+    Notice,
+    Rested,
+    Rewound,
+    StepEnded,
+    Update,
+)
+from gateway.api import views
+from gateway.api.http import Body, Route, UserId, Visit, json_response, problem_document
+from gateway.api.sse import EventStream, event, retell
+from gateway.models.types import Reasoning, Text
+
+
+class ChatRequest(Body):
+    user_message: str
+    conversation_id: str | None = None
+    user_id: UserId | None = None
+
+
+async def chat(visit: Visit) -> Response:
+    body = await visit.body(ChatRequest)
+    scope = visit.scope("chat", visit.path("agent"), body.conversation_id, body.user_id)
+    return await answer(visit, await visit.gateway.desk.ask(scope, body.user_message, request_key=visit.request_key))
+
+
+async def answer(visit: Visit, cursor: Cursor) -> Response:
+    if visit.wants_stream:
+        return stream(visit, cursor)
+    conversation = await visit.gateway.desk.runner.rest(cursor)
+    reply = views.reply(conversation)
+    if problem := views.failure(conversation, reply):
+        raise problem
+    return json_response(reply)
+
+
+def stream(visit: Visit, cursor: Cursor, text_shown: int = 0, to_the_end: bool = False) -> Response:
+    narrator = Narrator(cursor.conversation.seq, text_shown)
+
+    def word(updates: Iterable[Update]) -> Iterator[bytes]:
+        events = [event({"type": name, **data}, name) for update in updates for name, data in _events(update)]
+        # Only the last event of an item has an id, so that a client which resumes never misses the others.
+        if events:
+            events[-1] = f"id: {narrator.seq}.{narrator.shown}\n".encode() + events[-1]
+        yield from events
+
+    batches = visit.gateway.desk.runner.follow(cursor, to_the_end=to_the_end)
+    return EventStream(
+        retell(
+            batches,
+            narrator,
+            word,
+            lambda problem: event({**problem_document(problem), "type": "error"}, "error"),
+        )
+    )
+
+
+def _events(update: Update) -> Iterator[tuple[str, views.Json]]:
+    match update:
+        case Text(text):
+            yield "text", {"text": text}
+        case Reasoning(text):
+            yield "reasoning", {"text": text}
+        case Heard(exchange):
+            scope = exchange.asked.scope
+            yield (
+                "start",
+                {
+                    "conversationId": scope.conversation,
+                    "traceId": scope.trace.id,
+                    "userMessage": exchange.asked.text,
+                },
+            )
+        case CallBegun(call_id, name):
+            yield "tool_call_start", {"id": call_id, "name": name}
+        case CallPiece(call_id, text):
+            yield "tool_call_delta", {"id": call_id, "delta": text}
+        case CallDropped(call_id):
+            yield "tool_call_dropped", {"id": call_id}
+        case CallReady(call):
+            yield "tool_call", views.call(call)
+        case CallEnded(call):
+            yield "tool_result", views.call(call)
+        case StepEnded(spoke):
+            yield "step", {"model": spoke.model, "durationMs": round(spoke.seconds * 1000)}
+        case Notice(text):
+            yield "notice", {"notice": text}
+        case Rewound():
+            yield "rewind", {}
+        case Rested(conversation):
+            reply = views.reply(conversation)
+            if problem := views.failure(conversation, reply):
+                yield "error", {**problem_document(problem), "type": "error"}
+            else:
+                yield "done", reply
+
+
+ROUTES = [Route("POST", "/v1/agents/{agent}/chat", chat)]

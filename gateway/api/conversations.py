@@ -1,0 +1,85 @@
+"""Looking back at conversations, following them, and ending them."""
+
+import re
+from typing import Annotated
+
+from pydantic import AwareDatetime, Field
+from starlette.responses import Response
+
+from gateway.agent.run import load
+from gateway.agent.runner import Cursor
+from gateway.api import chat, views
+from gateway.api.http import Body, Route, Visit, json_response
+from gateway.errors import Problem
+
+
+class ListQuery(Body):
+    limit: Annotated[int, Field(ge=1, le=200)] = 50
+    before: AwareDatetime | None = None
+
+
+async def list_conversations(visit: Visit) -> Response:
+    query, caller = visit.query(ListQuery), visit.caller()
+    before = query.before.timestamp() if query.before else float("inf")
+    everyones = caller.kind == "local" and caller.acts_for_users
+    found = await visit.gateway.desk.runner.store.of_user(
+        caller.tenant, None if everyones else caller.user, caller.only_agent, before, query.limit
+    )
+    rows = [
+        {
+            "id": row.id,
+            "agent": row.agent,
+            "title": row.title,
+            "state": row.state,
+            "updatedAt": views.moment(row.updated_at),
+        }
+        for row in found
+    ]
+    return json_response({"conversations": rows})
+
+
+async def get_conversation(visit: Visit) -> Response:
+    desk = visit.gateway.desk
+    loaded = await desk.find(visit.caller(), visit.path("id"))
+    conversation = loaded.conversation
+    return json_response(
+        {
+            "id": conversation.scope.conversation,
+            "agent": conversation.scope.agent,
+            "state": conversation.phase,
+            "messages": list(views.messages(await desk.history(loaded))),
+            "pendingToolCalls": views.pending_calls(conversation),
+            "lastEventId": f"{conversation.seq}.0",
+        }
+    )
+
+
+async def events(visit: Visit) -> Response:
+    desk = visit.gateway.desk
+    loaded = await desk.find(visit.caller(), visit.path("id"))
+    last = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?", visit.request.headers.get("last-event-id") or "0")
+    if not last:
+        raise Problem(400, "invalid_request", "Last-Event-ID is not an id that this route gave.")
+    start = await load(desk.runner.store, loaded.key, int(last[1]))
+    return chat.stream(visit, Cursor(start.key, start.conversation), int(last[2] or 0), to_the_end=True)
+
+
+async def cancel(visit: Visit) -> Response:
+    desk = visit.gateway.desk
+    conversation = await desk.cancel((await desk.find(visit.caller(), visit.path("id"))).key)
+    return json_response(views.reply(conversation))
+
+
+async def delete(visit: Visit) -> Response:
+    desk = visit.gateway.desk
+    await desk.delete((await desk.find(visit.caller(), visit.path("id"))).key)
+    return Response(status_code=204)
+
+
+ROUTES = [
+    Route("GET", "/v1/conversations", list_conversations),
+    Route("GET", "/v1/conversations/{id}", get_conversation),
+    Route("DELETE", "/v1/conversations/{id}", delete),
+    Route("GET", "/v1/conversations/{id}/events", events),
+    Route("POST", "/v1/conversations/{id}/cancel", cancel),
+]

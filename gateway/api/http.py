@@ -1,0 +1,126 @@
+"""Reading requests and writing replies, the same way on every door."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.calls.values import Scope
+from gateway.core import Gateway
+from gateway.errors import Problem
+from gateway.identity import Caller
+from gateway.text import json_bytes, printable, shorten
+from gateway.trace import continue_trace
+
+UserId = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f]+$")]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Acting(Body):
+    user_id: UserId | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """One request, with its verified caller."""
+
+    gateway: Gateway
+    request: Request
+    verified: Caller
+
+    def caller(self, user_id: str | None = None) -> Caller:
+        """`userId`, from the body or the query, counts only from a caller that acts for users."""
+        if not self.verified.acts_for_users:
+            return self.verified
+        if user_id is None and self.request.scope["query_string"]:
+            user_id = validated(_Acting, {"userId": self.request.query_params.get("userId")}).user_id
+        return replace(self.verified, user=user_id, acts_for_users=False) if user_id else self.verified
+
+    def scope(
+        self, door: str, agent: str | None = None, conversation: str | None = None, user_id: str | None = None
+    ) -> Scope:
+        return Scope(self.caller(user_id), door, continue_trace(self.request.headers), agent, conversation)
+
+    def path(self, name: str) -> str:
+        return str(self.request.path_params[name])
+
+    def query(self, model: type[M]) -> M:
+        return validated(model, {key: value for key, value in self.request.query_params.items() if key != "userId"})
+
+    @property
+    def request_key(self) -> str | None:
+        return self.request.headers.get("idempotency-key", "").strip('" ') or None
+
+    @property
+    def wants_stream(self) -> bool:
+        return "text/event-stream" in self.request.headers.get("accept", "")
+
+    def url(self, path: str) -> str:
+        return f"{self.request.url.scheme}://{self.request.url.netloc}{self.request.scope['root_path']}{path}"
+
+    async def text(self) -> str:
+        limit = self.gateway.settings.limits.body_size
+        too_large = Problem(413, "too_large", f"A request body may have {limit} bytes.")
+        if int(self.request.headers.get("content-length", 0)) > limit:
+            raise too_large
+        body = bytearray()
+        async for chunk in self.request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+        try:
+            return body.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise Problem(400, "invalid_request", f"The body is not UTF-8 at byte {error.start}.") from None
+
+    async def body(self, model: type[M]) -> M:
+        try:
+            return model.model_validate_json(await self.text())
+        except ValidationError as error:
+            raise _invalid(error) from None
+
+
+def validated(model: type[M], data: Mapping[str, Any]) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise _invalid(error) from None
+
+
+def _invalid(error: ValidationError) -> Problem:
+    faults = [f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}" for fault in error.errors()[:10]]
+    return Problem(422, "invalid_request", printable(shorten("; ".join(faults), 1000)))
+
+
+def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json_bytes(value), status, headers, "application/json")
+
+
+def problem_document(problem: Problem) -> dict[str, Any]:
+    title = HTTPStatus(problem.status).phrase
+    head = {"type": "about:blank", "title": title, "status": problem.status, "detail": problem.detail}
+    return {**head, "code": problem.code, **problem.members}
+
+
+def problem_response(problem: Problem) -> Response:
+    return Response(json_bytes(problem_document(problem)), problem.status, problem.headers, "application/problem+json")
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[[Visit], Awaitable[Response]]
+    public: bool = False
+    word_problem: Callable[[Problem], Response] = problem_response

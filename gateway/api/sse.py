@@ -1,0 +1,75 @@
+"""Server-sent events."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from gateway.agent.feed import Item
+from gateway.agent.updates import Narrator, Update
+from gateway.errors import Problem, store_down
+from gateway.store.database import StoreUnavailable
+from gateway.text import json_bytes
+
+KEEP_ALIVE_SECONDS = 15.0
+
+
+def event(data: object, name: str | None = None) -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + json_bytes(data) + b"\n\n"
+
+
+async def retell(
+    batches: AsyncIterator[list[Item]],
+    narrator: Narrator,
+    word: Callable[[Iterable[Update]], Iterable[bytes]],
+    word_problem: Callable[[Problem], bytes],
+) -> AsyncGenerator[bytes]:
+    """A run in a door's own words. `word` gets the updates of one item at a time."""
+    try:
+        async for batch in batches:
+            yield b"".join(piece for item in batch for piece in word(list(narrator.tell(item))))
+    except Problem as problem:
+        yield word_problem(problem)
+    except StoreUnavailable:
+        yield word_problem(store_down())
+
+
+class EventStream(Response):
+    """Pulls the next chunk only when the last is sent, and stops when the client leaves."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, chunks: AsyncGenerator[bytes], headers: Mapping[str, str] | None = None) -> None:
+        self._chunks = chunks
+        self.init_headers({"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no", **(headers or {})})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sending = asyncio.Lock()
+
+        async def write(data: bytes) -> None:
+            async with sending:
+                await send({"type": "http.response.body", "body": data, "more_body": True})
+
+        async def relay() -> None:
+            async with contextlib.aclosing(self._chunks):
+                async for chunk in self._chunks:
+                    if chunk:
+                        await write(chunk)
+
+        async def until_disconnect() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        tasks = [asyncio.create_task(relay()), asyncio.create_task(until_disconnect())]
+        try:
+            while not (await asyncio.wait(tasks, timeout=KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
+                await write(b": keep-alive\n\n")
+            if tasks[0].done():
+                tasks[0].result()
+                await send({"type": "http.response.body", "body": b""})
+        finally:
+            for task in tasks:
+                task.cancel()

@@ -1,0 +1,121 @@
+"""The JSON shapes of the gateway's own API."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.agent.desk import approval_status
+from gateway.agent.run import Approval
+from gateway.agent.state import Conversation, Exchange
+from gateway.agent.updates import closing_notices, opening_notices
+from gateway.calls.values import Call, Result
+from gateway.errors import Problem
+
+Json = dict[str, Any]
+
+_FAILURE_STATUS = {"model_unavailable": 502, "timeout": 504, "interrupted": 503, "internal": 500}
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def result(value: Result) -> Json:
+    view = {"outcome": value.outcome, "status": value.status, "body": value.body}
+    if value.error:
+        view["error"] = value.error
+    if value.headers:
+        view["headers"] = value.headers
+    return view
+
+
+def call(value: Call) -> Json:
+    view: Json = {"id": value.id, "name": value.name, "arguments": value.arguments}
+    if value.repairs:
+        view["repairs"] = value.repairs
+    if value.decision:
+        view["approvedBy" if value.decision.approved else "deniedBy"] = value.decision.by
+    if value.result:
+        view |= {**result(value.result), "durationMs": round(value.result.seconds * 1000)}
+    return view
+
+
+def pending_call(value: Call) -> Json:
+    hold = value.hold
+    assert hold
+    return call(value) | {
+        "confirm": hold.confirm,
+        "request": hold.request,
+        "expiresAt": moment(hold.expires_at),
+        "approverRoles": hold.roles,
+        "secondPerson": hold.second_person,
+    }
+
+
+def pending_calls(conversation: Conversation) -> list[Json]:
+    return [pending_call(each) for each in conversation.calls if each.waiting]
+
+
+def approval(value: Approval) -> Json:
+    return pending_call(value.call) | {
+        "callId": value.call.id,
+        "approval": approval_status(value.call),
+        "requestedBy": value.scope.caller.user,
+        "agent": value.scope.agent,
+        "conversationId": value.scope.conversation,
+    }
+
+
+def agent_message(exchange: Exchange) -> str:
+    if exchange.answer:
+        paragraphs = [exchange.answer.text]
+    else:
+        step = exchange.steps[-1] if exchange.steps else None
+        said = step.spoke.text if step and step.spoke else ""
+        paragraphs = [said, *(each.hold.confirm for each in exchange.calls if each.waiting and each.hold)]
+    return "\n\n".join(filter(None, [*paragraphs, *closing_notices(exchange)]))
+
+
+def reply(conversation: Conversation) -> Json:
+    exchange, pending = conversation.exchange, pending_calls(conversation)
+    usage = exchange.usage
+    stop = exchange.failure.code if exchange.failure else exchange.answer.stop if exchange.answer else "approval"
+    return {
+        "conversationId": conversation.scope.conversation,
+        "agentMessage": agent_message(exchange),
+        "requiresConfirmation": bool(pending),
+        "pendingToolCalls": pending,
+        "toolCalls": [call(each) for each in exchange.calls if each.result],
+        "withdrawnToolCalls": [call(each) for each in exchange.withdrew],
+        "notices": opening_notices(exchange) + closing_notices(exchange),
+        "stopReason": stop,
+        "usage": {
+            "inputTokens": usage.input_tokens,
+            "outputTokens": usage.output_tokens,
+            "estimated": usage.estimated,
+        },
+        "traceId": conversation.scope.trace.id,
+    }
+
+
+def failure(conversation: Conversation, members: Json | None = None) -> Problem | None:
+    """A run that was cancelled did as it was told, so that is no error."""
+    failed = conversation.exchange.failure
+    if failed is None or failed.code == "cancelled":
+        return None
+    return Problem(_FAILURE_STATUS[failed.code], failed.code, failed.detail, members=members)
+
+
+def messages(exchanges: Iterable[Exchange]) -> Iterator[Json]:
+    for exchange in exchanges:
+        yield {"role": "user", "content": exchange.asked.text, "traceId": exchange.asked.scope.trace.id}
+        for step in exchange.steps:
+            message: Json = {"role": "assistant", "content": step.spoke.text if step.spoke else ""}
+            if step.spoke and step.spoke.reasoning:
+                message["reasoning"] = step.spoke.reasoning
+            yield message | ({"toolCalls": [call(each) for each in step.calls]} if step.calls else {})
+        if exchange.answer and exchange.answer.by != "model":
+            yield {"role": "assistant", "content": exchange.answer.text}
+        if exchange.failure:
+            yield {"role": "error", "content": exchange.failure.detail}
+        yield from ({"role": "notice", "content": text} for text in closing_notices(exchange))

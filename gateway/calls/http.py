@@ -1,0 +1,182 @@
+"""Sends requests to one service: deadlines, retries, a breaker and a cap on concurrency."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+import discovery
+from gateway.calls import credentials
+from gateway.calls.catalog import Entry
+from gateway.calls.credentials import Credentials, CredentialsError, Placed
+from gateway.calls.outcomes import NoReply, Reply, Verdict, judge_read, judge_write
+from gateway.calls.values import Result
+from gateway.resilience import Breaker, backoff, retry_after
+from gateway.settings.services import ServiceSettings
+from gateway.text import printable, shorten
+from sidecar.token import HEADER
+
+_KEPT_HEADERS = frozenset(
+    {"link", "location", "retry-after", "etag", "x-total-count", "x-total", "x-total-pages", "x-next-page"}
+    | {"x-page", "x-per-page", "x-hasmore", "x-next-cursor", "content-range"}
+)
+_UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    entry: Entry
+    request: discovery.Request
+    deadline: float
+    context_headers: Callable[[Sequence[str]], list[tuple[str, str]]]
+    """Fresh identity and trace headers for an attempt, given the names of its query credentials."""
+    in_doubt: bool = False
+
+
+class ServiceClient:
+    def __init__(self, name: str, settings: ServiceSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.ssl_context = credentials.ssl_context(name, settings.tls)
+        self.breaker = Breaker(cooldown=10)
+        self._slots = asyncio.Semaphore(settings.max_concurrency)
+        self._reads = self._session(keep_alive=True)
+        # A kept connection can die just as a request leaves, and for a write that would mean doubt.
+        self._writes = self._session(keep_alive=False)
+        self.credentials = Credentials(settings, self._writes)
+
+    def _session(self, keep_alive: bool) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive, ssl=self.ssl_context or True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=self.settings.connect_timeout, sock_read=self.settings.read_timeout),
+            headers={"User-Agent": "toolway"},
+            skip_auto_headers=("Content-Type",),
+        )
+        # Otherwise aiohttp silently sends a PUT or DELETE again when its connection drops.
+        session._retry_connection = False
+        return session
+
+    async def aclose(self) -> None:
+        await self._reads.close()
+        await self._writes.close()
+
+    async def execute(self, outgoing: Outgoing) -> Result:
+        in_doubt = outgoing.in_doubt
+        retries = tries = 0
+        may_renew = True
+        while True:
+            if self.breaker.allow():
+                attempt, placed = await self._attempt(outgoing)
+                verdict = self._judge(outgoing.entry, attempt, in_doubt)
+                self.breaker.failed() if verdict.service_failed else self.breaker.succeeded()
+            else:
+                attempt, placed = NoReply("has been failing, so calls to it are paused", False), []
+                verdict = replace(self._judge(outgoing.entry, attempt, in_doubt), again="no")
+            in_doubt = verdict.outcome == "unknown"
+            if isinstance(attempt, Reply) and attempt.status == 401 and may_renew and not in_doubt:
+                may_renew = False
+                if self.credentials.forget(placed) and "X-Agent-Sidecar" not in attempt.headers:
+                    continue
+            asked = retry_after(attempt.headers) if isinstance(attempt, Reply) else None
+            wait = backoff(tries, cap=2) if asked is None else max(asked, 0.05)
+            tries += 1
+            retries += verdict.again == "retry"
+            if verdict.again == "no" or retries > self.settings.retries or time.time() + wait >= outgoing.deadline:
+                return self._result(attempt, verdict)
+            await asyncio.sleep(wait)
+
+    def _judge(self, entry: Entry, attempt: Reply | NoReply, in_doubt: bool) -> Verdict:
+        if entry.writes:
+            return judge_write(attempt, idempotent=self.settings.idempotent, in_doubt=in_doubt)
+        return judge_read(attempt)
+
+    async def _attempt(self, outgoing: Outgoing) -> tuple[Reply | NoReply, list[Placed]]:
+        entry, request = outgoing.entry, outgoing.request
+        placed: list[Placed] = []
+        response = None
+        sending = False
+        try:
+            async with asyncio.timeout(outgoing.deadline - time.time()), self._slots:
+                placed = await self.credentials.for_operation(entry.tool.security, entry.schemes)
+                context = outgoing.context_headers([item.name for item in placed if item.location == "query"])
+                url, headers = credentials.apply(placed, request.url, [*request.headers, *context])
+                if time.time() >= outgoing.deadline:
+                    raise TimeoutError
+                sending = True
+                async with (self._writes if entry.writes else self._reads).request(
+                    request.method,
+                    URL(url, encoded=True),
+                    headers=headers,
+                    data=request.body or None,
+                    allow_redirects=False,
+                ) as response:
+                    body = await self._read(response)
+        except CredentialsError as error:
+            return NoReply(f"cannot be called: {error}", False), placed
+        except _UNSENT as error:
+            return NoReply(f"cannot be reached ({_cause(error)})", False), placed
+        except (TimeoutError, aiohttp.ClientError) as error:
+            reason = "did not answer in time" if isinstance(error, TimeoutError) else "broke the connection"
+            if response is not None and entry.writes:
+                # The status alone tells what became of a write.
+                return Reply(response.status, response.headers, b"", f"{reason} after its status line"), placed
+            return NoReply(reason if sending else "has too many calls under way", sending), placed
+        except ValueError:
+            return NoReply("cannot be called: a credential in its settings is not valid in a header", False), placed
+        if body is None:
+            flaw = f"sent a reply of over {self.settings.max_reply_size} bytes; ask for less at a time"
+            return Reply(response.status, response.headers, b"", flaw), placed
+        secrets = [item.secret for item in placed] + [value for name, value in context if name == HEADER]
+        return _without_secrets(Reply(response.status, response.headers, body), secrets), placed
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes | None:
+        body = bytearray()
+        async for chunk in response.content.iter_any():
+            body += chunk
+            if len(body) > self.settings.max_reply_size:
+                response.close()
+                return None
+        return bytes(body)
+
+    def _result(self, attempt: Reply | NoReply, verdict: Verdict) -> Result:
+        if isinstance(attempt, NoReply):
+            return Result(verdict.outcome, error=f"The service {self.name} {attempt.reason}.")
+        body: Any = discovery.decode_reply(attempt.headers.get("Content-Type"), attempt.body)
+        error = None
+        if attempt.flaw or verdict.outcome != "done":
+            error = f"The service {self.name} {attempt.flaw or f'answered {attempt.status}'}."
+        headers = {
+            name.lower(): printable(shorten(value, 2000))
+            for name, value in attempt.headers.items()
+            if name.lower() in _KEPT_HEADERS
+        }
+        return Result(verdict.outcome, attempt.status, body, error, headers)
+
+
+def _cause(error: Exception) -> str:
+    """Never the exception's own text, which can quote a URL with a key in it."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "its TLS handshake or certificate failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    return "connecting timed out" if isinstance(error, TimeoutError) else "no connection"
+
+
+def _without_secrets(reply: Reply, secrets: list[str]) -> Reply:
+    """Services echo credentials in errors and paging links, which would carry them to the model."""
+    for secret in (form for plain in secrets for form in {plain, quote(plain, safe="")}):
+        if len(secret) < 8:
+            continue
+        if secret.encode() in reply.body:
+            reply = replace(reply, body=reply.body.replace(secret.encode(), b"[redacted]"))
+        if any(secret in value for value in reply.headers.values()):
+            clean = ((name, value.replace(secret, "[redacted]")) for name, value in reply.headers.items())
+            reply = replace(reply, headers=CIMultiDict(clean))
+    return reply

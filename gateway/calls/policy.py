@@ -1,0 +1,94 @@
+"""Who may call a tool, what is filled in for them, and when a person must approve. No I/O."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gateway import templates
+from gateway.calls.catalog import Entry
+from gateway.calls.values import Hold, Refusal, Scope
+from gateway.identity import Caller
+from gateway.settings.services import ApprovalRule
+from gateway.text import json_text, shorten
+
+ANY_APPROVER = ApprovalRule()
+
+
+def may_call(caller: Caller, entry: Entry) -> bool:
+    return caller.has_any(entry.service_settings.roles) and caller.has_any(entry.settings.roles)
+
+
+def bound_values(entry: Entry, scope: Scope) -> dict[str, Any]:
+    context = {
+        "user": scope.caller.user,
+        "tenant": scope.caller.tenant,
+        "agent": scope.agent,
+        "conversation": scope.conversation,
+    }
+    values = {}
+    for name in entry.tool.bound:
+        source = entry.service_settings.bind[name]
+        value = context[source] if source in context else claim(scope.caller.claims, source[len("claims.") :])
+        if value is None or value == "":
+            raise Refusal(403, f"{entry.name} needs the caller's {source}, and this caller has none")
+        values[name] = value
+    return values
+
+
+def claim(claims: Mapping[str, Any], path: str) -> Any:
+    """A claim by its name, which may hold dots, or else by a dotted path into nested claims."""
+    if path in claims:
+        return claims[path]
+    head, dot, rest = path.partition(".")
+    return claim(claims[head], rest) if dot and isinstance(claims.get(head), dict) else None
+
+
+def approval_rule(entry: Entry, arguments: Mapping[str, Any]) -> ApprovalRule | None:
+    """The rule under which this call must be approved, if any."""
+    policy = entry.settings.approval or entry.service_settings.approval
+    if isinstance(policy, str):
+        return ANY_APPROVER if policy == "always" or (policy == "writes" and entry.writes) else None
+    if not entry.writes and entry.settings.approval is None:
+        return None
+    return next((rule for rule in policy if _applies(rule, arguments)), None)
+
+
+def _applies(rule: ApprovalRule, arguments: Mapping[str, Any]) -> bool:
+    try:
+        return rule.when is None or templates.holds(rule.when, {"arguments": arguments, **arguments})
+    except templates.TemplateFailed:
+        # A refund with no amount may be the largest of all: what cannot be judged is held.
+        return True
+
+
+def confirm_sentence(entry: Entry, arguments: Mapping[str, Any]) -> str:
+    if entry.settings.confirm:
+        try:
+            return templates.render(entry.settings.confirm, {"arguments": arguments, **arguments})
+        except templates.TemplateFailed:
+            pass  # The plain sentence below still lets a person decide.
+    return f"Run {entry.name} with {shorten(json_text(arguments), 500)}?"
+
+
+def may_see(caller: Caller, requester: Caller, roles: tuple[str, ...], second_person: bool) -> bool:
+    """Whether a held call exists for this caller: it is theirs, or the policy makes them its approver."""
+    if caller.tenant != requester.tenant:
+        return False
+    if is_requester(caller, requester):
+        return True
+    return caller.kind != "browser" and caller.has_any(roles) and bool(roles or second_person)
+
+
+def why_not_approver(caller: Caller, requester: Caller, hold: Hold) -> str | None:
+    """Why a caller who can see a held call may not approve it."""
+    if not caller.can_approve:
+        return "This API key may not approve calls: it needs `approve: true`."
+    if not caller.has_any(hold.roles):
+        return f"Approving this call needs the role {' or '.join(hold.roles)}."
+    if hold.second_person and is_requester(caller, requester):
+        return "This call must be approved by someone other than the person who asked for it."
+    return None
+
+
+def is_requester(caller: Caller, requester: Caller) -> bool:
+    """A backend that names no user stands for whichever user it made the request for."""
+    return caller.is_same_user(requester) or (caller.acts_for_users and caller.key_id == requester.key_id)

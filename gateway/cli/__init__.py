@@ -1,0 +1,44 @@
+"""The `toolway` command. Each command imports what it needs when it runs, to start quickly."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gateway.cli import call, check, demo, serve, tools
+from gateway.cli.output import complain
+from gateway.errors import SettingsError
+
+app = typer.Typer(
+    help="Let a language model use the HTTP services that you already run.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, serve.serve, tools.tools, call.call, check.check):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"toolway {version('toolway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except SettingsError as error:
+        for fault in error.faults:
+            complain(fault)
+        sys.exit(2)

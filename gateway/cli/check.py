@@ -1,0 +1,52 @@
+"""`toolway check`."""
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli import options
+from gateway.cli.output import complain, say
+
+if TYPE_CHECKING:
+    from gateway.settings.root import Settings
+
+
+def check(
+    sources: Annotated[list[str] | None, typer.Argument(help=options.SOURCE_HELP)] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Also hold documents to the specification.")] = False,
+    config: options.Config = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Check the settings and the documents, for a CI job."""
+    asyncio.run(_check(options.settings_from(config, sources or [], data_dir=data_dir), strict))
+
+
+async def _check(settings: "Settings", strict: bool) -> None:
+    from gateway.agent.rules import unknown_tools
+    from gateway.cli.reading import read_sources, require_usable
+    from gateway.errors import SettingsError
+
+    failed = False
+    async with read_sources(settings) as registry:
+        for name, tools in registry.catalog.services.items():
+            say(f"{name}: {len(tools.entries)} tools, {len(tools.skipped)} skipped, {len(tools.warnings)} warnings")
+            for operation in tools.skipped:
+                say(f"  skipped {operation.method} {operation.path}: {operation.reason}")
+            for warning in tools.warnings:
+                say(f"  warning: {warning}")
+            for argument in settings.services[name].bind:
+                if unbound := [entry.name for entry in tools.entries if argument not in entry.tool.bound]:
+                    say(f"  {argument} is not bound in these, so the service must check ownership itself:")
+                    say(f"    {', '.join(unbound)}")
+            if strict:
+                from discovery.conformance import violations
+
+                for violation in violations(await registry.read(name)):
+                    complain(f"{name}: {violation}")
+                    failed = True
+        require_usable(registry)
+        if faults := list(unknown_tools(settings, registry.catalog)):
+            raise SettingsError(faults)
+    if failed:
+        raise typer.Exit(1)

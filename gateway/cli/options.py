@@ -1,0 +1,97 @@
+"""Options that several commands share, and the settings that they add up to."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gateway.errors import SettingsError
+
+if TYPE_CHECKING:
+    from gateway.settings.root import Settings
+
+SOURCE_HELP = "A file, a document's URL or a service's root URL, optionally as NAME=SOURCE."
+
+Config = Annotated[
+    Path | None,
+    typer.Option(envvar="TOOLWAY_CONFIG", help="The settings file. [default: toolway.yaml, if present]"),
+]
+DataDir = Annotated[Path | None, typer.Option(help="Where state and the signing key live. [default: .toolway]")]
+BaseUrl = Annotated[str | None, typer.Option(help="Send calls here, whatever the document's servers say.")]
+Model = Annotated[str | None, typer.Option(help="The model's name at its server.")]
+ModelUrl = Annotated[
+    str | None,
+    typer.Option(
+        help="A Chat Completions server, such as http://127.0.0.1:11434/v1. Its key is read from TOOLWAY_MODEL_KEY."
+    ),
+]
+
+
+def settings_file(config: Path | None) -> Path | None:
+    usual = Path("toolway.yaml")
+    return config or (usual if usual.exists() else None)
+
+
+def settings_from(
+    config: Path | None,
+    sources: Sequence[str] = (),
+    *,
+    only_sources: bool = False,
+    data_dir: Path | None = None,
+    base_url: str | None = None,
+    model: str | None = None,
+    model_url: str | None = None,
+) -> "Settings":
+    """The settings file with the command line laid over it. `only_sources` leaves out all other services."""
+    from gateway.settings.load import check_settings, read_file
+
+    path = settings_file(config)
+    data = read_file(path) if path else {}
+    services = _section(data, "services")
+    given = [_add_source(services, source, base_url) for source in sources]
+    if len(set(given)) < len(given):
+        raise SettingsError("give each of several sources its own name, as NAME=SOURCE")
+    if only_sources:
+        data = {key: value for key, value in data.items() if key not in ("agents", "models")}
+        data["services"] = {name: services[name] for name in given} or services
+    if model or model_url:
+        set_default_model(data, model, model_url)
+    if data_dir:
+        data["data_dir"] = str(data_dir.absolute())
+    return check_settings(data, path.absolute().parent if path else Path.cwd())
+
+
+def set_default_model(data: dict[str, Any], name: str | None, url: str | None) -> None:
+    import os
+
+    default = _section(_section(data, "models"), "default")
+    default |= {key: value for key, value in (("name", name), ("url", url)) if value}
+    if "name" not in default or "url" not in default:
+        raise SettingsError("--model and --model-url go together")
+    if os.environ.get("TOOLWAY_MODEL_KEY") and "key_file" not in default:
+        default.setdefault("key", "${TOOLWAY_MODEL_KEY}")
+
+
+def _section(data: dict[str, Any], key: str) -> dict[str, Any]:
+    section = data[key] = data.get(key) or {}
+    if not isinstance(section, dict):
+        raise SettingsError(f"{key}: expected a mapping of settings")
+    return section
+
+
+def _add_source(services: dict[str, Any], source: str, base_url: str | None) -> str:
+    named = re.fullmatch(r"([A-Za-z][\w-]*)=(.+)", source, re.ASCII)
+    if source in services and not Path(source).exists():
+        name, address = source, None
+    else:
+        name, address = named.groups() if named else ("api", source)
+    service = _section(services, name)
+    if address:
+        service["openapi"] = address if "://" in address else str(Path(address).absolute())
+    if address and not named:
+        service.setdefault("prefix", "")
+    if base_url:
+        service["base_url"] = base_url
+    return name

@@ -1,0 +1,89 @@
+"""`toolway serve`."""
+
+import asyncio
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli import options
+from gateway.cli.output import complain, say
+from gateway.errors import SettingsError
+
+if TYPE_CHECKING:
+    from gateway.core import Gateway
+    from gateway.settings.root import Settings
+
+Dev = Annotated[bool, typer.Option("--dev", help="Print each step: prompt, model output, call, result, time.")]
+
+
+def serve(
+    sources: Annotated[list[str] | None, typer.Argument(help=options.SOURCE_HELP)] = None,
+    host: Annotated[str, typer.Option(help="Anything but loopback needs `auth` in the settings.")] = "127.0.0.1",
+    port: int = 8080,
+    model: options.Model = None,
+    model_url: options.ModelUrl = None,
+    base_url: options.BaseUrl = None,
+    dev: Dev = False,
+    config: options.Config = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Run the gateway."""
+    from gateway import logs
+    from gateway.api.local import is_loopback
+    from gateway.cli import server
+
+    settings = options.settings_from(
+        config, sources or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url
+    )
+    if not is_loopback(host):
+        raise SettingsError(f"--host {host} would let anyone on the network call your services: set `auth` first")
+    logs.configure(plain=dev or sys.stderr.isatty())
+    raise typer.Exit(server.run(_serve(settings, host, port, dev)))
+
+
+async def _serve(settings: "Settings", host: str, port: int, dev: bool) -> int:
+    from gateway.api.app import App
+    from gateway.cli import server
+    from gateway.cli.dev import print_steps
+
+    app, stop = App(settings), server.stop_signal()
+    async with app.lifespan():
+        gateway, listener = await app.open(), server.listen(host, port)
+        if dev:
+            print_steps(gateway)
+        async with server.serving(app, listener):
+            say(f"Toolway is listening on {server.address(listener)}")
+            started = asyncio.create_task(_started(gateway))
+            stopped = asyncio.create_task(stop.wait())
+            try:
+                await asyncio.wait([started, stopped], return_when=asyncio.FIRST_COMPLETED)
+                if started.done() and not started.result():
+                    return 1
+                await stopped
+                await server.drain(gateway)
+            finally:
+                started.cancel()
+                stopped.cancel()
+    return 0
+
+
+async def _started(gateway: "Gateway") -> bool:
+    """False if there is nothing to serve and nothing to wait for: a service may come up, a typo will not."""
+    from gateway.agent.steps import NO_MODEL
+    from gateway.cli import server
+
+    await server.check_start(gateway)
+    sources = gateway.desk.registry.sources.values()
+    if sources and all(source.tools is None and "://" not in source.client.settings.openapi for source in sources):
+        for source in sources:
+            complain(source.error or "")
+        return False
+    if not sources:
+        complain("there are no services: name a SOURCE, or list `services` in toolway.yaml", "warning")
+    for name, tools in gateway.desk.registry.catalog.services.items():
+        if any(entry.tool.base_url is None for entry in tools.entries):
+            complain(f"the document of {name} names no server: give --base-url, or set its base_url", "warning")
+    if not gateway.settings.models:
+        say(f"The tool routes work. {NO_MODEL}")
+    return True

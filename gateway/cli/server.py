@@ -1,0 +1,90 @@
+"""Running the gateway's app on a socket, from start-up checks to a drained shutdown."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from gateway.agent.rules import unknown_tools
+from gateway.core import DRAIN_SECONDS, Gateway
+from gateway.errors import SettingsError
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The command handles signals, as it may run two servers.
+
+
+def run(main: Coroutine[Any, Any, int]) -> int:
+    with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
+        return runner.run(main)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise SettingsError(f"cannot listen on {host} port {port}: {error}. Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+@contextlib.asynccontextmanager
+async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by the first SIGINT or SIGTERM. A second one ends the process at once, which is safe too."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def asked() -> None:
+        stop.set()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, asked)
+    return stop
+
+
+async def check_start(gateway: Gateway) -> None:
+    """Once every source has been tried, raise for settings that do not fit the documents."""
+    registry = gateway.desk.registry
+    await registry.until_ready()
+    if faults := [*registry.catalog.faults(), *unknown_tools(gateway.settings, registry.catalog)]:
+        raise SettingsError(faults)
+
+
+async def drain(gateway: Gateway) -> None:
+    """While still listening, so that waiting clients get their answers and sidecars their keys."""
+    await gateway.desk.runner.drain(DRAIN_SECONDS)

@@ -1,0 +1,72 @@
+"""`toolway tools`."""
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from gateway.cli import options
+from gateway.cli.output import complain, say, say_json
+from gateway.text import shorten
+
+if TYPE_CHECKING:
+    from gateway.calls.catalog import Catalog, Entry
+    from gateway.settings.root import Settings
+
+
+Format = Literal["openai", "anthropic", "gemini", "mcp"]
+
+
+def tools(
+    source: Annotated[str | None, typer.Argument(help=options.SOURCE_HELP)] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print tools, skipped operations and warnings.")] = False,
+    format: Annotated[Format | None, typer.Option(help="Print that API's tool array.")] = None,
+    config: options.Config = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """List the tools that a document gives, and the operations that it does not."""
+    from gateway.calls.listing import tool_view
+
+    settings = options.settings_from(config, [source] if source else [], only_sources=True, data_dir=data_dir)
+    catalog = asyncio.run(_read(settings))
+    entries = list(catalog.entries.values())
+    skipped = [operation for service in catalog.services.values() for operation in service.skipped]
+    warnings = [warning for service in catalog.services.values() for warning in service.warnings]
+    if as_json and not format:
+        reasons = [{"method": each.method, "path": each.path, "reason": each.reason} for each in skipped]
+        say_json({"tools": [tool_view(entry) for entry in entries], "skipped": reasons, "warnings": warnings})
+        return
+    if format:
+        say_json(_array(format, entries))
+    else:
+        _table(entries)
+    for operation in skipped:
+        complain(f"{operation.method} {operation.path}: {operation.reason}", "skipped")
+    for warning in warnings:
+        complain(warning, "warning")
+
+
+async def _read(settings: "Settings") -> "Catalog":
+    from gateway.cli.reading import read_sources, require_usable
+
+    async with read_sources(settings) as registry:
+        require_usable(registry)
+        return registry.catalog
+
+
+def _array(format: Format, entries: "list[Entry]") -> list[dict[str, Any]]:
+    from gateway.calls.listing import mcp_tool, tool_spec
+    from gateway.models import tool_array
+
+    if format == "mcp":
+        return [mcp_tool(entry) for entry in entries]
+    return tool_array(format, [tool_spec(entry) for entry in entries])
+
+
+def _table(entries: "list[Entry]") -> None:
+    width = max((len(entry.name) for entry in entries), default=0)
+    for entry in entries:
+        summary = shorten(entry.tool.description.partition("\n")[0], 60)
+        effect = "write" if entry.writes else "read "
+        say(f"{entry.name:<{width}}  {effect}  {entry.tool.method} {entry.tool.path}  {summary}")
+    say(f"\n{len(entries)} tool{'' if len(entries) == 1 else 's'}")

@@ -1,0 +1,78 @@
+"""Wires the parts of a gateway together, and starts and stops them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.agent.desk import Desk
+from gateway.agent.runner import Runner, repeat
+from gateway.agent.steps import Steps
+from gateway.calls.path import CallPath
+from gateway.calls.registry import Registry
+from gateway.calls.signing import Issuer
+from gateway.keys import KeyRing
+from gateway.models import Models
+from gateway.settings.root import Settings
+from gateway.store.conversations import Conversations
+from gateway.store.database import Database
+from gateway.store.executions import ExecutionLog
+from gateway.store.schema import migrate
+from gateway.store.sqlite import Sqlite
+
+DRAIN_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Gateway:
+    desk: Desk
+    steps: Steps
+    keys: KeyRing
+    database: Database
+
+    @property
+    def settings(self) -> Settings:
+        return self.desk.settings()
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIterator[Gateway]:
+    """Without `serving`, for one command beside a running gateway: it reads sources once and resumes nothing."""
+    async with contextlib.AsyncExitStack() as stack:
+        database = Sqlite(Path(settings.data_dir, "toolway.db"), exclusive=serving)
+        stack.push_async_callback(database.aclose)
+        await database.run(migrate)
+        store, executions = Conversations(database), ExecutionLog(database)
+        stack.push_async_callback(executions.aclose)
+        issuer = Issuer(settings.issuer, KeyRing(settings))
+        registry, models = Registry(settings.services, issuer), Models(settings.models)
+        stack.push_async_callback(registry.aclose)
+        stack.push_async_callback(models.aclose)
+        path = CallPath(registry, issuer, lambda: settings)
+        steps = Steps(lambda: settings, path, models, executions)
+        runner = Runner(store, steps)
+        desk = Desk(lambda: settings, registry, path, runner, executions)
+        chores = [repeat(runner.renew_leases, store.lease_seconds / 4)]
+        if serving:
+            if database.exclusive:
+                await store.abandon()
+            registry.watch(Path(settings.data_dir, "documents"))
+            chores += [_resume_runs(registry, runner), repeat(desk.expire_approvals, 1)]
+        else:
+            await registry.read_once()
+        stack.push_async_callback(_stop, [asyncio.create_task(chore) for chore in chores])
+        stack.push_async_callback(runner.drain, DRAIN_SECONDS)
+        yield Gateway(desk, steps, issuer.keys, database)
+
+
+async def _resume_runs(registry: Registry, runner: Runner) -> None:
+    # A run that resumed before its tools are known would find them gone.
+    await registry.settle()
+    await repeat(runner.resume_abandoned, 1)
+
+
+async def _stop(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

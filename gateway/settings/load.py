@@ -1,0 +1,101 @@
+"""From a settings file and command-line flags to checked settings."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from discovery.sources import SourceError, parse_text
+from gateway.errors import SettingsError
+from gateway.settings.base import Section
+from gateway.settings.root import Settings
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    try:
+        data = parse_text(path.read_bytes(), str(path), unique_keys=True)
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except SourceError as error:
+        raise SettingsError(str(error)) from None
+    if not isinstance(data, dict | None):
+        raise SettingsError(f"{path}: expected a mapping of settings, such as `services:`")
+    return data or {}
+
+
+def load_settings(source: Settings | Mapping[str, Any] | str | Path | None = None) -> Settings:
+    """Checked settings from a YAML file, or from the same data as a mapping."""
+    if isinstance(source, Settings):
+        return source
+    if isinstance(source, str | Path):
+        return check_settings(read_file(Path(source)), Path(source).absolute().parent)
+    return check_settings(source or {}, Path.cwd())
+
+
+def check_settings(data: Mapping[str, Any], folder: Path) -> Settings:
+    unset: dict[str, str] = {}
+    expanded = _expand(dict(data), (), unset)
+    faults = [f"{where}: the environment variable {name} is not set" for where, name in unset.items()]
+    try:
+        settings = Settings.model_validate(expanded, context={"folder": folder})
+    except ValidationError as error:
+        faults += [_describe(fault) for fault in error.errors() if _place(fault["loc"]) not in unset]
+        raise SettingsError(faults) from None
+    if faults := [*faults, *settings.dangling_names()]:
+        raise SettingsError(faults)
+    return settings
+
+
+def _expand(value: Any, place: tuple[str | int, ...], unset: dict[str, str]) -> Any:
+    """Fill in `${NAME}` after parsing, so that a value can never change the file's structure."""
+    if isinstance(value, dict):
+        return {
+            key: _expand(item, (*place, key), unset)
+            for key, item in value.items()
+            # A section whose lines are all commented out is as good as absent. An empty `auth` is not.
+            if item is not None or key in ("auth", "include") or {"params", "arguments"} & set(place)
+        }
+    if isinstance(value, list):
+        return [_expand(item, (*place, index), unset) for index, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+
+    def replace(match: re.Match[str]) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return match[0][1:]
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            unset[_place(place)] = name
+        return os.environ.get(name, "")
+
+    return _VARIABLE.sub(replace, value)
+
+
+def _place(location: tuple[str | int, ...]) -> str:
+    return ".".join(str(part) for part in location if part not in ("(word)", "(rules)", "[key]"))
+
+
+def _describe(fault: ErrorDetails) -> str:
+    message = fault["msg"].removeprefix("Value error, ").replace("tuple", "list")
+    if fault["type"] == "extra_forbidden":
+        key = str(fault["loc"][-1])
+        nearest = difflib.get_close_matches(key, set(_known_keys()) - {key}, 1, 0.75)
+        message = "unknown setting" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
+    elif fault["type"] in ("model_type", "dict_type"):
+        message = "expected a mapping of settings"
+    return f"{_place(fault['loc'])}: {message}"
+
+
+def _known_keys(section: type[Section] = Section) -> Iterator[str]:
+    for subclass in section.__subclasses__():
+        yield from subclass.model_fields
+        yield from _known_keys(subclass)

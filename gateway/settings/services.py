@@ -1,0 +1,149 @@
+"""The `services` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
+
+from gateway import templates
+from gateway.settings.base import (
+    Bytes,
+    Location,
+    Seconds,
+    Secret,
+    Section,
+    Template,
+    Url,
+    Words,
+    one_or_many,
+)
+
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
+
+
+def _condition(condition: str) -> str:
+    templates.condition_variables(condition)
+    return condition
+
+
+class Selector(Section):
+    """Operations chosen by glob patterns."""
+
+    tags: Words = ()
+    paths: Words = ()
+    methods: Words = ()
+    names: Words = ()
+
+
+class ApprovalRule(Section):
+    when: Annotated[str, AfterValidator(_condition)] | None = None
+    roles: Words = ()
+    second_person: bool = False
+
+
+Approval = Annotated[
+    Annotated[Literal["writes", "never", "always"], Tag("(word)")]
+    | Annotated[
+        tuple[ApprovalRule, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, dict) else value),
+        Field(min_length=1),
+        Tag("(rules)"),
+    ],
+    Discriminator(lambda value: "(rules)" if isinstance(value, dict | list | tuple) else "(word)"),
+]
+
+
+class ToolSettings(Section):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")] | None = None
+    description: str | None = None
+    hidden: bool = False
+    effect: Literal["read", "write"] | None = None
+    timeout: Seconds | None = None
+    roles: Words = ()
+    approval: Approval | None = None
+    confirm: Template | None = None
+
+
+class ApiKey(Section):
+    value: Secret
+    header: HeaderName | None = None
+    query: str | None = None
+    cookie: HeaderName | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if sum(map(bool, (self.header, self.query, self.cookie))) > 1:
+            raise ValueError("give only one of header, query and cookie")
+        return self
+
+    @property
+    def place(self) -> tuple[str, str] | None:
+        places = (("header", self.header), ("query", self.query), ("cookie", self.cookie))
+        return next(((location, name) for location, name in places if name), None)
+
+
+class Basic(Section):
+    username: str
+    password: Secret
+
+
+class OAuthClient(Section):
+    token_url: Url | None = None
+    client_id: str
+    client_secret: Secret
+    client_auth: Literal["basic", "body"] = "basic"
+    scopes: Words = ()
+    audience: str | None = None
+
+
+class ServiceAuth(Section):
+    bearer: Secret | None = None
+    basic: Basic | None = None
+    oauth2: OAuthClient | None = None
+    api_key: (
+        Annotated[ApiKey, BeforeValidator(lambda key: {"value": key} if isinstance(key, str | int) else key)] | None
+    ) = None
+    schemes: dict[str, Secret] = {}
+    """Keys by the name of the document's security scheme, for services that want several."""
+    headers: dict[HeaderName, Secret] = {}
+
+
+class Tls(Section):
+    ca: Location | None = None
+    cert: Location | None = None
+    key: Location | None = None
+
+
+Locations = Annotated[tuple[Location, ...], BeforeValidator(one_or_many)]
+
+
+class ServiceSettings(Section):
+    openapi: Location
+    overlays: Locations = ()
+    allow_references: Locations = ()
+    poll: Seconds = 30
+    base_url: Url | None = None
+    prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_]{0,39})?$")] | None = None
+    include: Selector | None = None
+    exclude: Selector | None = None
+    tools: dict[str, ToolSettings] = {}
+    auth: ServiceAuth = Field(default_factory=ServiceAuth)
+    tls: Tls | None = None
+    roles: Words = ()
+    bind: dict[str, Annotated[str, Field(pattern=r"^(user|tenant|agent|conversation|claims\..+)$")]] = {}
+    approval: Approval = "writes"
+    idempotent: bool = False
+    timeout: Seconds = 30
+    connect_timeout: Seconds = 5
+    read_timeout: Seconds | None = None
+    retries: NonNegativeInt = 2
+    max_concurrency: PositiveInt = 64
+    max_reply_size: Bytes = 16 * 1024**2

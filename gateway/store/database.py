@@ -1,0 +1,34 @@
+"""What the store needs of a database."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class StoreUnavailable(Exception):
+    """The database did not answer. A transaction that was under way may or may not have committed."""
+
+
+class Transaction(Protocol):
+    """SQL that both databases read, with `?` for values and `clock()` for the database's Unix time."""
+
+    def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]: ...
+
+    def change(self, sql: str, *values: Any) -> int:
+        """Returns the number of rows changed."""
+
+    def change_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
+
+    def lock_schema(self) -> None:
+        """Keep other processes from migrating until this transaction ends."""
+
+
+class Database(Protocol):
+    exclusive: bool
+    """No other process runs conversations here, so a lease found at the start is a dead one's."""
+
+    async def run(self, work: Callable[[Transaction], T]) -> T:
+        """Do `work` in one durable transaction, off the event loop. An exception rolls it back."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,38 @@
+"""Values as JSON text, and foreign text made fit to show."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from typing import Any
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_fields).encode
+
+
+def json_bytes(value: object) -> bytes:
+    # Half a surrogate pair has no UTF-8 form; escaped, it is still valid JSON.
+    return _encode(value).encode(errors="backslashreplace")
+
+
+def json_text(value: object) -> str:
+    return json_bytes(value).decode()
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=_fields).encode()).hexdigest()[:32]
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey or a database refuse. Line feeds and tabs stay."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
