@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gateway.agent import events as ev
 from gateway.agent.calling import EXPIRED, abandon_calls
@@ -29,6 +30,7 @@ from gateway.text import digest
 
 _ID = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
 _RACES = 20
+_LONG_ARGUMENTS = 10_000  # Repairing more than this would hold up other streams.
 _WAIT_FOR_REST_SECONDS = 60
 
 
@@ -76,7 +78,8 @@ class Desk:
         """A direct call. A plain read is done at once; anything else gets a log of its own. Raises Refusal."""
         if name not in self.registry.catalog.entries:
             await self.registry.settle()
-        call, prepared = self.path.check(name, text, scope)
+        check = partial(self.path.check, name, text, scope)
+        call, prepared = await asyncio.to_thread(check) if len(text) > _LONG_ARGUMENTS else check()
         if isinstance(prepared, Refusal):
             self._record(scope, replace(call, result=prepared.result))
             raise prepared
