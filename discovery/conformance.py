@@ -1,0 +1,116 @@
+"""A document held to the specification, by openapi-spec-validator."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import openapi_spec_validator as library
+from jsonschema_path import SchemaPath
+from jsonschema_path.accessors import SchemaAccessor
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from discovery.bundle import Bundle
+from discovery.errors import Unusable, child
+from discovery.references import Resolver, mapping
+from discovery.sources.walking import Reference, Shape, walk
+
+MAX_VIOLATIONS = 50
+_MAX_MESSAGE = 200
+_VALIDATORS: dict[str, Any] = {
+    "2.0": library.OpenAPIV2SpecValidator,
+    "3.0": library.OpenAPIV30SpecValidator,
+    "3.1": library.OpenAPIV31SpecValidator,
+    "3.2": library.OpenAPIV32SpecValidator,
+}
+
+
+def violations(bundle: Bundle) -> list[str]:
+    """What the specification forbids, each as `place: message`. What could not be judged is listed too."""
+    found: dict[str, None] = {}
+    for violation in _violations(bundle):
+        found[violation] = None
+        if len(found) > MAX_VIOLATIONS:
+            return [*list(found)[:MAX_VIOLATIONS], f"there are more: only the first {MAX_VIOLATIONS} are listed"]
+    return list(found)
+
+
+def spec_path(bundle: Bundle) -> SchemaPath:
+    """The document as the library reads it. Its own resolver would fetch whatever a reference names."""
+    resources = [(address, DRAFT202012.create_resource(data)) for address, data in bundle.documents.items()]
+    resolver = Registry[Any]().with_resources(resources).resolver(bundle.root)
+    return SchemaPath(SchemaAccessor(bundle.documents[bundle.root], resolver, resolved_cache_maxsize=128))
+
+
+def _violations(bundle: Bundle) -> Iterator[str]:
+    root = mapping(bundle.documents[bundle.root])
+    version = str(root.get("openapi", root.get("swagger")))
+    base = _VALIDATORS.get(".".join(version.split(".")[:2]))
+    if base is None:
+        yield f"#: not checked: the validator knows versions {', '.join(_VALIDATORS)}, not {_short(version)}"
+        return
+    validator = base(spec_path(bundle))
+    try:
+        for error in validator.schema_validator.iter_errors(root):
+            yield _describe("#", error)
+    except RecursionError:
+        yield "#: not checked: it is nested too deeply for the validator"
+    yield from _dangling(bundle)
+    checks = validator.keyword_validators_registry
+    checks.keyword_validators = {name: _located(check) for name, check in base.keyword_validators.items()}
+    yield from validator.root_validator(validator.schema_path)
+    # The library reaches Swagger's definitions only through replies.
+    if mapping(root.get("definitions")):
+        yield from checks["schemas"](validator.schema_path / "definitions")
+
+
+def _dangling(bundle: Bundle) -> Iterator[str]:
+    """The library follows only some references, and none in a request body."""
+    resolver = Resolver(bundle)
+    seen: set[tuple[int, Shape]] = set()
+    pending = [(resolver.root, "#", Shape.FIELDS)]
+    while pending:
+        (value, base), start, shape = pending.pop()
+        for found in walk(value, (), base, shape, seen):
+            if not isinstance(found, Reference):
+                continue
+            address, fragment = place = resolver.place(base, found.text)
+            name = "" if address == bundle.root else address.partition("?")[0].rpartition("/")[2]
+            try:
+                pending.append((resolver.at(place), f"{name}#{fragment}", found.shape))
+            except Unusable as error:
+                yield f"{_pointer(start, found.location)}: {_short(str(error))}"
+
+
+def _located(check: Any) -> type:
+    """One of the library's checks, made to say where each fault is and to outlive a malformed part."""
+
+    def call(self: Any, *arguments: Any, **options: Any) -> Iterator[str]:
+        place = _pointer("#", next(value for value in arguments if isinstance(value, SchemaPath)).parts)
+        try:
+            for error in check.__call__(self, *arguments, **options):
+                yield error if isinstance(error, str) else _describe(place, error)
+        except Unresolvable:
+            yield f"{place}: not checked: the validator cannot follow a reference in it"
+        except Exception as error:
+            yield f"{place}: not checked: the validator failed with {type(error).__name__}"
+
+    return type(check.__name__, (check,), {"__call__": call})
+
+
+def _describe(place: str, error: Any) -> str:
+    # Nearly everything may also be a reference, and failing to be one explains nothing.
+    while causes := [cause for cause in error.context if cause.message != "'$ref' is a required property"]:
+        error = max(causes, key=lambda cause: len(cause.absolute_path))
+    message = error.message.replace(repr(error.instance), _short(repr(error.instance), 60), 1)
+    return f"{_pointer(place, error.absolute_path)}: {_short(message)}"
+
+
+def _pointer(start: str, steps: Iterable[Any]) -> str:
+    return _short(start + "".join(child("", str(step)) for step in steps))
+
+
+def _short(text: str, room: int = _MAX_MESSAGE) -> str:
+    text = re.sub(r"\s+", " ", text)
+    return text if len(text) <= room else f"{text[: room // 2]}…{text[1 - room // 2 :]}"
