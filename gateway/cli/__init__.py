@@ -1,5 +1,6 @@
 """The `toolway` command. Each command imports what it needs when it runs, to start quickly."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -36,6 +37,9 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A write's result must be printed even where the terminal's encoding lacks its characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except SettingsError as error:

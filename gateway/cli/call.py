@@ -2,13 +2,18 @@
 
 import asyncio
 import logging
+import os
 import sys
+import threading
+from collections.abc import Awaitable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli import options
 from gateway.cli.output import complain, say_json
+from gateway.cli.signals import INTERRUPTED, T, stop_signal, unless_stopped
 from gateway.errors import SettingsError
 from gateway.text import printable
 
@@ -77,23 +82,26 @@ async def _send(settings: "Settings", scope: "Scope", tool: str, args: str, yes:
         name = short_or_full_name(tool, entries.values())
         if name in entries and entries[name].tool.base_url is None:
             raise SettingsError("the document names no server: give --base-url")
-        started = await desk.call(scope, name, args)
-        made = started if isinstance(started, Call) else (await desk.runner.rest(started)).calls[0]
+        stop = stop_signal()
+        started = await _see_through(stop, desk.call(scope, name, args))
+        made = started if isinstance(started, Call) else (await _see_through(stop, desk.runner.rest(started))).calls[0]
         for repair in made.repairs:
             complain(repair, "repaired")
         if made.hold and made.waiting:
             request = made.hold.request
-            approved = yes or _confirmed(f"{request['method']} {request['url']}\n{made.hold.confirm}")
+            question = f"{request['method']} {request['url']}\n{made.hold.confirm}"
+            approved = bool(yes or await unless_stopped(stop, _confirmed(question))) and not stop.is_set()
             try:
                 cursor = await desk.decide(scope.caller, "cli", {made.id: Verdict(approved)})
             except Problem as problem:
                 complain(f"{problem.detail} Nothing was sent.")
                 return 2
-            made = (await desk.runner.rest(cursor)).calls[0]
+            resting = desk.runner.rest(cursor)
+            made = (await (_see_through(stop, resting) if approved else resting)).calls[0]
     assert made.result
     if made.result.outcome == "denied":
         complain("not approved, so nothing was sent. Answer y, or give --yes.")
-        return 2
+        return INTERRUPTED if stop.is_set() else 2
     say_json(views.result(made.result))
     if made.result.outcome != "done":
         doubt = " It is unknown whether the write took effect." if made.result.outcome == "unknown" else ""
@@ -101,6 +109,30 @@ async def _send(settings: "Settings", scope: "Scope", tool: str, args: str, yes:
     return 0 if made.result.outcome == "done" else 1
 
 
-def _confirmed(question: str) -> bool:
+async def _see_through(stop: asyncio.Event, work: Awaitable[T]) -> T:
+    """Leaving on a signal would not take back a request, only hide what came of it."""
+    working = asyncio.ensure_future(work)
+    if await unless_stopped(stop, asyncio.shield(working)) is None:
+        complain("waiting for the call's outcome. Press Ctrl-C again to leave without it.", "interrupted")
+    return await working
+
+
+async def _confirmed(question: str) -> bool:
+    answer: Future[bytes] = Future()
+    answer.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            with open(0, "rb", buffering=0, closefd=False) as keyboard:
+                answer.set_result(keyboard.readline(100))
+        except OSError:
+            answer.set_result(b"")
+
     print(printable(question), "[y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    # Unbuffered and on a daemon thread, so that a question left unanswered cannot hold up the exit.
+    threading.Thread(target=read, daemon=True).start()
+    try:
+        return (await asyncio.wrap_future(answer)).strip().lower() in (b"y", b"yes")
+    finally:
+        if not (answer.done() and os.isatty(0)):
+            print(file=sys.stderr)

@@ -1,6 +1,5 @@
 """The demo: a shop and a gateway on real sockets, and a client that talks to them as a frontend would."""
 
-import asyncio
 import contextlib
 import logging
 import socket
@@ -15,6 +14,7 @@ from gateway.api.app import App
 from gateway.cli import options, server
 from gateway.cli.dev import print_steps
 from gateway.cli.output import complain, say
+from gateway.cli.signals import INTERRUPTED, stop_signal, unless_stopped
 from gateway.errors import SettingsError
 from gateway.settings.load import check_settings, read_file
 from gateway.text import json_text
@@ -36,13 +36,9 @@ async def run_demo(once: bool, port: int | None, model: str | None, model_url: s
     if model or model_url:
         options.set_default_model(data, model, model_url)
         del data["agents"]["default"]["rules"]
+    stop = stop_signal()
     async with contextlib.AsyncExitStack() as stack:
-        app = App(
-            check_settings(
-                data,
-                Path(stack.enter_context(tempfile.TemporaryDirectory())),
-            )
-        )
+        app = App(check_settings(data, Path(stack.enter_context(tempfile.TemporaryDirectory()))))
         await stack.enter_async_context(server.serving(shop.create_app(f"{url}/.well-known/jwks.json"), shop_socket))
         await stack.enter_async_context(app.lifespan())
         await stack.enter_async_context(server.serving(app, gateway_socket))
@@ -58,12 +54,13 @@ async def run_demo(once: bool, port: int | None, model: str | None, model_url: s
         )
         try:
             async with aiohttp.ClientSession(url, timeout=aiohttp.ClientTimeout()) as client:
-                await _play(client)
+                await unless_stopped(stop, _play(client))
         except _DemoFailed as failure:
             complain(str(failure))
             return 1
+        if stop.is_set():
+            return INTERRUPTED
         if not once:
-            stop: asyncio.Event = server.stop_signal()
             _suggest(url, shop_url)
             await stop.wait()
     return 0
@@ -98,7 +95,7 @@ async def _play(client: aiohttp.ClientSession) -> None:
                 break
             held = reply["pendingToolCalls"][0]
             # A model may ask for some other write, and the demo approves only what it asked for.
-            approved = held["name"] == "cancel_order" and held["arguments"]["order_id"] == _ORDER
+            approved = held["name"] == "cancel_order" and held["arguments"].get("order_id") == _ORDER
             say(f"    you: [{'approve' if approved else 'deny'} {held['request']['method']} {held['request']['url']}]")
             reply = await _post(client, f"/v1/approvals/{held['id']}", {"approved": approved, "userId": "demo-user"})
     say("\nThe shop verified the signed X-Agent-Context header of each request:")

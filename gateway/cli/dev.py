@@ -1,5 +1,6 @@
 """`--dev`: each step of each run, for a person to read."""
 
+import contextlib
 import textwrap
 from collections.abc import Iterator
 
@@ -28,7 +29,9 @@ def print_steps(gateway: Gateway) -> None:
 
 def _print(scope: Scope, label: str, text: str) -> None:
     head = f"{scope.trace.id[:6]} {label:<9}"
-    say(head + textwrap.indent(shorten(text, 2000), " " * len(head)).lstrip())
+    # A run must not fail because whatever read this output has gone.
+    with contextlib.suppress(OSError):
+        say(head + textwrap.indent(shorten(text, 2000), " " * len(head)).lstrip())
 
 
 def _prompt_text(prompt: Prompt) -> str:

@@ -1,9 +1,11 @@
 """Options that several commands share, and the settings that they add up to."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlsplit
 
 import typer
 
@@ -31,6 +33,9 @@ ModelUrl = Annotated[
 
 def settings_file(config: Path | None) -> Path | None:
     usual = Path("toolway.yaml")
+    if not config and not usual.exists() and Path("toolway.yml").exists():
+        # Going on without it would drop its policy in silence.
+        raise SettingsError("found toolway.yml: rename it to toolway.yaml, or name it with --config")
     return config or (usual if usual.exists() else None)
 
 
@@ -53,6 +58,10 @@ def settings_from(
     given = [_add_source(services, source, base_url) for source in sources]
     if len(set(given)) < len(given):
         raise SettingsError("give each of several sources its own name, as NAME=SOURCE")
+    if base_url and not given:
+        if len(services) != 1:
+            raise SettingsError("--base-url needs a SOURCE, or settings with exactly one service")
+        _section(services, next(iter(services)))["base_url"] = base_url
     if only_sources:
         data = {key: value for key, value in data.items() if key not in ("agents", "models")}
         data["services"] = {name: services[name] for name in given} or services
@@ -64,8 +73,6 @@ def settings_from(
 
 
 def set_default_model(data: dict[str, Any], name: str | None, url: str | None) -> None:
-    import os
-
     default = _section(_section(data, "models"), "default")
     default |= {key: value for key, value in (("name", name), ("url", url)) if value}
     if "name" not in default or "url" not in default:
@@ -83,15 +90,28 @@ def _section(data: dict[str, Any], key: str) -> dict[str, Any]:
 
 def _add_source(services: dict[str, Any], source: str, base_url: str | None) -> str:
     named = re.fullmatch(r"([A-Za-z][\w-]*)=(.+)", source, re.ASCII)
-    if source in services and not Path(source).exists():
+    if source in services and not Path(source).is_file():
         name, address = source, None
     else:
         name, address = named.groups() if named else ("api", source)
     service = _section(services, name)
     if address:
-        service["openapi"] = address if "://" in address else str(Path(address).absolute())
+        service["openapi"] = _location(address)
     if address and not named:
         service.setdefault("prefix", "")
     if base_url:
         service["base_url"] = base_url
     return name
+
+
+def _location(address: str) -> str:
+    if "://" in address:
+        try:
+            urlsplit(address).port  # noqa: B018 - reading it checks it
+        except ValueError:
+            raise SettingsError("SOURCE is not a valid URL: check its host and port") from None
+        return address
+    path = Path(os.path.expanduser(address))
+    if re.match(r"[\w.-]+:\d+(/|$)", address) and not path.exists():
+        raise SettingsError("SOURCE looks like a URL: start it with http:// or https://")
+    return str(path.absolute())

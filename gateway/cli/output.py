@@ -11,7 +11,7 @@ def say(text: str = "") -> None:
 
 
 def say_json(value: object) -> None:
-    say(json.dumps(value, indent=2, ensure_ascii=False))
+    say(json.dumps(value, indent=2, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
 
 
 def complain(text: str, label: str = "error") -> None:

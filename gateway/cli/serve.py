@@ -1,6 +1,5 @@
 """`toolway serve`."""
 
-import asyncio
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from gateway.cli import options
 from gateway.cli.output import complain, say
+from gateway.cli.signals import stop_signal, unless_stopped
 from gateway.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ Dev = Annotated[bool, typer.Option("--dev", help="Print each step: prompt, model
 def serve(
     sources: Annotated[list[str] | None, typer.Argument(help=options.SOURCE_HELP)] = None,
     host: Annotated[str, typer.Option(help="Anything but loopback needs `auth` in the settings.")] = "127.0.0.1",
-    port: int = 8080,
+    port: Annotated[int, typer.Option(help="0 picks a free one.")] = 8080,
     model: options.Model = None,
     model_url: options.ModelUrl = None,
     base_url: options.BaseUrl = None,
@@ -47,24 +47,17 @@ async def _serve(settings: "Settings", host: str, port: int, dev: bool) -> int:
     from gateway.cli import server
     from gateway.cli.dev import print_steps
 
-    app, stop = App(settings), server.stop_signal()
+    app, stop = App(settings), stop_signal()
     async with app.lifespan():
         gateway, listener = await app.open(), server.listen(host, port)
         if dev:
             print_steps(gateway)
         async with server.serving(app, listener):
             say(f"Toolway is listening on {server.address(listener)}")
-            started = asyncio.create_task(_started(gateway))
-            stopped = asyncio.create_task(stop.wait())
-            try:
-                await asyncio.wait([started, stopped], return_when=asyncio.FIRST_COMPLETED)
-                if started.done() and not started.result():
-                    return 1
-                await stopped
-                await server.drain(gateway)
-            finally:
-                started.cancel()
-                stopped.cancel()
+            if await unless_stopped(stop, _started(gateway)) is False:
+                return 1
+            await stop.wait()
+            await server.drain(gateway)
     return 0
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import signal
+import os
 import socket
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Any
@@ -31,7 +31,11 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError) as error:
-        raise SettingsError(f"cannot listen on {host} port {port}: {error}. Choose another with --port.") from None
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else str(error)
+        raise SettingsError(
+            f"cannot listen on {host} port {port}: {cause.rstrip('.')}. Choose another with --port."
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -60,21 +64,6 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     finally:
         server.should_exit = True
         await task
-
-
-def stop_signal() -> asyncio.Event:
-    """Set by the first SIGINT or SIGTERM. A second one ends the process at once, which is safe too."""
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-
-    def asked() -> None:
-        stop.set()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, asked)
-    return stop
 
 
 async def check_start(gateway: Gateway) -> None:

@@ -1,0 +1,60 @@
+"""`toolway keys`."""
+
+import math
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli import options
+from gateway.cli.output import say
+from gateway.errors import SettingsError
+
+
+class Action(StrEnum):
+    show = "show"
+    generate = "generate"
+    rotate = "rotate"
+
+
+def keys(
+    action: Annotated[Action, typer.Argument(help="What to do with the key file.")] = Action.show,
+    stdout: Annotated[bool, typer.Option("--stdout", help="Print the new private key file and write nothing.")] = False,
+    after: Annotated[
+        int, typer.Option(min=0, max=366 * 86400, help="Seconds until a rotated key signs; every replica must have it.")
+    ] = 300,
+    file: Annotated[Path | None, typer.Option(help="The key file. [default: the one that the settings name]")] = None,
+    config: options.Config = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Show, generate or rotate the keys that sign X-Agent-Context."""
+    from gateway import keys as ring
+
+    if stdout and action is Action.show:
+        raise SettingsError("--stdout goes with generate or rotate")
+    if stdout and action is Action.generate:
+        sys.stdout.write(ring.file_text([ring.new_key()]))
+        return
+    path = file or ring.key_path(options.settings_from(config, data_dir=data_dir))
+    if action is Action.generate:
+        if not ring.create(path):
+            raise SettingsError(f"{path} already exists: `toolway keys rotate` changes the key with no failed request")
+    elif not path.exists():
+        if action is Action.rotate:
+            raise SettingsError(f"{path} does not exist: `toolway keys generate` makes it")
+        say(f"There is no key at {path} yet. `toolway keys generate` makes one.")
+        return
+    elif action is Action.rotate:
+        rotated = ring.rotated(ring.read_keys(path), after)
+        if stdout:
+            sys.stdout.write(ring.file_text(rotated))
+            return
+        ring.replace(path, rotated)
+    held = ring.read_keys(path)
+    say(str(path))
+    for key in held:
+        start = f"  signs from {ring.timestamp(key.signs_from)}" if math.isfinite(key.signs_from) else ""
+        say(f"  {key.signer.kid}  {ring.state(key, held, time.time())}{start}")
