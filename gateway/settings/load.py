@@ -16,6 +16,12 @@ from gateway.settings.base import Section
 from gateway.settings.root import Settings
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+# YAML reads `{bearer:abc}` as one key, which then holds a secret.
+_JOINED = re.compile(r"^([\w-]+[:=]).+", re.DOTALL)
+_NAMED_SECTIONS = ("services", "models", "agents")
+_NAMED_VALUES = ("tools", "bind", "headers", "schemes")
+
+_Place = tuple[str | int, ...]
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -40,32 +46,37 @@ def load_settings(source: Settings | Mapping[str, Any] | str | Path | None = Non
 
 
 def check_settings(data: Mapping[str, Any], folder: Path) -> Settings:
-    unset: dict[str, str] = {}
+    unset: list[tuple[str, str]] = []
     expanded = _expand(dict(data), (), unset)
-    faults = [f"{where}: the environment variable {name} is not set" for where, name in unset.items()]
+    faults = [f"{where}: {cause}" for where, cause in dict.fromkeys(unset)]
+    reported = {where for where, _ in unset}
     try:
         settings = Settings.model_validate(expanded, context={"folder": folder})
     except ValidationError as error:
-        faults += [_describe(fault) for fault in error.errors() if _place(fault["loc"]) not in unset]
-        raise SettingsError(faults) from None
+        faults += [_describe(fault) for fault in error.errors() if _place(fault["loc"]) not in reported]
+        raise SettingsError(dict.fromkeys(faults)) from None
     if faults := [*faults, *settings.dangling_names()]:
         raise SettingsError(faults)
     return settings
 
 
-def _expand(value: Any, place: tuple[str | int, ...], unset: dict[str, str]) -> Any:
+def _expand(value: Any, place: _Place, unset: list[tuple[str, str]]) -> Any:
     """Fill in `${NAME}` after parsing, so that a value can never change the file's structure."""
     if isinstance(value, dict):
         return {
             key: _expand(item, (*place, key), unset)
             for key, item in value.items()
-            # A section whose lines are all commented out is as good as absent. An empty `auth` is not.
-            if item is not None or key in ("auth", "include") or {"params", "arguments"} & set(place)
+            if item is not None or not _absent_when_empty(place, key)
         }
+    if value is None and ((len(place) == 2 and place[0] in _NAMED_SECTIONS) or place[2:-1] == ("tools",)):
+        return {}
     if isinstance(value, list):
         return [_expand(item, (*place, index), unset) for index, item in enumerate(value)]
     if not isinstance(value, str):
         return value
+
+    if re.fullmatch(r"\$\{[^{}]*\}", value) and not _VARIABLE.fullmatch(value):
+        unset.append((_place(place), "write a variable as ${NAME} or ${NAME:-default}, with letters, digits and _"))
 
     def replace(match: re.Match[str]) -> str:
         escaped, name, default = match.groups()
@@ -74,19 +85,34 @@ def _expand(value: Any, place: tuple[str | int, ...], unset: dict[str, str]) -> 
         if default is not None:
             return os.environ.get(name) or default
         if name not in os.environ:
-            unset[_place(place)] = name
+            unset.append((_place(place), f"the environment variable {name} is not set"))
         return os.environ.get(name, "")
 
     return _VARIABLE.sub(replace, value)
 
 
-def _place(location: tuple[str | int, ...]) -> str:
-    return ".".join(str(part) for part in location if part not in ("(word)", "(rules)", "[key]"))
+def _absent_when_empty(place: _Place, key: str) -> bool:
+    """A setting whose lines are all commented out is as good as absent.
+
+    Not so a misspelt one, a name that the user chose, or one whose absence would let more through.
+    """
+    if key in ("auth", "include") or {"params", "arguments"} & set(place[2:]):
+        return False
+    if (len(place) == 1 and place[0] in _NAMED_SECTIONS) or (len(place) > 2 and place[-1] in _NAMED_VALUES):
+        return False
+    return key in _known_keys()
+
+
+def _place(location: _Place) -> str:
+    parts = (str(part) for part in location if part not in ("(word)", "(rules)", "[key]"))
+    return ".".join(_JOINED.sub(r"\1…", part) for part in parts)
 
 
 def _describe(fault: ErrorDetails) -> str:
     message = fault["msg"].removeprefix("Value error, ").replace("tuple", "list")
-    if fault["type"] == "extra_forbidden":
+    if any(_JOINED.match(str(part)) for part in fault["loc"]):
+        message = "write it as `name: value`, with a space after the colon"
+    elif fault["type"] == "extra_forbidden":
         key = str(fault["loc"][-1])
         nearest = difflib.get_close_matches(key, set(_known_keys()) - {key}, 1, 0.75)
         message = "unknown setting" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
