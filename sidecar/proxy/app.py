@@ -1,0 +1,88 @@
+"""The whole proxy as one ASGI application: its own routes, the middleware, and a record of each request."""
+
+import logging
+import time
+from contextvars import ContextVar
+from http import HTTPStatus
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, ProcessCollector, generate_latest
+from starlette.responses import JSONResponse, Response
+from starlette.types import Message, Receive, Scope, Send
+
+from sidecar.context import current_context
+from sidecar.middleware import AgentContextMiddleware
+from sidecar.proxy.headers import MARK
+from sidecar.proxy.logs import log_line
+from sidecar.proxy.outcomes import Outcome, problem
+from sidecar.proxy.upstream import Upstream
+
+logger = logging.getLogger("sidecar.proxy")
+
+_OWN_ROUTES = "/_sidecar/"
+_record: ContextVar[dict[str, object]] = ContextVar("request_record")
+
+
+class Proxy:
+    """`checks` are the options of `AgentContextMiddleware`."""
+
+    def __init__(self, upstream: str, *, timeout: float = 300, **checks: Any) -> None:
+        self._metrics = CollectorRegistry()
+        ProcessCollector(registry=self._metrics)
+        self._verdicts = Counter("toolway_sidecar_verdicts", "Requests judged", ["verdict"], registry=self._metrics)
+        self._outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
+        self.upstream = Upstream(upstream, timeout, self._on_outcome)
+        self._guarded = AgentContextMiddleware(self.upstream, on_verdict=self._on_verdict, **checks)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._guarded(scope, receive, send)
+        elif (path := scope["path"].removeprefix(scope.get("root_path", ""))).startswith(_OWN_ROUTES):
+            await self._own_reply(path.removeprefix(_OWN_ROUTES))(scope, receive, send)
+        else:
+            await self._pass_on(scope, receive, send)
+
+    def _own_reply(self, route: str) -> Response:
+        if route == "healthz":
+            return JSONResponse({"status": "ok"})
+        if route == "metrics":
+            return Response(generate_latest(self._metrics), media_type=CONTENT_TYPE_LATEST)
+        return problem(HTTPStatus.NOT_FOUND, "The sidecar's routes are healthz and metrics.", reason="not_found")
+
+    async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        record: dict[str, object] = {"method": scope.get("method", "GET"), "path": scope["path"]}
+        _record.set(record)
+
+        async def send_and_note(message: Message) -> None:
+            if message["type"] == "websocket.accept":
+                record["status"] = 101
+            elif "status" in message:
+                _note(status=message["status"])
+                if mark := dict(message.get("headers", ())).get(MARK):
+                    record["mark"] = mark.decode()
+                if message["status"] in (204, 304):
+                    # These may state a length and have no body, which uvicorn allows only in reply to HEAD.
+                    scope["method"] = "HEAD"
+            await send(message)
+
+        try:
+            await self._guarded(dict(scope), receive, send_and_note)
+        finally:
+            if logger.isEnabledFor(logging.INFO):
+                log_line("info", "request", **record, ms=round((time.perf_counter() - started) * 1000, 1))
+
+    def _on_verdict(self, verdict: str) -> None:
+        self._verdicts.labels(verdict).inc()
+        _note(verdict=verdict)
+
+    def _on_outcome(self, outcome: Outcome) -> None:
+        self._outcomes.labels(outcome).inc()
+        _note(upstream=outcome)
+
+
+def _note(**facts: object) -> None:
+    record = _record.get()
+    record.update(facts)
+    if (context := current_context()) is not None:
+        record.update(trace=context.trace, agent=context.agent, tool=context.tool)

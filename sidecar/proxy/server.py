@@ -1,0 +1,87 @@
+"""uvicorn, set to add nothing to what passes through it."""
+
+import signal
+import socket
+from typing import Any
+
+import httptools
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from sidecar.proxy.logs import log_as_json, log_line
+from sidecar.proxy.websocket import MAX_MESSAGE_BYTES
+
+
+class _Http(HttpToolsProtocol):
+    """Reads a request again without an `Upgrade` that we do not offer, since httptools skips its body.
+
+    Java's HTTP client, for one, offers `h2c` by default.
+    """
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        try:
+            while rest := self._feed(data):
+                data = rest
+        except httptools.HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+
+    def _feed(self, data: bytes) -> bytes:
+        """Parse `data`, and return what must be parsed again."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            if self._should_upgrade():
+                self.handle_websocket_upgrade()
+                return b""
+            if (method := self.parser.get_method()) == b"CONNECT":
+                raise httptools.HttpParserError from None
+            start = b"%b %b HTTP/%b" % (method, self.url, self.parser.get_http_version().encode())
+            fields = [b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            return b"\r\n".join([start, *fields, b"", data[upgrade.args[0] :]])
+        return b""
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade() or self._should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+
+SERVER_OPTIONS: dict[str, Any] = {
+    "http": _Http,
+    "access_log": False,
+    "date_header": False,
+    "server_header": False,
+    "proxy_headers": False,
+    # Longer than clients and load balancers keep an idle connection, so that they close it first.
+    "timeout_keep_alive": 75,
+    "ws_max_size": MAX_MESSAGE_BYTES,
+    "ws_per_message_deflate": False,
+}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    if ":" in host:
+        return socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=host == "::")
+    return socket.create_server((host, port))
+
+
+def serve(app: ASGIApp, listener: socket.socket, *, root_path: str, drain: float) -> None:
+    """Serve until SIGTERM or SIGINT, then give open requests `drain` seconds."""
+    log_as_json()
+    options = SERVER_OPTIONS | {"root_path": root_path, "timeout_graceful_shutdown": drain}
+    server = uvicorn.Server(uvicorn.Config(app, lifespan="on", log_config=None, workers=1, **options))
+    # uvicorn raises the signal again once it has drained, which would make a clean stop look like a kill.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, server.handle_exit)
+    host, port = listener.getsockname()[:2]
+    log_line("info", "listening", url=f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+    server.run([listener])
+    if not server.started:
+        raise SystemExit(1)
+    log_line("info", "stopped")
