@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
-from discovery.binding import Binding, bind, bound_name
+from discovery.binding import Binding, bind, bound_name, without
 from discovery.bodies import BodyFormat, choose_format
 from discovery.errors import Unusable
 from discovery.keywords import types_of, with_null
@@ -94,6 +94,10 @@ def lay_out(
     arguments = []
     for key, parameter in zip(keys[len(inner) :], parameters, strict=True):
         schema = definitions.core(converter.convert(parameter.schema))
+        if parameter.style.spreads or parameter.location == "querystring":
+            place = "query" if parameter.location == "querystring" else parameter.location
+            if reserved := frozenset(name for location, name in credentials if location == place):
+                schema = without(schema, reserved, definitions)
         if parameter.description:
             schema = schema | {"description": parameter.description}
         name = bound_name(bound, parameter.name, key, plain_key(parameter.name))
@@ -148,6 +152,7 @@ def _parameters(
     warn: Callable[[str], None],
 ) -> list[Parameter]:
     fixed = {unquote(pair.partition("=")[0]) for pair in template.query}
+    declared = _matched_to_path(declared, template)
     kept = []
     for parameter in declared:
         location, name = parameter.location, parameter.name
@@ -171,6 +176,18 @@ def _parameters(
             style = Style("simple", explode=False) if location == "path" else Style()
             kept.append(Parameter(name, location, True, Node({"type": "string"}, ""), style))
     return sorted(kept, key=lambda parameter: LOCATIONS.index(parameter.location))
+
+
+def _matched_to_path(declared: list[Parameter], template: Template) -> list[Parameter]:
+    """ASP.NET ignores case, so its documents may declare `Id` for `{id}`."""
+    exact = {parameter.name for parameter in declared if parameter.location == "path"}
+    unclaimed = {name.lower(): name for name in template.names if name not in exact}
+    return [
+        replace(p, name=unclaimed.pop(p.name.lower(), p.name))
+        if p.location == "path" and p.name not in template.names
+        else p
+        for p in declared
+    ]
 
 
 def _warn_of_lookalikes(arguments: list[Argument], bound: frozenset[str], warn: Callable[[str], None]) -> None:

@@ -83,6 +83,14 @@ def bind(schema: Json, bound: frozenset[str], definitions: Definitions) -> Bindi
     return _bind(schema, bound, definitions, (), count()) if bound else Binding(schema, definitions)
 
 
+def without(schema: Json, names: frozenset[str], definitions: Definitions) -> Json:
+    """The schema without the fields of these lower-case names, in each of its alternatives too."""
+    fields = [
+        n for part in definitions.variants(schema) for n in (*part.get("properties", ()), *part.get("required", ()))
+    ]
+    return bind(schema, frozenset(name for name in fields if name.lower() in names), definitions).schema
+
+
 def _bind(
     schema: Json,
     bound: frozenset[str],

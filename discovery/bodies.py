@@ -1,6 +1,6 @@
 """Which of an operation's media types is sent, and the shape of value that it takes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from discovery import media
@@ -25,6 +25,8 @@ class BodyFormat:
     part_types: dict[str, str] = field(default_factory=dict)
     opaque: Json = field(default_factory=dict)
     """The structure that the document gives to a body that is passed on as it comes."""
+    json_type: str | None = None
+    """A JSON type that takes the same fields as this multipart body, for values that parts cannot carry."""
 
 
 def is_file(schema: Json, definitions: Definitions) -> bool:
@@ -41,8 +43,19 @@ def choose_format(body: RequestBody, converter: Converter) -> BodyFormat:
     chosen = _format(offered[0], body.content[offered[0]], converter)
     multipart = next((name for name in offered[1:] if media.essence(name) == media.MULTIPART), None)
     if multipart and _has_files(chosen.schema, converter.definitions):
-        return _format(multipart, body.content[multipart], converter)
+        parts = _format(multipart, body.content[multipart], converter)
+        same = chosen.kind == "json" and chosen.schema == parts.schema
+        return replace(parts, json_type=chosen.media_type) if same else parts
+    patch = next((name for name in offered[1:] if "json-patch" in name), None)
+    if patch and _is_patch(chosen.schema, converter.definitions):
+        # Swashbuckle lists every JSON type, but the service may read a patch only under its own.
+        return _format(patch, body.content[patch], converter)
     return chosen
+
+
+def _is_patch(schema: Json, definitions: Definitions) -> bool:
+    step = definitions.core(definitions.core(schema).get("items") or {})
+    return {"op", "path"}.issubset(step.get("properties", ()))
 
 
 def _has_files(schema: Json, definitions: Definitions) -> bool:

@@ -12,7 +12,7 @@ from discovery.errors import Unusable
 from discovery.names import SAFE_NAME, tool_names
 from discovery.operations import Entry, Operation, path_entries
 from discovery.options import Options
-from discovery.paths import Routes, Template, parse_template
+from discovery.paths import Routes, Template, parse_template, with_braces
 from discovery.references import Node, Resolver, flag, mapping, sequence, text
 from discovery.replies import ReplySchemas, Response
 from discovery.request import Recipe
@@ -73,10 +73,19 @@ class _Builder:
             if not path.startswith("x-")
         }
         self._templates: dict[str, Template] = {}
-        for path in self._paths:
+        for path, item in self._paths.items():
             with suppress(Unusable):  # Each of its operations is skipped with the reason.
-                self._templates[path] = parse_template(path)
+                self._templates[path] = parse_template(self._braced(path, item))
         self._routes = Routes(self._templates.values())
+
+    def _braced(self, path: str, item: object) -> str:
+        if ":" not in path and "<" not in path:
+            return path
+        declared: set[str] = set()
+        for entry in path_entries(self._resolver, path, Node(item, self._resolver.root.base)):
+            with suppress(Unusable):
+                declared |= Operation(self._resolver, entry, lambda _: None).path_names()
+        return with_braces(path, declared)
 
     def catalog(self) -> Catalog:
         entries = self._entries()

@@ -7,6 +7,8 @@ from typing import Any
 import openapi_spec_validator as library
 from jsonschema_path import SchemaPath
 from jsonschema_path.accessors import SchemaAccessor
+from openapi_spec_validator import schemas
+from openapi_spec_validator.schemas.backend.jsonschema import create_validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -18,11 +20,11 @@ from discovery.sources.walking import Reference, Shape, walk
 
 MAX_VIOLATIONS = 50
 _MAX_MESSAGE = 200
-_VALIDATORS: dict[str, Any] = {
-    "2.0": library.OpenAPIV2SpecValidator,
-    "3.0": library.OpenAPIV30SpecValidator,
-    "3.1": library.OpenAPIV31SpecValidator,
-    "3.2": library.OpenAPIV32SpecValidator,
+_VALIDATORS: dict[str, tuple[Any, Any]] = {
+    "2.0": (library.OpenAPIV2SpecValidator, schemas.schema_v2),
+    "3.0": (library.OpenAPIV30SpecValidator, schemas.schema_v30),
+    "3.1": (library.OpenAPIV31SpecValidator, schemas.schema_v31),
+    "3.2": (library.OpenAPIV32SpecValidator, schemas.schema_v32),
 }
 
 
@@ -40,19 +42,23 @@ def spec_path(bundle: Bundle) -> SchemaPath:
     """The document as the library reads it. Its own resolver would fetch whatever a reference names."""
     resources = [(address, DRAFT202012.create_resource(data)) for address, data in bundle.documents.items()]
     resolver = Registry[Any]().with_resources(resources).resolver(bundle.root)
-    return SchemaPath(SchemaAccessor(bundle.documents[bundle.root], resolver, resolved_cache_maxsize=128))
+    accessor = SchemaAccessor(bundle.documents[bundle.root], resolver, resolved_cache_maxsize=128)
+    # Keys are split at the separator, and paths and media types hold both `/` and `#`.
+    return SchemaPath(accessor, separator="\0")
 
 
 def _violations(bundle: Bundle) -> Iterator[str]:
     root = mapping(bundle.documents[bundle.root])
     version = str(root.get("openapi", root.get("swagger")))
-    base = _VALIDATORS.get(".".join(version.split(".")[:2]))
-    if base is None:
+    known = _VALIDATORS.get(".".join(version.split(".")[:2]))
+    if known is None:
         yield f"#: not checked: the validator knows versions {', '.join(_VALIDATORS)}, not {_short(version)}"
         return
+    base, structure = known
     validator = base(spec_path(bundle))
     try:
-        for error in validator.schema_validator.iter_errors(root):
+        # The library's faster backend does not say why each alternative failed.
+        for error in create_validator(dict(structure)).iter_errors(root):
             yield _describe("#", error)
     except RecursionError:
         yield "#: not checked: it is nested too deeply for the validator"

@@ -40,7 +40,7 @@ def fingerprint(recipe: Recipe, security: Any) -> str:
     facts += [sorted(recipe.bound), sorted(recipe.credentials), layout.body_required]
     if body:
         styles = {name: astuple(style) for name, style in body.styles.items()}
-        facts += [body.kind, body.media_type, styles, body.part_types, essence.of(body.schema)]
+        facts += [body.kind, body.media_type, body.json_type, styles, body.part_types, essence.of(body.schema)]
     facts.append(essence.definitions())
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 

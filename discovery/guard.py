@@ -9,7 +9,6 @@ from discovery import media
 from discovery.arguments import Argument, Layout
 from discovery.errors import InvalidArgument, child
 from discovery.names import folded
-from discovery.operations import Style
 from discovery.references import Json
 from discovery.shapes import Definitions
 
@@ -58,7 +57,7 @@ class Guard:
                 _refuse_override(chosen, pointer)
                 for name, member in value.items():
                     self._check_form_field(name, member, child(pointer, name))
-        elif _spreads(argument.style) or argument.location == "querystring":
+        elif argument.style.spreads or argument.location == "querystring":
             place = "query" if argument.location == "querystring" else argument.location
             _refuse(value, _spellings(name for location, name in self._reserved if location == place), pointer)
             _refuse_override(chosen, pointer)
@@ -68,7 +67,7 @@ class Guard:
 
     def _check_form_field(self, name: str, value: Any, pointer: str) -> None:
         style = self._layout.body.styles.get(name) if self._layout.body else None
-        if style and _spreads(style) and isinstance(value, dict):
+        if style and style.spreads and isinstance(value, dict):
             _refuse(value, self._spellings, pointer)
             _refuse_override(value, pointer)
 
@@ -77,11 +76,6 @@ class Guard:
             path = step.get(key)
             if isinstance(path, str) and (not path or folded(path.lstrip("/").split("/")[0]) in self._spellings):
                 raise InvalidArgument(child(pointer, key), "reaches a field that is set by the gateway")
-
-
-def _spreads(style: Style) -> bool:
-    """Whether an object's own names stand on the wire beside those of other values."""
-    return style.explode and not style.media_type and style.name not in ("deepObject", "simple", "label")
 
 
 def _spellings(names: Iterable[str]) -> frozenset[str]:

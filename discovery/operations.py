@@ -25,6 +25,11 @@ class Style:
     allow_reserved: bool = False
     media_type: str | None = None
 
+    @property
+    def spreads(self) -> bool:
+        """Whether an object's own names stand on the wire beside those of other values."""
+        return self.explode and not self.media_type and self.name not in ("deepObject", "simple", "label")
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -91,6 +96,9 @@ class Operation:
             return swagger_servers(self._root, self.raw)
         shared = self._entry.item.get("servers")
         return sequence(self.raw.get("servers") or (shared and shared.value) or self._root.get("servers"))
+
+    def path_names(self) -> set[str]:
+        return {name for location, name in self._declared if location == "path"}
 
     def parameters(self) -> list[Parameter]:
         return [self._parameter(*key, node) for key, node in self._declared.items() if key[0] in LOCATIONS]

@@ -11,6 +11,7 @@ from discovery.servers import encode_path
 
 # Routers leave their own syntax in: {id:[0-9]{4}}, {name=shelves/*}, {*rest}, {path+}.
 _PLACEHOLDER = re.compile(r"\{[*+]*([^{}:=*+/]+)[*+]*(?:[:=](?:[^{}]|\{[^{}]*\})*)?\}")
+_ROUTER_PLACEHOLDER = re.compile(r"(?<=/):(\w+)\??|<(?:\w+:)?(\w+)>")
 _SLASH = re.compile(r"[/\\]")
 
 
@@ -43,6 +44,16 @@ def parse_template(key: str) -> Template:
     pairs = [pair for pair in query.split("&") if pair]
     fixed = tuple(encode_path(pair) for pair in pairs if "{" not in pair)
     return Template(tuple(pieces), fixed, tuple(pair.partition("=")[0] for pair in pairs if "{" in pair))
+
+
+def with_braces(key: str, declared: set[str]) -> str:
+    """The path with `:id` and `<int:id>` as `{id}`, where `id` is a declared path parameter."""
+
+    def braced(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        return f"{{{name}}}" if name in declared and f"{{{name}}}" not in key else found[0]
+
+    return _ROUTER_PLACEHOLDER.sub(braced, key)
 
 
 def check_path_value(value: str, pointer: str) -> None:

@@ -33,6 +33,12 @@ def encode_body(body: BodyFormat, value: Any, definitions: Definitions, locate: 
         return body.media_type, decode_file(value, "/body")
     if body.kind == "form":
         return body.media_type, form_text(value, body).encode()
+    if body.json_type and (cleared := [name for name, item in value.items() if item is None or item == []]):
+        # Parts cannot say "clear this field", and leaving it out would keep its old value.
+        properties = definitions.core(body.schema).get("properties", {})
+        if any(is_file(properties.get(name, {}), definitions) for name in value if name not in cleared):
+            raise InvalidArgument(locate(cleared[0]), "cannot be null or empty in a call that also sends a file")
+        return body.json_type, styles.json_text(value).encode()
     parts = list(_parts(body, value, definitions, locate))
     # No part can contain a digest of itself, so the boundary needs no search and no randomness.
     boundary = hashlib.sha256(b"".join(parts)).hexdigest()[:40]

@@ -125,7 +125,9 @@ class Recipe:
             style = argument.style
             if argument.location == "query":
                 escape = styles.percent_unreserved if style.allow_reserved else styles.percent
-                if argument.required and value in ([], {}) and style.explode and not style.media_type:
+                # A spread object has no name on the wire to miss: springdoc marks every `Pageable` required.
+                empty = value == [] or (value == {} and not style.spreads)
+                if argument.required and empty and style.explode and not style.media_type:
                     raise InvalidArgument(child("", argument.key), "is required and must not be empty")
                 pieces += [f"{name}={text}" for name, text in styles.pairs(argument.name, value, style, escape)]
             elif argument.location == "querystring":

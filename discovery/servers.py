@@ -35,6 +35,8 @@ def swagger_servers(root: Json, operation: Json) -> list[Json]:
     if not host or "://" in host:
         return [{"url": host + path}]
     schemes = sequence(operation.get("schemes")) or sequence(root.get("schemes"))
+    if not schemes and re.fullmatch(r"(localhost|127\.0\.0\.1)(:(?!8?443$)\d+)?", host):
+        schemes = ["http"]
     return [{"url": f"{'http' if 'http' in schemes and 'https' not in schemes else 'https'}://{host}{path}"}]
 
 
