@@ -64,7 +64,7 @@ def _violations(bundle: Bundle) -> Iterator[str]:
         yield "#: not checked: it is nested too deeply for the validator"
     yield from _dangling(bundle)
     checks = validator.keyword_validators_registry
-    checks.keyword_validators = {name: _located(check) for name, check in base.keyword_validators.items()}
+    checks.keyword_validators = {name: _located(name, check) for name, check in base.keyword_validators.items()}
     yield from validator.root_validator(validator.schema_path)
     # The library reaches Swagger's definitions only through replies.
     if mapping(root.get("definitions")):
@@ -89,12 +89,15 @@ def _dangling(bundle: Bundle) -> Iterator[str]:
                 yield f"{_pointer(start, found.location)}: {_short(str(error))}"
 
 
-def _located(check: Any) -> type:
+def _located(name: str, check: Any) -> type:
     """One of the library's checks, made to say where each fault is and to outlive a malformed part."""
 
     def call(self: Any, *arguments: Any, **options: Any) -> Iterator[str]:
-        place = _pointer("#", next(value for value in arguments if isinstance(value, SchemaPath)).parts)
+        part = next(value for value in arguments if isinstance(value, SchemaPath))
+        place = _pointer("#", (*part.parts, "default") if name == "default" else part.parts)
         try:
+            if name == "schema" and _is_swagger_file_reply(part):
+                return
             for error in check.__call__(self, *arguments, **options):
                 yield error if isinstance(error, str) else _describe(place, error)
         except Unresolvable:
@@ -105,9 +108,17 @@ def _located(check: Any) -> type:
     return type(check.__name__, (check,), {"__call__": call})
 
 
+def _is_swagger_file_reply(schema: SchemaPath) -> bool:
+    """Swagger allows `type: file` there, but the library applies the rules of 3.0."""
+    return schema.parts[-3::2] == ("responses", "schema") and mapping(schema.read_value()).get("type") == "file"
+
+
 def _describe(place: str, error: Any) -> str:
     # Nearly everything may also be a reference, and failing to be one explains nothing.
     while causes := [cause for cause in error.context if cause.message != "'$ref' is a required property"]:
+        # Nor does being in another place than one kind of parameter asks for.
+        elsewhere = {cause.relative_schema_path[0] for cause in causes if list(cause.relative_path) == ["in"]}
+        causes = [cause for cause in causes if cause.relative_schema_path[0] not in elsewhere] or causes
         error = max(causes, key=lambda cause: len(cause.absolute_path))
     message = error.message.replace(repr(error.instance), _short(repr(error.instance), 60), 1)
     return f"{_pointer(place, error.absolute_path)}: {_short(message)}"

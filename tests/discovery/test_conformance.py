@@ -32,7 +32,16 @@ def test_an_unknown_version_is_not_passed():
 
 def test_swagger_definitions_are_checked():
     (said,) = judged({}, "2.0", definitions={"A": {"type": "integer", "default": "x"}})
-    assert said == "#/definitions/A: 'x' is not of type 'integer'"
+    assert said == "#/definitions/A/default: 'x' is not of type 'integer'"
+
+
+def test_a_swagger_reply_may_be_a_file():
+    assert judged({"responses": {"200": {"description": "ok", "schema": {"type": "file"}}}}, "2.0") == []
+
+
+def test_a_parameter_is_judged_as_the_kind_that_it_says_it_is():
+    (said,) = judged({"parameters": [{"name": "id", "in": "path", "type": "string"}]}, "2.0", path="/{id}")
+    assert said == "#/paths/~1{id}/post/parameters/0: 'required' is a required property"
 
 
 def test_a_dangling_reference_in_a_request_body():
