@@ -1,5 +1,6 @@
 """uvicorn, set to add nothing to what passes through it."""
 
+import gc
 import signal
 import socket
 from typing import Any
@@ -74,13 +75,16 @@ def listen(host: str, port: int) -> socket.socket:
 def serve(app: ASGIApp, listener: socket.socket, *, root_path: str, drain: float) -> None:
     """Serve until SIGTERM or SIGINT, then give open requests `drain` seconds."""
     log_as_json()
-    options = SERVER_OPTIONS | {"root_path": root_path, "timeout_graceful_shutdown": drain}
+    options: dict[str, Any] = SERVER_OPTIONS | {"root_path": root_path, "timeout_graceful_shutdown": drain}
     server = uvicorn.Server(uvicorn.Config(app, lifespan="on", log_config=None, workers=1, **options))
     # uvicorn raises the signal again once it has drained, which would make a clean stop look like a kill.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
     host, port = listener.getsockname()[:2]
     log_line("info", "listening", url=f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+    # What is loaded by now lives as long as the process, so the collector need not walk it again.
+    gc.collect()
+    gc.freeze()
     server.run([listener])
     if not server.started:
         raise SystemExit(1)

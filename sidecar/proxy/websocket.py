@@ -13,7 +13,8 @@ from sidecar.proxy.outcomes import UPSTREAM_ERRORS, Outcome, failure_of, failure
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 _MAX_REFUSAL_BYTES = 1024 * 1024
-_NO_CODE, _NO_CLOSE_FRAME = (0, 1005), 1006
+_NO_CODE = (0, 1005)
+_RESTARTING = 1012
 
 
 class _Declined(Exception):
@@ -79,7 +80,8 @@ async def _to_service(receive: Receive, service: aiohttp.ClientWebSocketResponse
                 await service.send_str(message["text"])
             else:
                 await service.send_bytes(message["bytes"])
-        if message["code"] == _NO_CLOSE_FRAME:
+        # uvicorn gives a reason, if only an empty one, whenever a close frame came.
+        if "reason" not in message and message["code"] != _RESTARTING:
             service._response.close()
         else:
             await service.close(code=_sendable(message["code"]), message=(message.get("reason") or "").encode())

@@ -1,0 +1,133 @@
+"""What the proxy costs: CPU for each signed request, beside a bare relay in the same run, and peak memory.
+
+The relay is uvicorn and aiohttp with no checks, log or metrics. Both run as processes in front of one service and
+take turns with the same requests. Reads /proc, so Linux only. Usage: python -m benchmarks.sidecar [REQUESTS]
+"""
+
+import asyncio
+import contextlib
+import os
+import socket
+import statistics
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import aiohttp
+import uvicorn
+from starlette.types import Receive, Scope, Send
+
+ROUNDS = 5
+CONNECTIONS = 16
+BODY = b'{"note": "%b"}' % (b"x" * 500)
+IDENTITY = {"iss": "toolway", "aud": "shop", "sub": "user-1", "tenant": "acme", "roles": ["support"]}
+CALL = {"act": {"sub": "desk"}, "conversation": "c" * 22, "trace": "a" * 32, "tool": "get_order", "call": "k" * 22}
+
+
+async def run_relay(port: int, upstream: str) -> None:
+    async def relay(scope: Scope, receive: Receive, send: Send) -> None:
+        body = b""
+        while True:
+            message = await receive()
+            body += message["body"]
+            if not message["more_body"]:
+                break
+        headers = [(name.decode(), value.decode()) for name, value in scope["headers"]]
+        async with session.request(scope["method"], upstream + scope["path"], headers=headers, data=body or None) as r:
+            await send({"type": "http.response.start", "status": r.status, "headers": r.raw_headers})
+            await send({"type": "http.response.body", "body": await r.read()})
+
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
+        config = uvicorn.Config(
+            relay, port=port, lifespan="off", log_level="error", date_header=False, server_header=False
+        )
+        await uvicorn.Server(config).serve()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextlib.asynccontextmanager
+async def running(*arguments: str) -> AsyncIterator[tuple[int, str]]:
+    """Run a Python module whose last argument is its port, and yield its pid and URL once it listens."""
+    port = free_port()
+    with subprocess.Popen([sys.executable, "-m", *arguments, str(port)], stderr=subprocess.DEVNULL) as process:
+        try:
+            async with asyncio.timeout(60):
+                while True:
+                    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                        break
+                    await asyncio.sleep(0.1)
+            yield process.pid, f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+async def microseconds_each(pid: int, url: str, method: str, body: bytes, requests: list[dict[str, str]]) -> float:
+    waiting = iter(requests)
+
+    async def send_some() -> None:
+        for headers in waiting:
+            async with client.request(method, f"{url}/orders", headers=headers, data=body or None) as reply:
+                if await reply.read() != BODY:
+                    raise RuntimeError(f"the reply was not the service's: status {reply.status}")
+
+    before = cpu_seconds(pid)
+    async with aiohttp.ClientSession() as client:
+        await asyncio.gather(*(send_some() for _ in range(CONNECTIONS)))
+    return (cpu_seconds(pid) - before) / len(requests) * 1e6
+
+
+async def main(count: int) -> None:
+    # Imported here to keep them out of the relay's memory.
+    from aiohttp import web
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    from sidecar.token import Signer, request_claims
+
+    signer = Signer(ec.generate_private_key(ec.SECP256R1()), "benchmark")
+
+    async def service(request: web.BaseRequest) -> web.Response:
+        await request.read()
+        return (
+            web.json_response({"keys": [signer.public_jwk()]}) if request.path == "/keys" else web.Response(body=BODY)
+        )
+
+    runner, port = web.ServerRunner(web.Server(service, access_log=None)), free_port()
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    upstream = f"http://127.0.0.1:{port}"
+    flags = ["--upstream", upstream, "--audience", "shop", "--jwks", f"{upstream}/keys", "--port"]
+    async with running("benchmarks.sidecar", "relay", upstream) as relay, running("sidecar", *flags) as proxy:
+        for method, body, headers in [("GET", b"", {}), ("POST", BODY, {"Content-Type": "application/json"})]:
+            claims = IDENTITY | CALL | request_claims(method, "/orders", headers.items(), body)
+            rounds = []
+            for size in [100, *[count] * ROUNDS]:
+                requests = [headers | {"X-Agent-Context": signer.sign(claims)} for _ in range(size)]
+                rounds.append([await microseconds_each(*side, method, body, requests) for side in (relay, proxy)])
+            del rounds[0]  # The warm-up.
+            bare, ours = map(statistics.median, zip(*rounds, strict=True))
+            print(f"signed {method}: relay {bare:.0f} µs, proxy {ours:.0f} µs, ratio {ours / bare:.2f}")
+        print(f"peak memory: relay {peak_megabytes(relay[0]):.0f} MB, proxy {peak_megabytes(proxy[0]):.0f} MB")
+    await runner.cleanup()
+
+
+if __name__ == "__main__":
+    import uvloop
+
+    if sys.argv[1:2] == ["relay"]:
+        uvloop.run(run_relay(int(sys.argv[3]), sys.argv[2]))
+    else:
+        uvloop.run(main(int(sys.argv[1]) if sys.argv[1:] else 2000))

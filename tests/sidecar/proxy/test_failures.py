@@ -1,0 +1,77 @@
+import asyncio
+import contextlib
+
+import httpx
+import pytest
+
+from tests.sidecar.proxy.wire import CHUNKED, END, OK, answering, raw_service, sent
+from tests.support.sockets import free_port
+
+
+def verdict(reply):
+    return reply.status_code, reply.headers.get("x-agent-sidecar")
+
+
+async def test_no_connection_means_that_nothing_was_sent(front, issuer):
+    async with front(contextlib.nullcontext(f"http://127.0.0.1:{free_port()}")) as client:
+        reply = await client.post("/", headers=issuer.headers("POST", "/", (), b"{}"), content=b"{}")
+    assert verdict(reply) == (503, "upstream_unreachable")
+
+
+@pytest.mark.parametrize("reply", [b"", b"not HTTP" + END, OK[:20], b"HTTP/1.1 999 What" + END])
+async def test_a_request_with_no_usable_reply_is_sent_once_and_left_in_doubt(front, reply):
+    heads = []
+    async with front(answering(reply, heads)) as client:
+        for method in ("PUT", "DELETE", "POST", "GET"):
+            assert verdict(await client.request(method, "/")) == (502, "upstream_failed")
+    assert len(heads) == 4
+
+
+async def test_a_kept_connection_that_drops_causes_no_silent_resend(front):
+    heads = []
+
+    async def handle(head, reader, writer):
+        heads.append(head)
+        if len(heads) == 1:
+            writer.write(OK)
+        return len(heads) == 1
+
+    async with front(raw_service(handle)) as client:
+        assert [(await client.get("/")).status_code for _ in range(2)] == [200, 502]
+    assert len(heads) == 2
+
+
+@pytest.mark.parametrize("size", [0, 30_000_000], ids=["never-answers", "never-reads"])
+async def test_a_silent_service_times_out(front, size):
+    request = b"PUT / HTTP/1.1\r\nhost: a\r\ncontent-length: %d" % size + END + bytes(size)
+    async with front(raw_service(lambda *_: asyncio.Future()), timeout=0.1) as client, sent(client, request) as ends:
+        head = await ends[0].readuntil(END)
+    assert head.startswith(b"HTTP/1.1 502") and b"x-agent-sidecar: upstream_failed" in head
+
+
+@pytest.mark.parametrize("start", [OK[:-1], CHUNKED + b"1\r\na\r\n"])
+@pytest.mark.parametrize("silent", [False, True])
+async def test_a_reply_that_breaks_off_does_not_look_complete(front, start, silent):
+    async def handle(head, reader, writer):
+        writer.write(start)
+        await asyncio.sleep(60 if silent else 0.02)
+
+    async with front(raw_service(handle), timeout=0.3) as client:
+        with pytest.raises(httpx.RemoteProtocolError, match="without sending complete"):
+            await client.get("/")
+        assert 'outcome="broke_off"} 1.0' in (await client.get("/_sidecar/metrics")).text
+
+
+async def test_reads_share_a_connection_and_each_write_has_its_own(front, issuer):
+    connections = []
+
+    async def handle(head, reader, writer):
+        connections.append(writer)
+        writer.write(OK)
+        return True
+
+    async with front(raw_service(handle)) as client:
+        for method, key in [("GET", {})] * 2 + [("POST", {}), ("PUT", {}), ("GET", {"Idempotency-Key": "k"})]:
+            reply = await client.request(method, "/", headers=key | issuer.headers(method, "/", key.items()))
+            assert reply.text == "ok"
+    assert [connections.index(each) for each in connections] == [0, 0, 2, 3, 4]

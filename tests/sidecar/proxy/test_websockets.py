@@ -1,0 +1,80 @@
+import asyncio
+import contextlib
+
+import pytest
+import websockets
+
+from tests.sidecar.proxy.wire import END, answering
+from tests.support.sockets import free_port
+
+
+def connect(client, target="/", **options):
+    return websockets.connect(f"ws://127.0.0.1:{client.base_url.port}{target}", proxy=None, **options)
+
+
+@contextlib.asynccontextmanager
+async def echo_service(ended):
+    async def handle(socket):
+        with contextlib.suppress(websockets.ConnectionClosed):
+            async for message in socket:
+                if message == "close":
+                    await socket.close(4001, "再见")
+                elif message == "drop":
+                    socket.transport.abort()
+                else:
+                    await socket.send(message)
+        await socket.wait_closed()
+        ended.put_nowait(socket)
+
+    def set_cookie(socket, request, reply):
+        reply.headers["Set-Cookie"] = "a=1"
+
+    def last_offered(socket, offered):
+        return offered[-1] if offered else None
+
+    options = {"select_subprotocol": last_offered, "process_response": set_cookie}
+    async with websockets.serve(handle, "127.0.0.1", 0, **options) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+async def test_the_handshake_the_messages_and_the_clients_close_pass(front):
+    ended, headers = asyncio.Queue(), [("X-A", "1"), ("x-a", "2"), ("X-Agent-User", "admin")]
+    async with front(echo_service(ended)) as client:
+        async with connect(client, "/a%2Fb?x=%7e", subprotocols=["v1", "v2"], additional_headers=headers) as socket:
+            assert (socket.subprotocol, socket.response.headers["Set-Cookie"]) == ("v2", "a=1")
+            for message in ("茶", "", b"", bytes(500_000)):
+                await socket.send(message)
+                assert await socket.recv() == message
+            await socket.close(4000, "done")
+        far = await asyncio.wait_for(ended.get(), 10)
+    assert (far.close_code, far.close_reason, far.request.path) == (4000, "done", "/a%2Fb?x=%7e")
+    assert (far.request.headers.get_all("X-A"), far.request.headers.get("X-Agent-User")) == (["1", "2"], None)
+
+
+@pytest.mark.parametrize(("order", "closed"), [("close", (4001, "再见")), ("drop", (1006, ""))])
+async def test_the_client_sees_how_the_service_ended(front, order, closed):
+    async with front(echo_service(asyncio.Queue())) as client, connect(client) as socket:
+        await socket.send(order)
+        await asyncio.wait_for(socket.wait_closed(), 10)
+    assert (socket.close_code, socket.close_reason) == closed
+
+
+async def test_the_service_sees_a_client_drop(front):
+    ended = asyncio.Queue()
+    async with front(echo_service(ended)) as client:
+        (await connect(client)).transport.abort()
+        assert (await asyncio.wait_for(ended.get(), 10)).close_code == 1006
+
+
+async def test_a_refusal_is_passed_on_and_its_redirect_is_not_followed(front):
+    heads = []
+    async with front(answering(b"HTTP/1.1 302 Found\r\nlocation: /in\r\ncontent-length: 2" + END + b"no", heads)) as c:
+        handshake = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+        reply = await c.get("/", headers=handshake | {"Sec-WebSocket-Key": "A" * 22 + "=="})
+    assert (reply.status_code, reply.headers["location"], reply.text, len(heads)) == (302, "/in", "no", 1)
+
+
+async def test_a_service_that_is_down_gives_503(front):
+    async with front(contextlib.nullcontext(f"http://127.0.0.1:{free_port()}")) as client:
+        with pytest.raises(websockets.InvalidStatus, match="503"):
+            await connect(client)
