@@ -43,6 +43,9 @@ def plain_keywords(raw: Json) -> Json:
             schema.setdefault("examples", [value])
         elif keyword in ("uniqueItems", "deprecated") and flag(value):
             schema[keyword] = True
+    if raw.get("format") == "int-or-string" or raw.get("x-kubernetes-int-or-string") is True:
+        # Swagger has no unions, so Kubernetes declares these as strings.
+        schema["type"] = ["integer", "string"]
     for bound, exclusive in _BOUNDS.items():
         if bound in schema and flag(raw.get(exclusive)):
             schema[exclusive] = schema.pop(bound)

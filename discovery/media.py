@@ -37,6 +37,8 @@ def preference(media_type: str) -> int:
     name = essence(media_type)
     tests = (
         name == JSON,
+        # Kubernetes' own kind merges lists by key. A plain merge patch would drop the items left out.
+        name == "application/strategic-merge-patch+json",
         name == "application/merge-patch+json",
         is_json(name) and "json-patch" not in name,
         is_json(name),

@@ -84,7 +84,7 @@ def _search(source: str, loader: Loader) -> str:
             loaded = loader.load(place, named=True)
             fault = fault_of(loaded, place)
             if fault is None:
-                return place
+                return _mounted_original(place, loaded, loader) or place
             if isinstance(fault, Unreachable) or loaded.claims_openapi:
                 raise fault
             faults.append(fault)
@@ -94,6 +94,18 @@ def _search(source: str, loader: Loader) -> str:
             break
     also = f"; {obstacles[0]}" if obstacles and obstacles[0] is not faults[0] else ""
     raise SourceError(f"{faults[0]}; no document is at the usual places either, such as /openapi.json{also}")
+
+
+def _mounted_original(place: str, loaded: Loaded, loader: Loader) -> str | None:
+    """An API mounted at /api may also have a copy of its document at the top, which leaves the /api out."""
+    parts = urlsplit(place)
+    if parts.path != "/openapi.json" or loaded.data.get("servers"):
+        return None
+    mounted = parts._replace(path="/api/openapi.json").geturl()
+    original = loader.load(mounted, named=True)
+    if fault_of(original, mounted) or not original.data.get("servers"):
+        return None
+    return mounted if list(original.data.get("paths") or ()) == list(loaded.data.get("paths") or ()) else None
 
 
 def _has_gone(fault: SourceError, loaded: Loaded) -> bool:

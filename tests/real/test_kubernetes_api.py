@@ -97,14 +97,7 @@ async def test_a_write_that_rbac_forbids_fails_with_the_reason(world, cluster, d
     assert direct.get("/api/v1/namespaces/default/configmaps/forbidden").status_code == 404
 
 
-TEXT_ONLY = pytest.mark.xfail(
-    reason="Swagger's `type: string, format: int-or-string` is read as text only, so a port number is refused",
-    raises=AssertionError,
-    strict=True,
-)
-
-
-@pytest.mark.parametrize(("path", "name"), [pytest.param("", "v2", marks=TEXT_ONLY), (CORE_V3, "v3")])
+@pytest.mark.parametrize(("path", "name"), [("", "v2"), (CORE_V3, "v3")])
 async def test_a_port_that_may_be_a_name_can_be_a_number(world, cluster, direct, path, name):
     client = await start(world, cluster, with_token(cluster), path)
     service = {

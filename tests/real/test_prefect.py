@@ -36,14 +36,7 @@ def ended(response, outcome, status):
     return result.get("body")
 
 
-WRONG_COPY = pytest.mark.xfail(
-    reason="the search takes Prefect's /openapi.json, which lacks the server /api, so every call gets a 404",
-    raises=AssertionError,
-    strict=True,
-)
-
-
-@pytest.mark.parametrize(("path", "name"), [pytest.param("", "from_root", marks=WRONG_COPY), ("/api", "from_api")])
+@pytest.mark.parametrize(("path", "name"), [("", "from_root"), ("/api", "from_api")])
 async def test_a_variable_is_written_after_approval_and_read_back(world, prefect, direct, path, name):
     client = await start(world, prefect, path)
     operations = sum(map(len, direct.get("/openapi.json").json()["paths"].values()))
