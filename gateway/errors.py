@@ -36,5 +36,9 @@ def not_found(what: str) -> Problem:
     return Problem(404, "not_found", f"There is no such {what}.")
 
 
+def unauthorized(detail: str) -> Problem:
+    return Problem(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
+
+
 def store_down() -> Problem:
     return Problem(503, "store_unavailable", "The store is unavailable.", headers={"Retry-After": "2"})

@@ -1,13 +1,23 @@
 """Who is asking."""
 
-from collections.abc import Collection
+import re
+import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+DEFAULT_TENANT = "default"
+
+_IDENTIFIER = r"^[^\x00-\x1f\x7f]{1,256}$"
+Identifier = Annotated[str, Field(pattern=_IDENTIFIER)]
+"""A user or a tenant, in any script."""
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """A verified caller. It is stored with each message, so it holds no secret."""
+    """A verified caller. It is stored with each message, all but its `token`."""
 
     user: str
     tenant: str
@@ -19,6 +29,12 @@ class Caller:
     acts_for_users: bool = False
     can_approve: bool = True
     only_agent: str | None = None
+    token: str | None = field(default=None, repr=False, compare=False)
+    """The user's own access token. It lives only as long as the run that their request began."""
+
+    @property
+    def has_fresh_token(self) -> bool:
+        return self.token is not None and float(self.claims["exp"]) > time.time() - 5
 
     def is_same_user(self, other: "Caller") -> bool:
         return (self.user, self.tenant) == (other.user, other.tenant)
@@ -28,5 +44,17 @@ class Caller:
         return not roles or any(role in roles for role in self.roles)
 
 
-LOCAL = Caller("local", "default", acts_for_users=True)
+LOCAL = Caller("local", DEFAULT_TENANT, acts_for_users=True)
 """Whoever is on this machine, when no `auth` is set."""
+
+
+def is_identifier(text: str) -> bool:
+    return re.fullmatch(_IDENTIFIER, text) is not None
+
+
+def claim(claims: Mapping[str, Any], path: str) -> Any:
+    """A claim by its name, which may hold dots, or else by a dotted path into nested claims."""
+    if path in claims:
+        return claims[path]
+    head, dot, rest = path.partition(".")
+    return claim(claims[head], rest) if dot and isinstance(claims.get(head), dict) else None

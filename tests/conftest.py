@@ -1,9 +1,29 @@
 import pytest
 
 from tests.support.harness import harness
+from tests.support.identity_provider import identity_provider
+from tests.support.postgres import running_postgres
 
 
 @pytest.fixture
 async def world(tmp_path):
     async with harness(tmp_path) as running:
         yield running
+
+
+@pytest.fixture
+async def provider():
+    async with identity_provider() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.real)])
+def store_settings(request):
+    """Settings for each kind of store."""
+    return {"store": request.getfixturevalue("postgres").new_database()} if request.param == "postgres" else {}

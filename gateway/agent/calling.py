@@ -19,15 +19,16 @@ EXPIRED = Result("expired", error="The approval expired before the call was run.
 
 
 async def run_calls(run: Run, path: CallPath, approval_expiry: float) -> None:
-    """Ends with every call finished, or with the run paused before one that waits for a person."""
+    """Ends with every call finished, or with the run paused before one that waits for a person or their token."""
     together = _hold_or_refuse(run, path, approval_expiry)
     await run.commit()
     await _read_together(run, path, together)
     for call in run.conversation.open_calls:
-        if call.waiting:
+        result = None if call.waiting else await _run_one(run, path, call)
+        if result is None:
             run.add(ev.Paused())
             return
-        run.add(ev.Finished(call.id, await _run_one(run, path, call)))
+        run.add(ev.Finished(call.id, result))
         await run.commit()
 
 
@@ -57,7 +58,7 @@ def _hold_or_refuse(run: Run, path: CallPath, approval_expiry: float) -> list[Ca
         if prepared.rule or repeats:
             warning = phrase("repeat", run.conversation.exchange.asked.text) if repeats else ""
             run.add(ev.Held(call.id, prepared.hold(approval_expiry, warning)))
-        elif not after_write:
+        elif not after_write and not prepared.lacks_user_token:
             together.append(call)
     return together
 
@@ -79,12 +80,14 @@ async def _read_together(run: Run, path: CallPath, calls: list[Call]) -> None:
         if call.id not in run.early_reads:
             run.early_reads[call.id] = asyncio.create_task(_run_one(run, path, call, only_read=True))
     for call in calls:
-        run.add(ev.Finished(call.id, await run.early_reads[call.id]))
+        if result := await run.early_reads[call.id]:
+            run.add(ev.Finished(call.id, result))
         del run.early_reads[call.id]
         await run.commit()
 
 
-async def _run_one(run: Run, path: CallPath, call: Call, only_read: bool = False) -> Result:
+async def _run_one(run: Run, path: CallPath, call: Call, only_read: bool = False) -> Result | None:
+    """None if the call must wait for the requester's token."""
     try:
         prepared = path.prepare_again(call, run.scope)
     except Refusal as refusal:
@@ -95,15 +98,18 @@ async def _run_one(run: Run, path: CallPath, call: Call, only_read: bool = False
             and prepared.request_digest == call.intent.digest
             and time.time() - call.intent.at < _RESEND_WINDOW_SECONDS
         )
-        return await path.send(prepared, call, run.deadline, in_doubt=True) if may_resend else _IN_DOUBT
-    if call.hold:
+        if not may_resend:
+            return _IN_DOUBT
+    elif call.hold:
         if prepared.approval_digest != call.hold.digest:
             return Result("refused", error=_VOID)
         if time.time() > call.hold.expires_at:
             return EXPIRED
     elif prepared.rule or _repeats_unknown(run, call, prepared) or (only_read and prepared.entry.writes):
         return Result("refused", error="This call has come to need approval. Make it again to ask for it.")
-    if prepared.entry.writes:
+    if prepared.lacks_user_token:
+        return None
+    if prepared.entry.writes and not call.intent:
         run.add(ev.Sending(call.id, Intent(prepared.request_digest, time.time())))
         await run.commit()
-    return await path.send(prepared, call, run.deadline)
+    return await path.send(prepared, call, run.deadline, in_doubt=call.intent is not None)

@@ -11,11 +11,13 @@ from functools import partial
 
 from gateway.agent import events as ev
 from gateway.agent.calling import EXPIRED, abandon_calls
+from gateway.agent.cleaning import matches_any, visible_text
 from gateway.agent.phrases import phrase
 from gateway.agent.run import Approval, Loaded, Run, load, read_approval
 from gateway.agent.runner import CANCELLED, Cursor, Runner, fail
 from gateway.agent.state import Conversation, Exchange, exchanges
 from gateway.agent.steps import NO_MODEL
+from gateway.auth.rates import Rates
 from gateway.calls import policy
 from gateway.calls.path import CallPath
 from gateway.calls.registry import Registry
@@ -47,6 +49,7 @@ class Desk:
     path: CallPath
     runner: Runner
     executions: ExecutionLog
+    rates: Rates
     direct_observers: list[Callable[[Scope, Call], None]] = field(default_factory=list)
 
     def agents(self, caller: Caller) -> dict[str, AgentSettings]:
@@ -56,10 +59,18 @@ class Desk:
             if caller.has_any(agent.roles) and caller.only_agent in (None, name)
         }
 
+    def agent(self, caller: Caller, name: str) -> AgentSettings:
+        if name not in self.settings().agents:
+            raise not_found("agent")
+        if agent := self.agents(caller).get(name):
+            return agent
+        raise Problem(403, "forbidden", "This caller may not use this agent.")
+
     async def ask(
         self, scope: Scope, text: str, *, request_key: str | None = None, message_id: str | None = None
     ) -> Cursor:
-        self._check_message(scope, text)
+        await self.rates.spend(self.settings().limits, scope.caller)
+        text = self._checked_message(scope, text)
         content = digest(scope.agent, scope.conversation, text)
         scope = replace(scope, conversation=scope.conversation or str(uuid.uuid4()))
         await self.registry.settle()
@@ -76,6 +87,7 @@ class Desk:
 
     async def call(self, scope: Scope, name: str, text: str, *, request_key: str | None = None) -> Call | Cursor:
         """A direct call. A plain read is done at once; anything else gets a log of its own. Raises Refusal."""
+        await self.rates.spend(self.settings().limits, scope.caller)
         if name not in self.registry.catalog.entries:
             await self.registry.settle()
         check = partial(self.path.check, name, text, scope)
@@ -117,10 +129,10 @@ class Desk:
                 await self._until_rest(loaded)
                 continue
             run = self.runner.new_run(loaded)
-            requester = run.scope.caller
-            fresh = caller if caller.is_same_user(requester) and caller.kind == requester.kind == "oidc" else None
+            if _signed_in_again(caller, door, run.scope):
+                run.add(ev.Returned(caller))
             for call_id, verdict in verdicts.items():
-                run.add(ev.Decided(call_id, Decision(verdict.approved, caller.user, door, verdict.reason), fresh))
+                run.add(ev.Decided(call_id, Decision(verdict.approved, caller.user, door, verdict.reason)))
                 if not verdict.approved:
                     why = (
                         f"The user denied this call: {verdict.reason}"
@@ -131,6 +143,21 @@ class Desk:
             with contextlib.suppress(Conflict):
                 return await self.runner.start(loaded, run)
         raise _contended()
+
+    async def carry_on(self, caller: Caller, door: str, key: str) -> Cursor | None:
+        """If the run waits for this caller's own token, go on with it."""
+        if caller.token is None:
+            return None
+        loaded = await load(self.runner.store, key)
+        if not loaded.conversation.waits_for_token or not _signed_in_again(caller, door, loaded.conversation.scope):
+            return None
+        await self.registry.settle()
+        run = self.runner.new_run(loaded)
+        run.add(ev.Returned(caller))
+        try:
+            return await self.runner.start(loaded, run)
+        except Conflict:
+            return None
 
     async def find(self, caller: Caller, conversation_id: str) -> Loaded:
         if not _ID.fullmatch(conversation_id):
@@ -190,20 +217,21 @@ class Desk:
         for observer in self.direct_observers:
             observer(scope, call)
 
-    def _check_message(self, scope: Scope, text: str) -> None:
-        settings = self.settings()
-        agent = self.agents(scope.caller).get(scope.agent or "")
-        if agent is None:
-            raise not_found("agent")
+    def _checked_message(self, scope: Scope, text: str) -> str:
+        settings, agent = self.settings(), self.agent(scope.caller, scope.agent or "")
         if scope.conversation is not None and not _ID.fullmatch(scope.conversation):
             detail = "A conversation id has 1 to 128 characters, with no slash or control character."
             raise Problem(422, "invalid_request", detail)
         if len(text) > settings.limits.message_length:
             raise Problem(413, "too_large", f"A message may have {settings.limits.message_length} characters.")
+        text = visible_text(text)
         if not text.strip():
             raise Problem(422, "invalid_request", "The message is empty.")
         if not agent.rules and not settings.models_of(agent):
             raise Problem(503, "no_model", NO_MODEL)
+        if settings.refuse_messages and matches_any(settings.refuse_messages, text):
+            raise Problem(422, "message_refused", "This message is not allowed here.")
+        return text
 
     async def _begin(self, scope: Scope, add: Callable[[Run], None], request_key: str | None, content: str) -> Cursor:
         store, caller = self.runner.store, scope.caller
@@ -252,6 +280,12 @@ def approval_status(call: Call) -> str:
     if call.result:
         return call.result.outcome
     return "expired" if time.time() > call.hold.expires_at else "pending"
+
+
+def _signed_in_again(caller: Caller, door: str, scope: Scope) -> bool:
+    """A token given to the MCP door stays there, as it must never be forwarded."""
+    both_oidc = caller.kind == scope.caller.kind == "oidc"
+    return both_oidc and caller.is_same_user(scope.caller) and (door != "mcp" or scope.door == "mcp")
 
 
 def _visible(caller: Caller, approval: Approval) -> bool:

@@ -78,9 +78,15 @@ class Paused:
 class Decided:
     call: str
     decision: Decision
-    requester: Caller | None = None
-    """The requester's rights as just verified, when it is they who decide."""
     type: Literal["decided"] = "decided"
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    """The requester is back, with their rights as just verified and a fresh token."""
+
+    caller: Caller
+    type: Literal["returned"] = "returned"
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +129,7 @@ class Resumed:
 
 
 CallEvent = Held | Decided | Sending | Finished
-Event = Asked | Thinking | Spoke | Requested | CallEvent | Paused | Drafted | Answered | Failed | Resumed
+Event = Asked | Thinking | Spoke | Requested | CallEvent | Paused | Returned | Drafted | Answered | Failed | Resumed
 
 
 @cache

@@ -27,6 +27,10 @@ _PHRASES = {
         "It is unknown whether {tool} took effect. Check before you ask for it again.",
         "无法确定 {tool} 是否已生效。再次请求之前请先核实。",
     ),
+    "sign_in": (
+        "This is waiting for you to sign in. Open the conversation again to go on.",
+        "此操作正在等待您登录。请重新打开对话以继续。",
+    ),
     "repeat": ("An earlier attempt may already have taken effect. ", "之前的尝试可能已经生效。"),
     "not_done": ("{tool} did not succeed: {detail}", "{tool} 未成功：{detail}"),
     "done": ("{tool} is done.", "{tool} 已完成。"),

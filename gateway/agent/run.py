@@ -75,7 +75,7 @@ class Run:
         self.start_seq = loaded.conversation.seq
         self.feed = Feed()
         self.deadline = 0.0
-        self.early_reads: dict[str, asyncio.Task[Result]] = {}
+        self.early_reads: dict[str, asyncio.Task[Result | None]] = {}
         self._store = store
         self._observers = observers
         self._snapshot_seq = loaded.snapshot_seq

@@ -44,6 +44,7 @@ MOVES: dict[Phase, dict[str, Phase]] = {
     },
     "awaiting_approval": {
         "decided": "calling",
+        "returned": "calling",
         "finished": "awaiting_approval",
         "asked": "planning",
         "drafted": "answering",
@@ -127,6 +128,11 @@ class Conversation:
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls if call.result is None]
 
+    @property
+    def waits_for_token(self) -> bool:
+        """The next call needs no decision, only the requester's own access token."""
+        return self.phase == "awaiting_approval" and any(not call.waiting for call in self.open_calls[:1])
+
     def call(self, call_id: str) -> Call | None:
         return next((call for call in self.calls if call.id == call_id), None)
 
@@ -166,10 +172,9 @@ def _exchange_after(before: Conversation, event: ev.Event) -> Exchange:
             return replace(exchange, steps=(Step(None, calls),), rule=rule)
         case ev.Requested(calls=calls):
             return _with_calls(exchange, calls)
+        case ev.Returned(caller):
+            return replace(exchange, asked=replace(exchange.asked, scope=replace(before.scope, caller=caller)))
         case ev.Held() | ev.Decided() | ev.Sending() | ev.Finished():
-            if isinstance(event, ev.Decided) and event.requester:
-                scope = replace(exchange.asked.scope, caller=event.requester)
-                exchange = replace(exchange, asked=replace(exchange.asked, scope=scope))
             calls = tuple(_call_after(call, event) if call.id == event.call else call for call in before.calls)
             return _with_calls(exchange, calls)
         case ev.Drafted():

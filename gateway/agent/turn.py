@@ -146,7 +146,7 @@ class TurnReader:
         prepared = self._path.prepare_again(draft.call, self._run.scope)
         so_far = [each for each in self._drafts.values() if each.call.index <= draft.call.index]
         only_reads = not prepared.entry.writes and all(each.entry and not each.entry.writes for each in so_far)
-        if may_start and only_reads and prepared.rule is None:
+        if may_start and only_reads and prepared.rule is None and not prepared.lacks_user_token:
             draft.read = asyncio.create_task(self._path.send(prepared, draft.call, self._run.deadline))
 
 

@@ -79,6 +79,11 @@ def closing_notices(exchange: Exchange) -> list[str]:
     )
 
 
+def notices_at_rest(conversation: Conversation) -> list[str]:
+    sign_in = [phrase("sign_in", conversation.exchange.asked.text)] if conversation.waits_for_token else []
+    return closing_notices(conversation.exchange) + sign_in
+
+
 class Narrator:
     """Gives the same text whether it arrives live in pieces, or whole from the store, or partly each way."""
 
@@ -135,5 +140,5 @@ class Narrator:
                 if self.shown:
                     yield Rewound()
             case ev.Paused() | ev.Answered() | ev.Failed():
-                yield from map(Notice, closing_notices(conversation.exchange))
+                yield from map(Notice, notices_at_rest(conversation))
                 yield Rested(conversation)

@@ -6,22 +6,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import structlog
 from starlette import routing
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.api import approvals, chat, conversations, health, tools
+from gateway.api import approvals, chat, conversations, health, tokens, tools
+from gateway.api.admission import admit
 from gateway.api.http import Route, Visit, problem_response
-from gateway.api.local import check_local
 from gateway.core import Gateway, open_gateway
 from gateway.errors import Problem, store_down
-from gateway.identity import LOCAL
 from gateway.settings.root import Settings
 from gateway.store.database import StoreUnavailable
 
 log = structlog.get_logger()
 
-ROUTES = [*tools.ROUTES, *chat.ROUTES, *approvals.ROUTES, *conversations.ROUTES, *health.ROUTES]
+ROUTES = [*tools.ROUTES, *chat.ROUTES, *approvals.ROUTES, *conversations.ROUTES, *tokens.ROUTES, *health.ROUTES]
 
 
 class App:
@@ -35,16 +35,19 @@ class App:
         by_path: dict[str, dict[str, Route]] = {}
         for route in ROUTES:
             by_path.setdefault(route.path, {})[route.method] = route
-        self._router = routing.Router(
+        self._app: ASGIApp = routing.Router(
             [routing.Route(path, _Endpoint(self.open, routes)) for path, routes in by_path.items()],
             redirect_slashes=False,
             default=_Endpoint(self.open, {}),
             lifespan=self.lifespan,
         )
+        if settings.cors_origins:
+            methods = ["GET", "POST", "DELETE"]
+            self._app = CORSMiddleware(self._app, settings.cors_origins, methods, ["*"], expose_headers=["*"])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope.setdefault("root_path", "")
-        await self._router(scope, receive, send)
+        await self._app(scope, receive, send)
 
     @contextlib.asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
@@ -89,10 +92,10 @@ class _Endpoint:
         await response(scope, receive, send)
 
     async def _serve(self, gateway: Gateway, request: Request, route: Route | None) -> Response:
-        check_local(request)
+        caller = await admit(gateway, request, route.access if route else "public")
         if route is None and self._routes:
             allowed = ", ".join(self._routes)
             raise Problem(405, "wrong_method", f"This route takes {allowed}.", headers={"Allow": allowed})
         if route is None:
             raise Problem(404, "not_found", "There is no such route.")
-        return await route.handler(Visit(gateway, request, LOCAL))
+        return await route.handler(Visit(gateway, request, caller))

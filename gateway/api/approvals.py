@@ -8,14 +8,15 @@ from starlette.responses import Response
 from gateway.agent.desk import Verdict
 from gateway.agent.rules import outcome_sentence
 from gateway.api import chat, tools, views
-from gateway.api.http import Body, Route, UserId, Visit, json_response
+from gateway.api.http import Body, Route, Visit, json_response
 from gateway.calls import policy
+from gateway.identity import Identifier
 
 
 class DecisionRequest(Body):
     approved: StrictBool
     reason: Annotated[str, Field(max_length=2000)] | None = None
-    user_id: UserId | None = None
+    user_id: Identifier | None = None
 
 
 async def list_approvals(visit: Visit) -> Response:
@@ -24,7 +25,9 @@ async def list_approvals(visit: Visit) -> Response:
 
 
 async def get_approval(visit: Visit) -> Response:
-    _, approval = await visit.gateway.desk.approval(visit.caller(), visit.path("call_id"))
+    desk, caller = visit.gateway.desk, visit.caller()
+    key, approval = await desk.approval(caller, visit.path("call_id"))
+    await desk.carry_on(caller, "api", key)
     return json_response(views.approval(approval))
 
 
@@ -53,7 +56,7 @@ async def decide(visit: Visit) -> Response:
 
 
 ROUTES = [
-    Route("GET", "/v1/approvals", list_approvals),
-    Route("GET", "/v1/approvals/{call_id}", get_approval),
-    Route("POST", "/v1/approvals/{call_id}", decide),
+    Route("GET", "/v1/approvals", list_approvals, "chat"),
+    Route("GET", "/v1/approvals/{call_id}", get_approval, "chat"),
+    Route("POST", "/v1/approvals/{call_id}", decide, "chat"),
 ]

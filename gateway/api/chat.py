@@ -18,15 +18,16 @@ from gateway.agent.updates import (
     Update,
 )
 from gateway.api import views
-from gateway.api.http import Body, Route, UserId, Visit, json_response, problem_document
+from gateway.api.http import Body, Route, Visit, json_response, problem_document
 from gateway.api.sse import EventStream, event, retell
+from gateway.identity import Identifier
 from gateway.models.types import Reasoning, Text
 
 
 class ChatRequest(Body):
     user_message: str
     conversation_id: str | None = None
-    user_id: UserId | None = None
+    user_id: Identifier | None = None
 
 
 async def chat(visit: Visit) -> Response:
@@ -106,4 +107,4 @@ def _events(update: Update) -> Iterator[tuple[str, views.Json]]:
                 yield "done", reply
 
 
-ROUTES = [Route("POST", "/v1/agents/{agent}/chat", chat)]
+ROUTES = [Route("POST", "/v1/agents/{agent}/chat", chat, "chat")]

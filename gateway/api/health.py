@@ -75,8 +75,8 @@ async def jwks(visit: Visit) -> Response:
 
 
 ROUTES = [
-    Route("GET", "/healthz", alive, public=True),
-    Route("GET", "/readyz", ready, public=True),
-    Route("GET", "/v1/health", details),
-    Route("GET", "/.well-known/jwks.json", jwks, public=True),
+    Route("GET", "/healthz", alive, "public"),
+    Route("GET", "/readyz", ready, "public"),
+    Route("GET", "/v1/health", details, "operator"),
+    Route("GET", "/.well-known/jwks.json", jwks, "public"),
 ]

@@ -3,21 +3,20 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from http import HTTPStatus
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 from starlette.requests import Request
 from starlette.responses import Response
 
+from gateway.api.admission import Access
 from gateway.calls.values import Scope
 from gateway.core import Gateway
 from gateway.errors import Problem
-from gateway.identity import Caller
+from gateway.identity import Caller, Identifier
 from gateway.text import json_bytes, printable, shorten
 from gateway.trace import continue_trace
-
-UserId = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
 
 class Body(BaseModel):
@@ -28,7 +27,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class _Acting(Body):
-    user_id: UserId | None = None
+    user_id: Identifier | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,5 +121,5 @@ class Route:
     method: str
     path: str
     handler: Callable[[Visit], Awaitable[Response]]
-    public: bool = False
+    access: Access = "member"
     word_problem: Callable[[Problem], Response] = problem_response

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Collection
 
 from starlette.requests import Request
 
@@ -16,11 +17,11 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def check_local(request: Request) -> None:
+def check_local(request: Request, listed_origins: Collection[str]) -> None:
     """`Host` stops a name that was rebound to loopback, and `Origin` a page from any other site or port."""
     host = request.headers.get("host", "")
     origin = request.headers.get("origin")
     if not is_loopback(re.sub(r":\d+$", "", host)) or (request.client and not is_loopback(request.client.host)):
         raise Problem(403, "not_local", "With no `auth` in its settings, the gateway serves loopback only.")
-    if origin is not None and origin != f"{request.url.scheme}://{host}":
-        raise Problem(403, "foreign_origin", "A page from another origin may not use this gateway.")
+    if origin is not None and origin not in (f"{request.url.scheme}://{host}", *listed_origins):
+        raise Problem(403, "foreign_origin", "A page from another origin may not use this gateway: see `cors_origins`.")

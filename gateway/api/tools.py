@@ -44,7 +44,9 @@ async def answer(visit: Visit, started: Call | Cursor) -> Response:
     if call.result:
         repairs = {"repairs": call.repairs} if call.repairs else {}
         return json_response({**views.result(call.result), "callId": call.id, **repairs})
-    assert call.hold
+    if call.hold is None:
+        # Only a resumed run gets here: it waits for its requester's token.
+        return json_response({"callId": call.id}, 202, {"Location": visit.url(f"/v1/conversations/{call.id}")})
     url = visit.url(f"/v1/approvals/{call.id}")
     held = {"callId": call.id, "approvalUrl": url, "expiresAt": views.moment(call.hold.expires_at)}
     return json_response({**held, "confirm": call.hold.confirm, "request": call.hold.request}, 202, {"Location": url})

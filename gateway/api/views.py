@@ -7,7 +7,7 @@ from typing import Any
 from gateway.agent.desk import approval_status
 from gateway.agent.run import Approval
 from gateway.agent.state import Conversation, Exchange
-from gateway.agent.updates import closing_notices, opening_notices
+from gateway.agent.updates import closing_notices, notices_at_rest, opening_notices
 from gateway.calls.values import Call, Result
 from gateway.errors import Problem
 
@@ -66,28 +66,30 @@ def approval(value: Approval) -> Json:
     }
 
 
-def agent_message(exchange: Exchange) -> str:
+def agent_message(conversation: Conversation) -> str:
+    exchange = conversation.exchange
     if exchange.answer:
         paragraphs = [exchange.answer.text]
     else:
         step = exchange.steps[-1] if exchange.steps else None
         said = step.spoke.text if step and step.spoke else ""
         paragraphs = [said, *(each.hold.confirm for each in exchange.calls if each.waiting and each.hold)]
-    return "\n\n".join(filter(None, [*paragraphs, *closing_notices(exchange)]))
+    return "\n\n".join(filter(None, [*paragraphs, *notices_at_rest(conversation)]))
 
 
 def reply(conversation: Conversation) -> Json:
     exchange, pending = conversation.exchange, pending_calls(conversation)
     usage = exchange.usage
-    stop = exchange.failure.code if exchange.failure else exchange.answer.stop if exchange.answer else "approval"
+    waits_for = "sign_in" if conversation.waits_for_token else "approval"
+    stop = exchange.failure.code if exchange.failure else exchange.answer.stop if exchange.answer else waits_for
     return {
         "conversationId": conversation.scope.conversation,
-        "agentMessage": agent_message(exchange),
+        "agentMessage": agent_message(conversation),
         "requiresConfirmation": bool(pending),
         "pendingToolCalls": pending,
         "toolCalls": [call(each) for each in exchange.calls if each.result],
         "withdrawnToolCalls": [call(each) for each in exchange.withdrew],
-        "notices": opening_notices(exchange) + closing_notices(exchange),
+        "notices": opening_notices(exchange) + notices_at_rest(conversation),
         "stopReason": stop,
         "usage": {
             "inputTokens": usage.input_tokens,

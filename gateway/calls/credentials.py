@@ -10,10 +10,12 @@ from typing import Any
 from urllib.parse import quote, quote_plus, urlencode, urlsplit
 
 import aiohttp
+import cachetools
 
 from discovery import SecurityScheme
 from gateway.errors import SettingsError
 from gateway.settings.services import OAuthClient, ServiceSettings, Tls
+from gateway.text import digest
 
 
 class CredentialsError(Exception):
@@ -99,6 +101,24 @@ class Credentials:
         self._token = ""
         self._token_expires = 0.0
         self._renewing = asyncio.Lock()
+        self._exchanged: cachetools.TLRUCache[str, tuple[str, float]] = cachetools.TLRUCache(
+            10_000, ttu=lambda _key, value, now: now + value[1]
+        )
+
+    async def for_user(self, user_token: str) -> Placed:
+        """The user's own token, or what the provider gives in exchange for it (RFC 8693)."""
+        client = self._auth.token_exchange
+        if client is None:
+            return bearer(user_token)
+        key = digest(user_token)
+        if (exchanged := self._exchanged.get(key)) is None:
+            grant = {
+                "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+                "subject_token": user_token,
+                "subject_token_type": "urn:ietf:params:oauth:token-type:access_token",
+            }
+            exchanged = self._exchanged[key] = await request_token(self._session, str(client.token_url), client, grant)
+        return bearer(exchanged[0])
 
     async def for_operation(
         self, security: Sequence[Sequence[str]], schemes: Mapping[str, SecurityScheme]
@@ -122,8 +142,10 @@ class Credentials:
             return [Placed("header", name, value.get_secret_value()) for name, value in self._auth.headers.items()]
         return await self.for_operation((), schemes)
 
-    def forget(self, rejected: Sequence[Placed]) -> bool:
+    def forget(self, rejected: Sequence[Placed], user_token: str | None) -> bool:
         """Drop an access token that the service refused. True if a new one is worth trying."""
+        if self._auth.needs_user_token:
+            return self._exchanged.pop(digest(user_token), None) is not None
         if self._token and any(item.secret == self._token for item in rejected):
             self._token_expires = 0
         return self._auth.oauth2 is not None

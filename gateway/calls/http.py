@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -37,6 +37,7 @@ class Outgoing:
     context_headers: Callable[[Sequence[str]], list[tuple[str, str]]]
     """Fresh identity and trace headers for an attempt, given the names of its query credentials."""
     in_doubt: bool = False
+    user_token: str | None = field(default=None, repr=False)
 
 
 class ServiceClient:
@@ -68,28 +69,34 @@ class ServiceClient:
         await self._writes.close()
 
     async def execute(self, outgoing: Outgoing) -> Result:
+        if not self.breaker.allow():
+            paused = NoReply("has been failing, so calls to it are paused", False)
+            return self._result(paused, self._judge(outgoing.entry, paused, outgoing.in_doubt))
+        attempt, verdict = await self._attempts(outgoing)
+        if isinstance(attempt, Reply) and attempt.status < 500:
+            self.breaker.succeeded()
+        elif isinstance(attempt, Reply) or not attempt.our_fault:
+            self.breaker.failed()
+        return self._result(attempt, verdict)
+
+    async def _attempts(self, outgoing: Outgoing) -> tuple[Reply | NoReply, Verdict]:
         in_doubt = outgoing.in_doubt
         retries = tries = 0
         may_renew = True
         while True:
-            if self.breaker.allow():
-                attempt, placed = await self._attempt(outgoing)
-                verdict = self._judge(outgoing.entry, attempt, in_doubt)
-                self.breaker.failed() if verdict.service_failed else self.breaker.succeeded()
-            else:
-                attempt, placed = NoReply("has been failing, so calls to it are paused", False), []
-                verdict = replace(self._judge(outgoing.entry, attempt, in_doubt), again="no")
+            attempt, placed = await self._attempt(outgoing)
+            verdict = self._judge(outgoing.entry, attempt, in_doubt)
             in_doubt = verdict.outcome == "unknown"
             if isinstance(attempt, Reply) and attempt.status == 401 and may_renew and not in_doubt:
                 may_renew = False
-                if self.credentials.forget(placed) and "X-Agent-Sidecar" not in attempt.headers:
+                if "X-Agent-Sidecar" not in attempt.headers and self.credentials.forget(placed, outgoing.user_token):
                     continue
             asked = retry_after(attempt.headers) if isinstance(attempt, Reply) else None
             wait = backoff(tries, cap=2) if asked is None else max(asked, 0.05)
             tries += 1
             retries += verdict.again == "retry"
             if verdict.again == "no" or retries > self.settings.retries or time.time() + wait >= outgoing.deadline:
-                return self._result(attempt, verdict)
+                return attempt, verdict
             await asyncio.sleep(wait)
 
     def _judge(self, entry: Entry, attempt: Reply | NoReply, in_doubt: bool) -> Verdict:
@@ -105,6 +112,10 @@ class ServiceClient:
         try:
             async with asyncio.timeout(outgoing.deadline - time.time()), self._slots:
                 placed = await self.credentials.for_operation(entry.tool.security, entry.schemes)
+                if self.settings.auth.needs_user_token:
+                    if outgoing.user_token is None:
+                        raise CredentialsError("the user's token is missing")
+                    placed.append(await self.credentials.for_user(outgoing.user_token))
                 context = outgoing.context_headers([item.name for item in placed if item.location == "query"])
                 url, headers = credentials.apply(placed, request.url, [*request.headers, *context])
                 if time.time() >= outgoing.deadline:
@@ -119,7 +130,7 @@ class ServiceClient:
                 ) as response:
                     body = await self._read(response)
         except CredentialsError as error:
-            return NoReply(f"cannot be called: {error}", False), placed
+            return NoReply(f"cannot be called: {error}", False, our_fault=True), placed
         except _UNSENT as error:
             return NoReply(f"cannot be reached ({_cause(error)})", False), placed
         except (TimeoutError, aiohttp.ClientError) as error:
@@ -127,9 +138,11 @@ class ServiceClient:
             if response is not None and entry.writes:
                 # The status alone tells what became of a write.
                 return Reply(response.status, response.headers, b"", f"{reason} after its status line"), placed
-            return NoReply(reason if sending else "has too many calls under way", sending), placed
+            return NoReply(reason if sending else "has too many calls under way", sending, not sending), placed
         except ValueError:
-            return NoReply("cannot be called: a credential in its settings is not valid in a header", False), placed
+            return NoReply(
+                "cannot be called: a credential in its settings is not valid in a header", False, True
+            ), placed
         if body is None:
             flaw = f"sent a reply of over {self.settings.max_reply_size} bytes; ask for less at a time"
             return Reply(response.status, response.headers, b"", flaw), placed
@@ -152,6 +165,9 @@ class ServiceClient:
         error = None
         if attempt.flaw or verdict.outcome != "done":
             error = f"The service {self.name} {attempt.flaw or f'answered {attempt.status}'}."
+        if attempt.status in (401, 403) and (reason := attempt.headers.get("X-Agent-Sidecar")):
+            error = f"The sidecar of {self.name} refused the signed call ({printable(shorten(reason, 40))})."
+            error += f" It must have the audience {self.name!r} and this gateway's keys."
         headers = {
             name.lower(): printable(shorten(value, 2000))
             for name, value in attempt.headers.items()

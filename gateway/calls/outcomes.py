@@ -20,6 +20,8 @@ class Reply:
 class NoReply:
     reason: str
     connected: bool
+    our_fault: bool = False
+    """It says nothing of the service's health."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +30,6 @@ class Verdict:
     """The call's outcome if no attempt follows."""
     again: Literal["no", "retry", "wait"] = "no"
     """A `wait` is bounded by the deadline alone; a `retry` also counts against `retries`."""
-    service_failed: bool = False
 
 
 _GATEWAY_ERRORS = (502, 503, 504)
@@ -37,7 +38,7 @@ _TURNED_AWAY = (401, 403, 408, 425, 429)
 
 def judge_read(attempt: Reply | NoReply) -> Verdict:
     if isinstance(attempt, NoReply) or attempt.status in _GATEWAY_ERRORS:
-        return Verdict("failed", "retry", service_failed=True)
+        return Verdict("failed", "retry")
     if attempt.status == 429:
         return Verdict("failed", "retry")
     return Verdict("done" if attempt.status < 300 and not attempt.flaw else "failed")
@@ -46,9 +47,9 @@ def judge_read(attempt: Reply | NoReply) -> Verdict:
 def judge_write(attempt: Reply | NoReply, *, idempotent: bool, in_doubt: bool) -> Verdict:
     """`in_doubt` says that an earlier attempt may have taken effect."""
     not_this_time: Outcome = "unknown" if in_doubt else "failed"
-    lost = Verdict("unknown", "retry" if idempotent else "no", service_failed=True)
+    lost = Verdict("unknown", "retry" if idempotent else "no")
     if isinstance(attempt, NoReply):
-        return lost if attempt.connected else Verdict(not_this_time, "retry", service_failed=True)
+        return lost if attempt.connected else Verdict(not_this_time, "retry")
     status = attempt.status
     mark = attempt.headers.get("X-Agent-Sidecar")
     if mark == "in_flight":
@@ -56,7 +57,7 @@ def judge_write(attempt: Reply | NoReply, *, idempotent: bool, in_doubt: bool) -
     if mark == "outcome_unknown":
         return Verdict("unknown")
     if mark == "upstream_unreachable":
-        return Verdict(not_this_time, "retry", service_failed=True)
+        return Verdict(not_this_time, "retry")
     if status in (502, 504):
         return lost
     if status < 300 or status == 303:
@@ -65,8 +66,8 @@ def judge_write(attempt: Reply | NoReply, *, idempotent: bool, in_doubt: bool) -
         # Services answer 302 both after acting and to send a stranger to their sign-in page.
         return Verdict("unknown")
     if not in_doubt or mark == "stored_reply":
-        return Verdict("failed", service_failed=status == 503)
+        return Verdict("failed")
     # This attempt was turned away, which says nothing about the earlier one.
     if mark or status in _TURNED_AWAY or status == 409 or status >= 500:
-        return Verdict("unknown", "retry", service_failed=status == 503)
+        return Verdict("unknown", "retry")
     return Verdict("failed")

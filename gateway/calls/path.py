@@ -32,6 +32,10 @@ class Prepared:
     rule: ApprovalRule | None
 
     @property
+    def lacks_user_token(self) -> bool:
+        return self.entry.service_settings.auth.needs_user_token and not self.scope.caller.has_fresh_token
+
+    @property
     def request_digest(self) -> str:
         request = self.request
         return digest(request.method, request.url, request.headers, hashlib.sha256(request.body).hexdigest())
@@ -108,6 +112,8 @@ class CallPath:
         """A call whose arguments come whole. Even a refused one is returned, for the log."""
         call = Call(new_call_id(), name, {}, refused_text=shorten(text, 1000))
         try:
+            if scope.agent is None and not policy.may_call_directly(self._settings().auth, scope):
+                raise Refusal(403, "This caller may not call tools directly: see `auth.direct_call_roles`.")
             entry = self.find(name, scope)
             parsed = self.parse(entry, text)
             call = Call(call.id, entry.name, parsed.value, repairs=repair_notes(parsed))
@@ -117,6 +123,7 @@ class CallPath:
 
     def prepare(self, entry: Entry, arguments: Mapping[str, Any], scope: Scope) -> Prepared:
         """For arguments that have just passed `entry.schema`."""
+        policy.check_user_token(entry, scope)
         bound = policy.bound_values(entry, scope)
         try:
             request = entry.tool.request(arguments, bound)
@@ -150,6 +157,7 @@ class CallPath:
             deadline,
             lambda query: issuer.headers(claims, query) + scope.trace.headers(),
             in_doubt,
+            scope.caller.token,
         )
         result = await self._registry.sources[entry.service].client.execute(outgoing)
         return replace(result, seconds=time.time() - started)

@@ -6,7 +6,8 @@ from typing import Any
 from gateway import templates
 from gateway.calls.catalog import Entry
 from gateway.calls.values import Hold, Refusal, Scope
-from gateway.identity import Caller
+from gateway.identity import Caller, claim
+from gateway.settings.auth import AuthSettings
 from gateway.settings.services import ApprovalRule
 from gateway.text import json_text, shorten
 
@@ -15,6 +16,24 @@ ANY_APPROVER = ApprovalRule()
 
 def may_call(caller: Caller, entry: Entry) -> bool:
     return caller.has_any(entry.service_settings.roles) and caller.has_any(entry.settings.roles)
+
+
+def may_call_directly(auth: AuthSettings | None, scope: Scope) -> bool:
+    """Without an agent, there is no prompt between the caller and the tools."""
+    caller = scope.caller
+    if caller.kind == "browser":
+        return False
+    if auth and auth.direct_call_roles and caller.kind != "local":
+        return caller.has_any(auth.direct_call_roles)
+    return caller.kind != "oidc" or scope.door == "mcp"
+
+
+def check_user_token(entry: Entry, scope: Scope) -> None:
+    auth = entry.service_settings.auth
+    if auth.needs_user_token and scope.caller.kind != "oidc":
+        raise Refusal(403, f"{entry.name} needs the user's own access token, and this caller did not sign in with one.")
+    if auth.forward_user_token and scope.door == "mcp":
+        raise Refusal(403, f"{entry.name} forwards the user's token, which is never done for an MCP client.")
 
 
 def bound_values(entry: Entry, scope: Scope) -> dict[str, Any]:
@@ -34,14 +53,6 @@ def bound_values(entry: Entry, scope: Scope) -> dict[str, Any]:
     return values
 
 
-def claim(claims: Mapping[str, Any], path: str) -> Any:
-    """A claim by its name, which may hold dots, or else by a dotted path into nested claims."""
-    if path in claims:
-        return claims[path]
-    head, dot, rest = path.partition(".")
-    return claim(claims[head], rest) if dot and isinstance(claims.get(head), dict) else None
-
-
 def approval_rule(entry: Entry, arguments: Mapping[str, Any]) -> ApprovalRule | None:
     """The rule under which this call must be approved, if any."""
     policy = entry.settings.approval or entry.service_settings.approval
@@ -49,7 +60,11 @@ def approval_rule(entry: Entry, arguments: Mapping[str, Any]) -> ApprovalRule | 
         return ANY_APPROVER if policy == "always" or (policy == "writes" and entry.writes) else None
     if not entry.writes and entry.settings.approval is None:
         return None
-    return next((rule for rule in policy if _applies(rule, arguments)), None)
+    rule = next((rule for rule in policy if _applies(rule, arguments)), None)
+    if rule and rule.second_person and not rule.roles:
+        # Without roles of its own, the second person is someone who could make the call too.
+        return rule.model_copy(update={"roles": entry.settings.roles or entry.service_settings.roles})
+    return rule
 
 
 def _applies(rule: ApprovalRule, arguments: Mapping[str, Any]) -> bool:
@@ -80,7 +95,8 @@ def may_see(caller: Caller, requester: Caller, roles: tuple[str, ...], second_pe
 
 def why_not_approver(caller: Caller, requester: Caller, hold: Hold) -> str | None:
     """Why a caller who can see a held call may not approve it."""
-    if not caller.can_approve:
+    # A browser's user approves what they asked for themselves, but a key cannot mint itself an approver.
+    if not caller.can_approve and not caller.kind == requester.kind == "browser":
         return "This API key may not approve calls: it needs `approve: true`."
     if not caller.has_any(hold.roles):
         return f"Approving this call needs the role {' or '.join(hold.roles)}."

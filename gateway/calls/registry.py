@@ -19,6 +19,7 @@ from gateway.calls.credentials import CredentialsError
 from gateway.calls.http import ServiceClient
 from gateway.calls.signing import Issuer
 from gateway.settings.services import ServiceSettings
+from gateway.text import digest
 from sidecar.token import join_target
 
 log = structlog.get_logger()
@@ -40,7 +41,8 @@ class Registry:
     def __init__(self, services: Mapping[str, ServiceSettings], issuer: Issuer | None) -> None:
         self.catalog = Catalog()
         self.sources = {name: Source(ServiceClient(name, settings)) for name, settings in services.items()}
-        self.on_change: list[Callable[[str, Source], None]] = []
+        self.on_change: list[Callable[[str, str, object, str], None]] = []
+        """Told the service, the document's address, what changed, and the new version."""
         self._issuer = issuer
         self._watchers: list[asyncio.Task[None]] = []
         self._grace_ends = time.monotonic() + _START_GRACE_SECONDS
@@ -103,12 +105,13 @@ class Registry:
     async def _accept(self, source: Source, bundle: Bundle) -> None:
         before = source.tools or ServiceTools()
 
-        def build() -> tuple[ServiceTools, dict[str, list[str]]]:
+        def build() -> tuple[ServiceTools, dict[str, list[str]], str]:
             tools = service_tools(source.client.name, source.client.settings, bundle)
             tools = withhold_new(tools, before) if tools.faults else tools
-            return tools, differences(before, tools)
+            version = digest([entry.name for entry in tools.entries], bundle.documents) if self.on_change else ""
+            return tools, differences(before, tools), version
 
-        tools, change = await asyncio.to_thread(build)
+        tools, change, version = await asyncio.to_thread(build)
         first = source.tools is None
         source.tools, source.error = tools, None
         self.catalog = Catalog({name: each.tools for name, each in self.sources.items() if each.tools})
@@ -129,7 +132,7 @@ class Registry:
         if first or any(change.values()):
             source.changed_at, source.change = time.time(), change
             for listener in self.on_change:
-                listener(name, source)
+                listener(name, bundle.root, {"tools": len(tools.entries), **({} if first else change)}, version)
 
     def _access(self, source: Source) -> sources.Access:
         client, loop = source.client, asyncio.get_running_loop()

@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import call, check, demo, serve, tools
+from gateway.cli import call, check, demo, keys, log, serve, tools
 from gateway.cli.output import complain
 from gateway.errors import SettingsError
+from gateway.store.database import StoreUnavailable
+from sidecar.proxy.command import sidecar
 
 app = typer.Typer(
     help="Let a language model use the HTTP services that you already run.",
@@ -17,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, serve.serve, tools.tools, call.call, check.check):
+for command in (demo.demo, serve.serve, tools.tools, call.call, check.check, log.log, keys.keys, sidecar):
     app.command()(command)
 
 
@@ -46,3 +48,6 @@ def main() -> None:
         for fault in error.faults:
             complain(fault)
         sys.exit(2)
+    except StoreUnavailable as error:
+        complain(f"the store is unavailable: {error}")
+        sys.exit(1)

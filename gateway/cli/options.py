@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gateway.settings.root import Settings
 
 SOURCE_HELP = "A file, a document's URL or a service's root URL, optionally as NAME=SOURCE."
+_PLACES = ("store", "data_dir", "signing_key")
 
 Config = Annotated[
     Path | None,
@@ -69,6 +70,17 @@ def settings_from(
         set_default_model(data, model, model_url)
     if data_dir:
         data["data_dir"] = str(data_dir.absolute())
+    origin = " and ".join(filter(None, [str(path or ""), "the command line" if model or model_url or not path else ""]))
+    return check_settings(data, path.absolute().parent if path else Path.cwd(), origin)
+
+
+def store_settings(config: Path | None, data_dir: Path | None) -> "Settings":
+    """Only where state lives, so that reading it needs none of the services' secrets."""
+    from gateway.settings.load import check_settings, read_file
+
+    path = settings_file(config)
+    data = {key: value for key, value in read_file(path).items() if key in _PLACES} if path else {}
+    data |= {"data_dir": str(data_dir.absolute())} if data_dir else {}
     return check_settings(data, path.absolute().parent if path else Path.cwd())
 
 

@@ -36,7 +36,7 @@ def serve(
     settings = options.settings_from(
         config, sources or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url
     )
-    if not is_loopback(host):
+    if settings.auth is None and not is_loopback(host):
         raise SettingsError(f"--host {host} would let anyone on the network call your services: set `auth` first")
     logs.configure(plain=dev or sys.stderr.isatty())
     raise typer.Exit(server.run(_serve(settings, host, port, dev)))

@@ -1,12 +1,12 @@
 """The `agents` section."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import AfterValidator, NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from gateway import templates
-from gateway.settings.base import Seconds, Section, Template, Words
+from gateway.settings.base import Pattern, Seconds, Section, Template, Words
 
 DEFAULT_PROMPT = (
     "You are an assistant that acts for the user through the given tools. Use them to look facts up, and "
@@ -15,16 +15,8 @@ DEFAULT_PROMPT = (
 )
 
 
-def _regular_expression(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    return pattern
-
-
 class Rule(Section):
-    pattern: Annotated[str, AfterValidator(_regular_expression)]
+    pattern: Pattern
     tool: str | None = None
     arguments: dict[str, Any] | None = None
     """Text values are templates over the groups. By default each named group is an argument."""

@@ -23,9 +23,13 @@ def _with_unit(value: object, units: dict[str, float] | dict[str, int], example:
 
 
 def _http_url(value: str) -> str:
-    parts = urlsplit(value)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("expected a URL that starts with http:// or https://")
+    try:
+        parts = urlsplit(value)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("expected a URL that starts with http:// or https://, with a valid host and port")
     return value
 
 
@@ -43,7 +47,9 @@ class Section(BaseModel):
 
 
 def _beside_settings(value: str, info: ValidationInfo) -> str:
-    if "://" in value or not info.context:
+    if "://" in value:
+        return value if value.startswith("file://") else _http_url(value)
+    if not info.context:
         return value
     return str(info.context["folder"] / Path(value).expanduser())
 
@@ -51,6 +57,14 @@ def _beside_settings(value: str, info: ValidationInfo) -> str:
 def _compiles(template: str) -> str:
     templates.variables(template)
     return template
+
+
+def _regular_expression(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
 
 
 def _as_secret(value: object) -> object:
@@ -69,6 +83,7 @@ Location = Annotated[
     AfterValidator(_beside_settings),
 ]
 """A URL, or a path that counts from the settings file's folder."""
+Pattern = Annotated[str, AfterValidator(_regular_expression)]
 Template = Annotated[str, AfterValidator(_compiles)]
 Words = Annotated[tuple[str, ...], BeforeValidator(one_or_many)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]

@@ -41,11 +41,11 @@ def load_settings(source: Settings | Mapping[str, Any] | str | Path | None = Non
     if isinstance(source, Settings):
         return source
     if isinstance(source, str | Path):
-        return check_settings(read_file(Path(source)), Path(source).absolute().parent)
+        return check_settings(read_file(Path(source)), Path(source).absolute().parent, str(source))
     return check_settings(source or {}, Path.cwd())
 
 
-def check_settings(data: Mapping[str, Any], folder: Path) -> Settings:
+def check_settings(data: Mapping[str, Any], folder: Path, origin: str = "the program") -> Settings:
     unset: list[tuple[str, str]] = []
     expanded = _expand(dict(data), (), unset)
     faults = [f"{where}: {cause}" for where, cause in dict.fromkeys(unset)]
@@ -57,6 +57,7 @@ def check_settings(data: Mapping[str, Any], folder: Path) -> Settings:
         raise SettingsError(dict.fromkeys(faults)) from None
     if faults := [*faults, *settings.dangling_names()]:
         raise SettingsError(faults)
+    settings._origin = origin
     return settings
 
 

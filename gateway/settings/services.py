@@ -114,6 +114,18 @@ class ServiceAuth(Section):
     schemes: dict[str, Secret] = {}
     """Keys by the name of the document's security scheme, for services that want several."""
     headers: dict[HeaderName, Secret] = {}
+    token_exchange: OAuthClient | None = None
+    forward_user_token: bool = False
+
+    @property
+    def needs_user_token(self) -> bool:
+        return self.forward_user_token or self.token_exchange is not None
+
+    @model_validator(mode="after")
+    def _one_way_for_the_user(self) -> Self:
+        if self.token_exchange and (self.forward_user_token or not self.token_exchange.token_url):
+            raise ValueError("token_exchange needs a token_url, and excludes forward_user_token")
+        return self
 
 
 class Tls(Section):

@@ -249,6 +249,7 @@ class Conversations:
                 " WHERE conversation = ?",
                 key,
             )
+            transaction.erase_traces()
             return True
 
         return await self._run(work)

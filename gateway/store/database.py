@@ -23,6 +23,9 @@ class Transaction(Protocol):
     def lock_schema(self) -> None:
         """Keep other processes from migrating until this transaction ends."""
 
+    def erase_traces(self) -> None:
+        """What this transaction deletes should not linger in the database's files."""
+
 
 class Database(Protocol):
     exclusive: bool

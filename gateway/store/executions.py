@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import structlog
@@ -127,3 +127,34 @@ class ExecutionLog:
                 await self.flush()
             except StoreUnavailable:
                 await asyncio.sleep(1)
+
+
+class CommonError(NamedTuple):
+    times: int
+    fingerprint: str
+    tool: str
+    outcome: str
+    status: int | None
+    error: str | None
+    last_at: float
+
+
+def _where(equal: Mapping[str, str], since: float) -> tuple[str, list[object]]:
+    assert equal.keys() <= set(Execution._fields)
+    return " AND ".join(["at >= ?", *(f"{column} = ?" for column in equal)]), [since, *equal.values()]
+
+
+async def find_executions(database: Database, equal: Mapping[str, str], since: float, limit: int) -> list[Execution]:
+    """The latest rows with these values in these columns, oldest first."""
+    where, values = _where(equal, since)
+    sql = f"SELECT {', '.join(Execution._fields)} FROM executions WHERE {where} ORDER BY at DESC LIMIT ?"
+    return [Execution(*row) for row in reversed(await database.run(lambda tx: tx.rows(sql, *values, limit)))]
+
+
+async def common_errors(database: Database, equal: Mapping[str, str], since: float, limit: int) -> list[CommonError]:
+    where, values = _where(equal, since)
+    sql = (
+        "SELECT count(*), fingerprint, max(tool), max(outcome), max(status), max(error), max(at) FROM executions"
+        f" WHERE fingerprint IS NOT NULL AND {where} GROUP BY fingerprint ORDER BY 1 DESC, 7 DESC LIMIT ?"
+    )
+    return [CommonError(*row) for row in await database.run(lambda tx: tx.rows(sql, *values, limit))]

@@ -76,6 +76,11 @@ MIGRATIONS = (
     CREATE INDEX executions_by_time ON executions (at);
     CREATE INDEX executions_of_trace ON executions (trace);
     CREATE INDEX executions_of_conversation ON executions (conversation) WHERE conversation IS NOT NULL;
+    CREATE TABLE browser_tokens (
+        digest TEXT PRIMARY KEY,
+        caller TEXT NOT NULL,
+        expires_at DOUBLE PRECISION NOT NULL
+    );
     CREATE TABLE changes (
         at DOUBLE PRECISION NOT NULL,
         kind TEXT NOT NULL,

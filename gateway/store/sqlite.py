@@ -1,6 +1,7 @@
 """SQLite, on a thread of its own. Work that queues up shares one commit, and so one wait for the disk."""
 
 import asyncio
+import contextlib
 import fcntl
 import queue
 import sqlite3
@@ -21,6 +22,7 @@ _MOST_JOBS_IN_A_COMMIT = 256
 class _Transaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+        self.erased = False
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, values).fetchall()
@@ -33,6 +35,9 @@ class _Transaction:
 
     def lock_schema(self) -> None:
         """Every transaction here already holds the write lock."""
+
+    def erase_traces(self) -> None:
+        self.erased = True
 
 
 class Sqlite:
@@ -97,17 +102,22 @@ class Sqlite:
                 return
 
     def _commit(self, jobs: list[_Job]) -> list[_Outcome]:
+        transaction = _Transaction(self._connection)
         try:
             with self._connection:
                 self._connection.execute("BEGIN IMMEDIATE")
-                return [self._attempt(work) for work, _ in jobs]
+                outcomes = [self._attempt(work, transaction) for work, _ in jobs]
         except sqlite3.Error as error:
             return [(None, StoreUnavailable(str(error))) for _ in jobs]
+        if transaction.erased:
+            with contextlib.suppress(sqlite3.Error):
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return outcomes
 
-    def _attempt(self, work: Callable[[Transaction], Any]) -> _Outcome:
+    def _attempt(self, work: Callable[[Transaction], Any], transaction: Transaction) -> _Outcome:
         self._connection.execute("SAVEPOINT job")
         try:
-            outcome: _Outcome = work(_Transaction(self._connection)), None
+            outcome: _Outcome = work(transaction), None
         except sqlite3.OperationalError:
             raise
         except Exception as error:

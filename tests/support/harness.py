@@ -59,7 +59,7 @@ class Client(httpx.AsyncClient):
             assert response.status_code == 200
             yield sse_events(response)
 
-    async def tool(self, name, headers=None, **arguments):
+    async def tool(self, name, headers=None, /, **arguments):
         return await self.post(f"/v1/tools/{name}", json=arguments, headers=headers)
 
     async def decide(self, held, approved=True, **fields):

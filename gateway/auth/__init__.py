@@ -1,0 +1,1 @@
+"""Who a caller is, and how much they may ask."""

@@ -1,0 +1,115 @@
+"""From a bearer credential to a caller: an API key, a browser token or an OIDC access token."""
+
+import hashlib
+import json
+import secrets
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gateway.auth.oidc import OidcVerifier
+from gateway.errors import Problem, unauthorized
+from gateway.identity import Caller
+from gateway.settings.auth import AuthSettings, CallerKey
+from gateway.store import browser_tokens
+from gateway.store.database import Database
+from gateway.text import digest, json_text
+
+_BROWSER_PREFIX = "twb_"
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _key_caller(key: CallerKey) -> Caller:
+    return Caller(
+        user=key.user,
+        tenant=key.tenant,
+        roles=key.roles,
+        kind="key",
+        # Not from the key itself: this id is stored, and it outlives a rotation.
+        key_id=digest(key.tenant, key.user),
+        claims=key.claims,
+        acts_for_users=key.act_for_users,
+        can_approve=key.approve,
+    )
+
+
+class Callers:
+    def __init__(self, settings: AuthSettings | None, database: Database) -> None:
+        self._database = database
+        self.oidc: OidcVerifier | None = None
+        self.configure(settings)
+
+    def configure(self, settings: AuthSettings | None) -> None:
+        # Looking up by digest takes a time that says nothing about any key.
+        keys = settings.api_keys if settings else ()
+        self._by_digest = {_hashed(key.key.get_secret_value()): _key_caller(key) for key in keys}
+        oidc = settings.oidc if settings else None
+        if oidc != (self.oidc and self.oidc.settings):
+            self.oidc = OidcVerifier(oidc) if oidc else None
+        self._local = settings is None
+
+    async def verify(self, authorization: str | None) -> Caller:
+        scheme, _, credential = (authorization or "").strip().partition(" ")
+        if scheme.lower() != "bearer" or not (credential := credential.strip()):
+            raise unauthorized("Send a credential as `Authorization: Bearer ...`.")
+        if caller := self._by_digest.get(_hashed(credential)):
+            return caller
+        if is_browser_token(credential):
+            if data := await browser_tokens.find(self._database, _hashed(credential)):
+                fields = json.loads(data)
+                if caller := self.current_rights(Caller(**{**fields, "roles": tuple(fields["roles"])})):
+                    return caller
+            raise unauthorized("The browser token has expired or been revoked.")
+        if self.oidc:
+            return await self.oidc.caller(credential)
+        raise unauthorized("The credential is not valid.")
+
+    def current_rights(self, caller: Caller) -> Caller | None:
+        """A stored caller as the settings now have them, or None if their access is gone."""
+        if caller.kind == "oidc":
+            return caller if self.oidc else None
+        if caller.key_id is None:
+            return caller if self._local else None
+        keys = [
+            key
+            for key in self._by_digest.values()
+            if key.key_id == caller.key_id and (key.acts_for_users or key.user == caller.user)
+        ]
+        if not keys:
+            return None
+        if caller.kind == "browser":
+            return replace(caller, roles=tuple(role for role in caller.roles if any(role in key.roles for key in keys)))
+        same = any((key.roles, key.claims) == (caller.roles, caller.claims) for key in keys)
+        return caller if same else replace(caller, roles=keys[0].roles, claims=keys[0].claims)
+
+    async def mint(self, caller: Caller, seconds: float) -> tuple[str, float]:
+        token, expires_at = _BROWSER_PREFIX + secrets.token_urlsafe(32), time.time() + seconds
+        await browser_tokens.add(self._database, _hashed(token), json_text(caller), seconds)
+        return token, expires_at
+
+
+def is_browser_token(credential: str) -> bool:
+    return credential.startswith(_BROWSER_PREFIX)
+
+
+def browser_caller(
+    backend: Caller, agent: str, user: str | None, roles: Sequence[str], claims: dict[str, Any]
+) -> Caller:
+    if not backend.acts_for_users:
+        raise Problem(403, "forbidden", "Browser tokens are made with an API key that has `act_for_users: true`.")
+    if backend.kind != "local" and (beyond := set(roles) - set(backend.roles)):
+        raise Problem(403, "forbidden", f"This key cannot give a role that it lacks: {', '.join(sorted(beyond))}.")
+    return replace(
+        backend,
+        user=user or f"guest-{uuid.uuid4()}",
+        roles=tuple(roles),
+        kind="browser",
+        claims=claims,
+        acts_for_users=False,
+        only_agent=agent,
+    )

@@ -1,0 +1,72 @@
+"""Sliding-window rate limits, by user and by tenant."""
+
+import asyncio
+import math
+import time
+from typing import TYPE_CHECKING
+
+import structlog
+
+from gateway.errors import Problem
+from gateway.identity import Caller
+from gateway.settings.root import Limits
+from gateway.text import digest
+
+if TYPE_CHECKING:
+    from limits.aio.strategies import MovingWindowRateLimiter
+
+log = structlog.get_logger()
+
+_REDIS_PATIENCE_SECONDS = 1
+
+
+class Rates:
+    def __init__(self, redis_url: str | None) -> None:
+        self._redis_url = redis_url
+        self._limiters: dict[str | None, MovingWindowRateLimiter] = {}
+
+    async def spend(self, limits: Limits, caller: Caller) -> None:
+        """Count one request, or raise 429."""
+        # The user's limit comes first, so that one user's flood does not use up their tenant's.
+        windows = (
+            (limits.per_user, "user", (caller.tenant, caller.user)),
+            (limits.per_tenant, "tenant", (caller.tenant,)),
+        )
+        for rate, kind, names in windows:
+            if rate and (wait := await self._wait(rate, kind + digest(*names))):
+                detail = f"This {kind} may make {rate} requests. Try again in {wait} s."
+                raise Problem(429, "rate_limited", detail, headers={"Retry-After": str(wait)})
+
+    async def _wait(self, rate: str, key: str) -> int:
+        if self._redis_url:
+            from limits.errors import StorageError
+
+            limiter = self._limiter(self._redis_url)
+            try:
+                return await asyncio.wait_for(_hit(limiter, rate, key), _REDIS_PATIENCE_SECONDS)
+            except (StorageError, TimeoutError):
+                log.warning("Redis is unavailable, so this replica counts requests by itself")
+        return await _hit(self._limiter(None), rate, key)
+
+    def _limiter(self, url: str | None) -> "MovingWindowRateLimiter":
+        if url not in self._limiters:
+            from limits.aio import storage, strategies
+
+            self._limiters[url] = strategies.MovingWindowRateLimiter(
+                storage.RedisStorage(
+                    f"async+{url}", wrap_exceptions=True, implementation="redispy", key_prefix="toolway"
+                )
+                if url
+                else storage.MemoryStorage()
+            )
+        return self._limiters[url]
+
+
+async def _hit(limiter: "MovingWindowRateLimiter", rate: str, key: str) -> int:
+    """Whole seconds to wait; 0 if the request is admitted."""
+    import limits
+
+    item = limits.parse(rate)
+    if await limiter.hit(item, key):
+        return 0
+    return max(1, math.ceil((await limiter.get_window_stats(item, key)).reset_time - time.time()))

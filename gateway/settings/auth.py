@@ -1,0 +1,48 @@
+"""The `auth` section: who may use the gateway."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from gateway.identity import DEFAULT_TENANT, Identifier
+from gateway.settings.base import Secret, Section, Url, Words
+
+
+class CallerKey(Section):
+    key: Secret
+    user: Identifier
+    tenant: Identifier = DEFAULT_TENANT
+    roles: Words = ()
+    claims: dict[str, Any] = {}
+    act_for_users: bool = False
+    approve: bool = False
+
+
+class ClaimNames(Section):
+    user: str = "sub"
+    tenant: str | None = None
+    roles: str = "roles"
+
+
+class Oidc(Section):
+    issuer: Url
+    audience: Annotated[Words, Field(min_length=1)]
+    jwks_url: Url | None = None
+    claims: ClaimNames = Field(default_factory=ClaimNames)
+    tenant: Identifier = DEFAULT_TENANT
+    """Everyone's tenant, unless `claims.tenant` names a claim."""
+
+
+class AuthSettings(Section):
+    api_keys: tuple[CallerKey, ...] = ()
+    oidc: Oidc | None = None
+    direct_call_roles: Annotated[Words, Field(min_length=1)] | None = None
+    operator_roles: Annotated[Words, Field(min_length=1)] = ("operator",)
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if not self.api_keys and not self.oidc:
+            raise ValueError("give `api_keys` or `oidc`, or remove `auth` to serve this machine only")
+        if len({key.key for key in self.api_keys}) < len(self.api_keys):
+            raise ValueError("two entries of `api_keys` have the same key")
+        return self

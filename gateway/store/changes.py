@@ -1,0 +1,57 @@
+"""A record of each change of model, prompt and catalog, and where it came from."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from gateway.settings.root import Settings
+from gateway.store.database import Database, Transaction
+from gateway.text import digest, json_text, printable
+
+
+class Change(NamedTuple):
+    at: float
+    kind: str
+    subject: str
+    digest: str
+    source: str
+    detail: str
+
+
+class ChangeLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._noted: list[Change] = []
+        self._flushing = asyncio.Lock()
+
+    def note(self, kind: str, subject: str, source: str, detail: object, version: str | None = None) -> None:
+        """Stored unless it is the version already on record. By default the detail is the version."""
+        change = Change(time.time(), kind, subject, version or digest(detail), printable(source), json_text(detail))
+        self._noted.append(change)
+
+    def note_settings(self, settings: Settings) -> None:
+        for name, model in settings.models.items():
+            # Not the whole URL, which can hold a key.
+            host = model.url.partition("://")[2].partition("/")[0].rpartition("@")[2]
+            detail = {"api": model.api, "host": host, "name": model.name, "params": model.params}
+            self.note("model", name, settings.origin, detail)
+        for name, agent in settings.agents.items():
+            self.note("prompt", name, settings.origin, {"model": settings.models_of(agent), "prompt": agent.prompt})
+
+    async def flush(self) -> None:
+        async with self._flushing:
+            if changes := list(self._noted):
+                await self._database.run(lambda transaction: _store(transaction, changes))
+                del self._noted[: len(changes)]
+
+
+def _store(transaction: Transaction, changes: list[Change]) -> None:
+    for change in changes:
+        latest = "SELECT digest FROM changes WHERE kind = ? AND subject = ? ORDER BY at DESC LIMIT 1"
+        if transaction.rows(latest, change.kind, change.subject) != [(change.digest,)]:
+            transaction.change("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", *change)
+
+
+async def recent_changes(database: Database, since: float, limit: int) -> list[Change]:
+    sql = "SELECT * FROM changes WHERE at >= ? ORDER BY at DESC LIMIT ?"
+    return [Change(*row) for row in reversed(await database.run(lambda tx: tx.rows(sql, since, limit)))]

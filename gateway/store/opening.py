@@ -1,0 +1,40 @@
+"""Opening the store that the settings name."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import structlog
+
+from gateway.errors import SettingsError
+from gateway.settings.root import Settings
+from gateway.store.database import Database
+from gateway.store.schema import migrate
+from gateway.store.sqlite import Sqlite
+
+log = structlog.get_logger()
+
+
+def sqlite_path(settings: Settings) -> Path:
+    return Path(settings.data_dir, "toolway.db")
+
+
+@contextlib.asynccontextmanager
+async def open_store(settings: Settings, *, serving: bool) -> AsyncIterator[Database]:
+    if settings.store is None:
+        async with contextlib.aclosing(Sqlite(sqlite_path(settings), exclusive=serving)) as sqlite:
+            await sqlite.run(migrate)
+            yield sqlite
+        return
+    from gateway.store.postgres import Postgres
+
+    async with contextlib.aclosing(Postgres(settings.store.get_secret_value())) as postgres:
+        await postgres.run(migrate)
+        if serving and not await postgres.join(alone=settings.counts_in_memory):
+            raise SettingsError(
+                "another replica uses this store, and one of the two has rate limits or caches but no `redis`: "
+                "set `redis`, so that they share them"
+            )
+        if serving and not settings.signing_key:
+            log.warning("replicas must share one signing key: set `signing_key` before you start a second")
+        yield postgres

@@ -1,0 +1,117 @@
+"""PostgreSQL, on a few threads that each keep a connection."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import psycopg
+
+from gateway.errors import SettingsError
+from gateway.store.database import StoreUnavailable, T, Transaction
+
+_THREADS = 8
+_PATIENCE_SECONDS = 8
+_SCHEMA_LOCK, _REPLICA_LOCK = 0x746F6F6C01, 0x746F6F6C02
+_CONNECTION = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10, "application_name": "toolway"}
+# A frozen replica must not keep rows locked, and an intent must be on disk before its write leaves.
+_SESSION = (
+    "SET idle_in_transaction_session_timeout = '5s';"
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+_UNAVAILABLE = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
+
+
+@functools.cache
+def _dialect(sql: str) -> bytes:
+    return sql.replace("?", "%s").replace("clock()", "date_part('epoch', statement_timestamp())").encode()
+
+
+class _Transaction:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+
+    def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+        return self._connection.execute(_dialect(sql), values).fetchall()
+
+    def change(self, sql: str, *values: Any) -> int:
+        return self._connection.execute(_dialect(sql), values).rowcount
+
+    def change_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._connection.cursor().executemany(_dialect(sql), rows)
+
+    def lock_schema(self) -> None:
+        self.rows("SELECT pg_advisory_xact_lock(?)", _SCHEMA_LOCK)
+
+    def erase_traces(self) -> None:
+        """PostgreSQL reclaims deleted rows when it vacuums."""
+
+
+class Postgres:
+    exclusive = False
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._options: dict[str, Any] = _CONNECTION | psycopg.conninfo.conninfo_to_dict(url)
+        except psycopg.ProgrammingError:
+            raise SettingsError("store: this is not a PostgreSQL URL that libpq can read") from None
+        self._threads = ThreadPoolExecutor(_THREADS, "postgres")
+        self._local = threading.local()
+        self._connections: set[psycopg.Connection[Any]] = set()
+
+    async def run(self, work: Callable[[Transaction], T]) -> T:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work)
+        except TimeoutError:
+            raise StoreUnavailable("PostgreSQL did not answer in time") from None
+        except _UNAVAILABLE as error:
+            raise StoreUnavailable(str(error).partition("\n")[0]) from None
+
+    async def join(self, alone: bool) -> bool:
+        """Count as a replica for as long as this process lives. False if that would break someone's `alone`."""
+
+        def lock() -> bool:
+            sql = "SELECT pg_try_advisory_lock(?)" if alone else "SELECT pg_try_advisory_lock_shared(?)"
+            with (connection := self._connect()).transaction():
+                return bool(_Transaction(connection).rows(sql, _REPLICA_LOCK)[0][0])
+
+        try:
+            return await asyncio.to_thread(lock)
+        except _UNAVAILABLE as error:
+            raise StoreUnavailable(str(error).partition("\n")[0]) from None
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        for connection in self._connections:
+            connection.close()
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(**self._options)
+        self._connections.add(connection)
+        connection.execute(_SESSION)
+        connection.commit()
+        return connection
+
+    def _transact(self, work: Callable[[Transaction], T]) -> T:
+        kept = getattr(self._local, "connection", None)
+        connection = self._local.connection = kept or self._connect()
+        committing = False
+        try:
+            value = work(_Transaction(connection))
+            committing = True
+            connection.commit()
+        except _UNAVAILABLE:
+            self._local.connection = None
+            self._connections.discard(connection)
+            connection.close()
+            # A kept connection may date from before a restart. Short of the commit, nothing has happened yet.
+            if kept and not committing:
+                return self._transact(work)
+            raise
+        except Exception:
+            connection.rollback()
+            raise
+        return value

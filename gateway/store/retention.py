@@ -1,0 +1,28 @@
+"""Deleting what has passed its time, a little at once so that runs are not held up."""
+
+from functools import partial
+
+from gateway.store.database import Database, Transaction
+
+_BATCH = 200
+_OLD = (
+    ("conversations", "key", "lease_until IS NULL AND updated_at < clock() - ?"),
+    ("executions", "call", "at < clock() - ?"),
+)
+
+
+async def delete_old(database: Database, retention: float | None) -> None:
+    await database.run(lambda transaction: transaction.change("DELETE FROM browser_tokens WHERE expires_at < clock()"))
+    if retention is None:
+        return
+    for table, key, old in _OLD:
+        # The condition stands twice, as a row may come alive between the two.
+        sql = f"DELETE FROM {table} WHERE {old} AND {key} IN (SELECT {key} FROM {table} WHERE {old} LIMIT {_BATCH})"
+        while await database.run(partial(_delete, sql, retention)) == _BATCH:
+            pass
+
+
+def _delete(sql: str, retention: float, transaction: Transaction) -> int:
+    if count := transaction.change(sql, retention, retention):
+        transaction.erase_traces()
+    return count

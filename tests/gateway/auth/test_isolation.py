@@ -1,0 +1,57 @@
+"""No route shows one user's work to another, or lets them touch it."""
+
+import re
+
+import pytest
+
+from gateway.api.app import ROUTES
+from tests.support.scripted_model import call
+
+OWNER = {"key": "owner", "user": "u", "tenant": "acme", "approve": True}
+STRONG = {"approve": True, "roles": ["manager", "operator"]}
+STRANGERS = {
+    "the same name in another tenant": {"user": "u", "tenant": "other", "act_for_users": True, **STRONG},
+    "another user of the tenant": {"user": "v", "tenant": "acme", "approve": True},
+}
+
+
+def bodies(call_id):
+    """For each door, a request that names the owner's conversation or call."""
+    return [{"approved": True, "userId": "u"}, {"userMessage": "Go on", "conversationId": "c", "userId": "u"}, {}]
+
+
+@pytest.mark.parametrize("stranger", STRANGERS)
+async def test_every_route_keeps_strangers_out(world, stranger):
+    keys = [OWNER, {"key": "stranger", **STRANGERS[stranger]}]
+    gateway = await world.start(auth={"api_keys": keys}, service={"approval": {"roles": "manager"}})
+    owner, other = await world.client(gateway, "owner"), await world.client(gateway, "stranger")
+    world.model.add(call("pay", {"to": "private payee"}), *["Hello"] * 50)
+    call_id = (await owner.chat("private message"))["pendingToolCalls"][0]["id"]
+    direct_id = (await owner.tool("pay", to="private payee")).json()["callId"]
+    before = (await owner.get("/v1/conversations/c")).json()
+    world.model.requests.clear()
+
+    # Routes that name the owner's work go first, before the stranger has a conversation "c" of their own.
+    for route in sorted(ROUTES, key=lambda route: not re.search(r"\{(id|call_id)\}", route.path)):
+        for ids in ({"id": "c", "call_id": call_id}, {"id": direct_id, "call_id": direct_id}):
+            path = route.path.format(agent="default", name="list_payments", file="app.js", **ids)
+            for body in bodies(call_id) if route.method == "POST" else [None]:
+                response = await other.request(route.method, path, json=body, params={"userId": "u"})
+                assert "private" not in response.text, path
+                assert response.status_code != 500, path
+                if re.search(r"\{(id|call_id)\}", route.path):
+                    assert response.status_code in (404, 422), path
+
+    assert "private" not in str(world.model.requests) and not world.bank.writes
+    assert (await owner.get("/v1/conversations/c")).json() == before
+    assert len((await owner.get("/v1/approvals")).json()["approvals"]) == 2
+
+
+async def test_every_route_but_the_public_ones_needs_a_credential(world):
+    gateway = await world.start(auth={"api_keys": [OWNER]})
+    open_routes = {
+        route.path
+        for route in ROUTES
+        if (await gateway.request(route.method, re.sub(r"\{\w+\}", "x", route.path))).status_code != 401
+    }
+    assert open_routes == {"/healthz", "/readyz", "/.well-known/jwks.json"}

@@ -1,0 +1,163 @@
+"""What the gateway relies on, from each kind of store."""
+
+import asyncio
+import time
+
+import pytest
+
+from gateway.calls.values import Call, Result, Scope
+from gateway.errors import SettingsError
+from gateway.identity import LOCAL
+from gateway.settings.load import load_settings
+from gateway.store import browser_tokens
+from gateway.store.changes import ChangeLog, recent_changes
+from gateway.store.conversations import ApprovalRow, Batch, Conflict, Conversations, EventRow, Heading, RequestRow
+from gateway.store.executions import common_errors, execution, find_executions
+from gateway.store.opening import open_store
+from gateway.store.retention import delete_old
+from gateway.trace import new_trace
+
+HEADING = Heading("租户", "u", "c", "default", "100% 'quoted' ?")
+
+
+@pytest.fixture
+def settings(store_settings, tmp_path):
+    return load_settings({"data_dir": str(tmp_path), **store_settings})
+
+
+@pytest.fixture
+async def database(settings):
+    async with open_store(settings, serving=True) as opened:
+        yield opened
+
+
+@pytest.fixture
+def store(database):
+    return Conversations(database)
+
+
+def batch(seq, lease="a", at_rest=False, key="k", **more):
+    return Batch(key, lease, "idle" if at_rest else "calling", at_rest, [EventRow(seq, 1.5, f"事件 {seq}")], **more)
+
+
+def row(number, result):
+    return execution(
+        Call(f"call{number}", "pay", {"to": "\x00"}, result=result), Scope(LOCAL, "chat", new_trace()), "k"
+    )
+
+
+async def test_events_come_back_after_the_latest_usable_snapshot(store):
+    await store.begin(batch(1), HEADING)
+    await store.append(batch(2, snapshot=(1, "state")))
+    await store.append(batch(3))
+    assert await store.load("k", 1) == ("state", [(3, 1.5, "事件 3")])
+    assert [len((await store.load("k", *asked))[1]) for asked in ((2,), (1, 1))] == [3, 1]
+    assert (await store.events("k", 3), await store.events("other", 0)) == ([], None)
+    assert [summary.title for summary in await store.of_user("租户", "u", None, float("inf"), 5)] == [HEADING.title]
+    assert await store.of_user("租户", "v", None, float("inf"), 5) == []
+
+
+@pytest.mark.parametrize("seq", [1, 2])
+async def test_of_many_who_begin_at_once_one_succeeds(store, seq):
+    if seq == 2:
+        await store.begin(batch(1, at_rest=True), HEADING)
+    tries = [store.begin(batch(seq, lease=str(number), at_rest=True), HEADING) for number in range(8)]
+    assert sorted(map(repr, await asyncio.gather(*tries, return_exceptions=True))) == ["Conflict()"] * 7 + ["None"]
+
+
+async def test_a_running_conversation_cannot_be_begun_or_deleted(store):
+    await store.begin(batch(1), HEADING)
+    with pytest.raises(Conflict):
+        await store.begin(batch(2, lease="b"), HEADING)
+    assert not await store.delete("k")
+
+
+async def test_a_repeated_append_is_harmless(store):
+    await store.begin(batch(1), HEADING)
+    for _ in range(2):
+        await store.append(batch(2, at_rest=True))
+    assert len(await store.events("k", 0)) == 2
+
+
+async def test_a_lease_is_taken_over_once_and_its_old_holder_is_shut_out(store):
+    await store.begin(batch(1), HEADING)
+    assert await store.claim_abandoned("b", 9) == [] and await store.renew([("k", "a")]) == set()
+    await store.abandon([("k", "a")])
+    claims = await asyncio.gather(*(store.claim_abandoned(lease, 9) for lease in "bcde"))
+    assert sorted(claims) == [[], [], [], [("k", False)]]
+    with pytest.raises(Conflict):
+        await store.append(batch(2))
+    assert await store.renew([("k", "a")]) == {"k"}
+
+
+async def test_a_cancellation_reaches_the_holder_and_its_successor(store):
+    await store.begin(batch(1), HEADING)
+    await store.ask_to_cancel("k")
+    assert await store.renew([("k", "a")]) == {"k"}
+    await store.abandon()
+    assert await store.claim_abandoned("b", 9) == [("k", True)]
+
+
+async def test_a_used_request_key_undoes_the_whole_beginning(store):
+    await store.begin(batch(1), HEADING, RequestRow("r", "k", 0, "d"))
+    with pytest.raises(Conflict):
+        await store.begin(batch(1, key="second"), HEADING, RequestRow("r", "second", 0, "d"))
+    assert (await store.request("r"), await store.events("second", 0)) == (("r", "k", 0, "d"), None)
+
+
+async def test_approvals_are_found_while_they_wait_and_when_they_expire(store):
+    waiting, expired = ApprovalRow("w", "k", "t", time.time() + 60, "{}"), ApprovalRow("e", "k", "t", 1.0, "{}")
+    await store.begin(batch(1, approvals=[waiting, expired]), HEADING)
+    assert (await store.waiting_approvals("t"), await store.waiting_approvals("other")) == ([waiting], [])
+    assert await store.with_expired_approvals() == ["k"]
+    await store.append(batch(2, approvals=[each._replace(waits_until=None) for each in (waiting, expired)]))
+    assert (await store.waiting_approvals("t"), await store.with_expired_approvals()) == ([], [])
+
+
+async def test_like_failures_are_grouped(store, database):
+    details = ["No order 1", "No order 22", "Shipped"]
+    rows = [row(number, Result("failed", 404, {"detail": detail})) for number, detail in enumerate(details)]
+    await store.begin(batch(1, executions=[*rows, row(9, Result("done", 200, "x" * 5000))]), HEADING)
+    assert [error.times for error in await common_errors(database, {}, 0, 9)] == [2, 1]
+    [done] = await find_executions(database, {"outcome": "done"}, 0, 9)
+    assert (done.output_cut, len(done.output)) == (1, 4096)
+
+
+async def test_deleting_leaves_only_a_bare_audit_row(store, database):
+    more = {"snapshot": (1, "s"), "approvals": [ApprovalRow("w", "k", "t", None, "{}")]}
+    await store.begin(batch(1, at_rest=True, executions=[row(1, Result("done", 200, "out"))], **more), HEADING)
+    assert await store.delete("k")
+    assert (await store.load("k", 1), await store.approval("w")) == ((None, []), None)
+    [left] = await find_executions(database, {}, 0, 9)
+    assert (left.tool, left.input, left.output) == ("pay", None, None)
+
+
+async def test_retention_spares_what_is_new_or_running(store, database):
+    await store.begin(batch(1, at_rest=True, executions=[row(1, Result("done"))]), HEADING)
+    await store.begin(batch(1, key="running"), HEADING)
+    await browser_tokens.add(database, "digest", "caller", 60)
+    await delete_old(database, 60)
+    assert await store.events("k", 0)
+    await delete_old(database, 1e-6)
+    assert (await store.events("k", 0), await find_executions(database, {}, 0, 9)) == (None, [])
+    assert await store.events("running", 0) and await browser_tokens.find(database, "digest") == "caller"
+
+
+async def test_only_real_changes_are_recorded(database):
+    log = ChangeLog(database)
+    for prompt in "aaba":
+        log.note("prompt", "default", "toolway.yaml", prompt)
+    await log.flush()
+    assert [change.detail for change in await recent_changes(database, 0, 9)] == ['"a"', '"b"', '"a"']
+
+
+async def test_processes_that_start_together_migrate_once_and_refuse_a_newer_format(settings):
+    async def versions():
+        async with open_store(settings, serving=False) as database:
+            return await database.run(lambda transaction: transaction.rows("SELECT * FROM schema_version"))
+
+    assert await asyncio.gather(*(versions() for _ in range(4))) == [[(1,)]] * 4
+    async with open_store(settings, serving=False) as database:
+        await database.run(lambda transaction: transaction.change("INSERT INTO schema_version VALUES (99)"))
+    with pytest.raises(SettingsError, match="format 99"):
+        await versions()

@@ -1,0 +1,59 @@
+"""A real PostgreSQL on a free loopback port."""
+
+import contextlib
+import glob
+import itertools
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.programs import missing
+from tests.support.sockets import free_port
+
+
+class Postgres:
+    def __init__(self, programs, home, account):
+        self._programs, self._home, self._account, self._port = programs, home, account, free_port()
+        self._names = itertools.count()
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        subprocess.run(command, cwd=self._home, check=True, stdout=subprocess.DEVNULL, **self._account)
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self._port} -k '' -c max_connections=200"
+        self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
+
+    def stop(self):
+        """As in a crash: no checkpoint, and every connection is cut."""
+        if (self._home / "data/postmaster.pid").exists():
+            self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"test{next(self._names)}"
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self._port), "-U", "toolway", name)
+        return f"postgresql://toolway@127.0.0.1:{self._port}/{name}"
+
+
+@contextlib.contextmanager
+def running_postgres():
+    # Debian keeps the server's programs off PATH.
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    programs = Path(found or missing("PostgreSQL")).resolve().parent
+    with tempfile.TemporaryDirectory() as folder:
+        home, account = Path(folder), {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(home, nobody.pw_uid, nobody.pw_gid)
+        server = Postgres(programs, home, account)
+        server._run("initdb", "-D", "data", "-U", "toolway", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
