@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gateway.agent.desk import Desk
 from gateway.agent.runner import Runner, repeat
@@ -35,6 +36,10 @@ class Gateway:
     keys: KeyRing
     callers: Callers
     database: Database
+    closing: contextlib.AsyncExitStack
+    """Unwound at shutdown, once the runs have drained."""
+    doors: dict[str, Any] = field(default_factory=dict)
+    """Whatever a door makes on first use and keeps, by its name."""
 
     @property
     def settings(self) -> Settings:
@@ -73,8 +78,9 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
         else:
             await registry.read_once()
         stack.push_async_callback(_stop, [asyncio.create_task(chore) for chore in chores])
+        closing = await stack.enter_async_context(contextlib.AsyncExitStack())
         stack.push_async_callback(runner.drain, DRAIN_SECONDS)
-        yield Gateway(desk, steps, issuer.keys, callers, database)
+        yield Gateway(desk, steps, issuer.keys, callers, database, closing)
 
 
 async def _resume_runs(registry: Registry, runner: Runner) -> None:

@@ -15,6 +15,7 @@ _RESEND_WINDOW_SECONDS = 3600
 
 _IN_DOUBT = Result("unknown", error="The run was interrupted while this call was being sent.")
 _VOID = "The approval is void: the tool, its policy or the caller's rights changed after it was asked for."
+_ALREADY_SENT = "This write was already sent for this message. Answer from its result."
 EXPIRED = Result("expired", error="The approval expired before the call was run.")
 
 
@@ -53,6 +54,9 @@ def _hold_or_refuse(run: Run, path: CallPath, approval_expiry: float) -> list[Ca
         except Refusal as refusal:
             run.add(ev.Finished(call.id, refusal.result))
             continue
+        if _repeats_on_redo(run, call):
+            run.add(ev.Finished(call.id, Result("refused", error=_ALREADY_SENT)))
+            continue
         after_write |= prepared.entry.writes
         repeats = _repeats_unknown(run, call, prepared)
         if prepared.rule or repeats:
@@ -61,6 +65,12 @@ def _hold_or_refuse(run: Run, path: CallPath, approval_expiry: float) -> list[Ca
         elif not after_write and not prepared.lacks_user_token:
             together.append(call)
     return together
+
+
+def _repeats_on_redo(run: Run, call: Call) -> bool:
+    exchange = run.conversation.exchange
+    kept = (earlier for step in exchange.steps[: exchange.steps_kept] for earlier in step.calls)
+    return any(earlier.name == call.name and earlier.intent for earlier in kept)
 
 
 def _repeats_unknown(run: Run, call: Call, prepared: Prepared) -> bool:

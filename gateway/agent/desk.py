@@ -5,13 +5,15 @@ import contextlib
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gateway.agent import events as ev
+from gateway.agent import exposure
 from gateway.agent.calling import EXPIRED, abandon_calls
 from gateway.agent.cleaning import matches_any, visible_text
+from gateway.agent.feed import Item, Recorded
 from gateway.agent.phrases import phrase
 from gateway.agent.run import Approval, Loaded, Run, load, read_approval
 from gateway.agent.runner import CANCELLED, Cursor, Runner, fail
@@ -67,23 +69,55 @@ class Desk:
         raise Problem(403, "forbidden", "This caller may not use this agent.")
 
     async def ask(
-        self, scope: Scope, text: str, *, request_key: str | None = None, message_id: str | None = None
+        self,
+        scope: Scope,
+        text: str,
+        *,
+        request_key: str | None = None,
+        message_id: str | None = None,
+        earlier: Sequence[ev.Said] = (),
     ) -> Cursor:
         await self.rates.spend(self.settings().limits, scope.caller)
         text = self._checked_message(scope, text)
+        said = tuple(replace(each, text=self._cleaned(each.text)) for each in earlier)
         content = digest(scope.agent, scope.conversation, text)
         scope = replace(scope, conversation=scope.conversation or str(uuid.uuid4()))
         await self.registry.settle()
 
         def add(run: Run) -> None:
-            if run.conversation.latest and run.scope.agent != scope.agent:
-                raise Problem(409, "other_agent", "This conversation belongs to another agent.")
-            if not run.conversation.at_rest:
-                raise Problem(409, "busy", "This conversation is still working on a message. Wait, or cancel it.")
-            abandon_calls(run, "withdrawn", "Not run: the user sent a new message instead of approving.")
-            run.add(ev.Asked(scope, text, message_id))
+            _make_way(run, scope, "Not run: the user sent a new message instead of approving.")
+            run.add(ev.Asked(scope, text, message_id, said))
 
         return await self._begin(scope, add, request_key, content)
+
+    async def redo(self, scope: Scope) -> Cursor:
+        """Answer the conversation's latest message again. What it wrote stands, and is not written again."""
+        await self.rates.spend(self.settings().limits, scope.caller)
+        self.agent(scope.caller, scope.agent or "")
+        await self.registry.settle()
+
+        def add(run: Run) -> None:
+            if run.conversation.latest is None:
+                raise not_found("conversation")
+            _make_way(run, scope, "Not run: the user asked for another answer instead of approving.")
+            run.add(ev.Redone(scope))
+
+        return await self._begin(scope, add, None, "")
+
+    async def follow(self, cursor: Cursor, *, to_the_end: bool = False) -> AsyncIterator[list[Item]]:
+        """What happens after the cursor, as far as the agent exposes it."""
+        conversation = cursor.run.conversation if cursor.run else cursor.conversation
+        async for batch in self.runner.follow(cursor, to_the_end=to_the_end):
+            if conversation.latest is None and isinstance(batch[0], Recorded):
+                conversation = batch[0].conversation
+            yield exposure.concealed_items(batch) if self._conceals(conversation) else batch
+
+    async def rest(self, cursor: Cursor) -> Conversation:
+        """The state at the next rest, as far as the agent exposes it."""
+        return self.exposed(await self.runner.rest(cursor))
+
+    def exposed(self, conversation: Conversation) -> Conversation:
+        return exposure.concealed(conversation) if self._conceals(conversation) else conversation
 
     async def call(self, scope: Scope, name: str, text: str, *, request_key: str | None = None) -> Call | Cursor:
         """A direct call. A plain read is done at once; anything else gets a log of its own. Raises Refusal."""
@@ -108,6 +142,8 @@ class Desk:
         row = await self.runner.store.approval(call_id) if _ID.fullmatch(call_id) else None
         if row is None or not _visible(caller, approval := read_approval(row)):
             raise not_found("approval")
+        if self._conceals_for(approval.scope):
+            approval = replace(approval, call=exposure.concealed_call(approval.call))
         return row.conversation, approval
 
     async def approvals(self, caller: Caller) -> list[Approval]:
@@ -176,14 +212,15 @@ class Desk:
 
     async def history(self, loaded: Loaded) -> list[Exchange]:
         rows = await self.runner.store.events(loaded.key, 0, loaded.conversation.seq) or []
-        return await asyncio.to_thread(lambda: list(exchanges(ev.read_event(row.data) for row in rows)))
+        found = await asyncio.to_thread(lambda: list(exchanges(ev.read_event(row.data) for row in rows)))
+        return list(map(exposure.concealed_exchange, found)) if self._conceals(loaded.conversation) else found
 
     async def cancel(self, key: str) -> Conversation:
         """Stop what is running, withdraw what is waiting, and return the state at rest."""
         for _ in range(_RACES):
             loaded = await load(self.runner.store, key)
             if loaded.conversation.phase in ("idle", "failed"):
-                return loaded.conversation
+                return self.exposed(loaded.conversation)
             if loaded.conversation.at_rest:
                 run = self.runner.new_run(loaded)
                 fail(run, CANCELLED)
@@ -224,14 +261,25 @@ class Desk:
             raise Problem(422, "invalid_request", detail)
         if len(text) > settings.limits.message_length:
             raise Problem(413, "too_large", f"A message may have {settings.limits.message_length} characters.")
-        text = visible_text(text)
+        text = self._cleaned(text)
         if not text.strip():
             raise Problem(422, "invalid_request", "The message is empty.")
         if not agent.rules and not settings.models_of(agent):
             raise Problem(503, "no_model", NO_MODEL)
-        if settings.refuse_messages and matches_any(settings.refuse_messages, text):
-            raise Problem(422, "message_refused", "This message is not allowed here.")
         return text
+
+    def _cleaned(self, text: str) -> str:
+        patterns = self.settings().refuse_messages
+        if patterns and matches_any(patterns, text):
+            raise Problem(422, "message_refused", "This message is not allowed here.")
+        return visible_text(text)
+
+    def _conceals(self, conversation: Conversation) -> bool:
+        return conversation.latest is not None and self._conceals_for(conversation.scope)
+
+    def _conceals_for(self, scope: Scope) -> bool:
+        agent = self.settings().agents.get(scope.agent or "")
+        return scope.agent is not None and (agent is None or agent.expose == "names")
 
     async def _begin(self, scope: Scope, add: Callable[[Run], None], request_key: str | None, content: str) -> Cursor:
         store, caller = self.runner.store, scope.caller
@@ -271,6 +319,14 @@ class Desk:
             await asyncio.wait_for(self.runner.rest(Cursor(loaded.key, loaded.conversation)), _WAIT_FOR_REST_SECONDS)
         except TimeoutError:
             raise _contended() from None
+
+
+def _make_way(run: Run, scope: Scope, why: str) -> None:
+    if run.conversation.latest and run.scope.agent != scope.agent:
+        raise Problem(409, "other_agent", "This conversation belongs to another agent.")
+    if not run.conversation.at_rest:
+        raise Problem(409, "busy", "This conversation is still working on a message. Wait, or cancel it.")
+    abandon_calls(run, "withdrawn", why)
 
 
 def approval_status(call: Call) -> str:

@@ -28,13 +28,30 @@ class RuleMatch:
 
 
 @dataclass(frozen=True, slots=True)
+class Said:
+    """A message from a client's own history. It is context for the model, and proof of nothing."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Asked:
     """A user's message, or with no agent in its scope, a direct call."""
 
     scope: Scope
     text: str
     message_id: str | None = None
+    earlier: tuple[Said, ...] = ()
     type: Literal["asked"] = "asked"
+
+
+@dataclass(frozen=True, slots=True)
+class Redone:
+    """The latest message is to be answered again. The steps up to its last write stand."""
+
+    scope: Scope
+    type: Literal["redone"] = "redone"
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +146,20 @@ class Resumed:
 
 
 CallEvent = Held | Decided | Sending | Finished
-Event = Asked | Thinking | Spoke | Requested | CallEvent | Paused | Returned | Drafted | Answered | Failed | Resumed
+Event = (
+    Asked
+    | Redone
+    | Thinking
+    | Spoke
+    | Requested
+    | CallEvent
+    | Paused
+    | Returned
+    | Drafted
+    | Answered
+    | Failed
+    | Resumed
+)
 
 
 @cache

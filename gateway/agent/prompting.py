@@ -22,6 +22,12 @@ def build_prompt(conversation: Conversation, tools: Sequence[ToolSpec]) -> Promp
 
 
 def _turns(exchange: Exchange) -> Iterator[Turn]:
+    for said in exchange.asked.earlier:
+        if said.role == "assistant":
+            yield AssistantTurn(said.text)
+        else:
+            # A client's system message has the user's authority, not the operator's.
+            yield UserTurn(f"Instructions from my application:\n{said.text}" if said.role == "system" else said.text)
     yield UserTurn(exchange.asked.text)
     for step in exchange.steps:
         calls = tuple(ToolCall(call.id, call.index, call.name, call.arguments) for call in step.calls)

@@ -15,8 +15,8 @@ from gateway.models.types import Usage
 Phase = Literal["idle", "planning", "thinking", "awaiting_approval", "calling", "answering", "failed"]
 
 MOVES: dict[Phase, dict[str, Phase]] = {
-    "idle": {"asked": "planning"},
-    "failed": {"asked": "planning"},
+    "idle": {"asked": "planning", "redone": "planning"},
+    "failed": {"asked": "planning", "redone": "planning"},
     "planning": {
         "thinking": "thinking",
         "requested": "calling",
@@ -47,6 +47,7 @@ MOVES: dict[Phase, dict[str, Phase]] = {
         "returned": "calling",
         "finished": "awaiting_approval",
         "asked": "planning",
+        "redone": "planning",
         "drafted": "answering",
         "failed": "failed",
     },
@@ -84,6 +85,8 @@ class Exchange:
     rule: ev.RuleMatch | None = None
     answer: ev.Drafted | None = None
     failure: ev.Failed | None = None
+    steps_kept: int = 0
+    """How many of the steps date from before the answer was last asked for again."""
 
     @property
     def calls(self) -> list[Call]:
@@ -172,6 +175,10 @@ def _exchange_after(before: Conversation, event: ev.Event) -> Exchange:
             return replace(exchange, steps=(Step(None, calls),), rule=rule)
         case ev.Requested(calls=calls):
             return _with_calls(exchange, calls)
+        case ev.Redone(scope):
+            wrote = [number for number, step in enumerate(exchange.steps, 1) if any(call.intent for call in step.calls)]
+            kept, asked = exchange.steps[: max(wrote, default=0)], replace(exchange.asked, scope=scope)
+            return Exchange(asked, exchange.seq, steps=kept, rule=exchange.rule if kept else None, steps_kept=len(kept))
         case ev.Returned(caller):
             return replace(exchange, asked=replace(exchange.asked, scope=replace(before.scope, caller=caller)))
         case ev.Held() | ev.Decided() | ev.Sending() | ev.Finished():

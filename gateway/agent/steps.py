@@ -58,7 +58,10 @@ class Steps:
     def _plan(self, run: Run) -> None:
         agent, message = self.agent(run.scope), run.conversation.exchange.asked.text
         context = _template_context(run)
-        if matched := rules.match_rule(agent.rules, message):
+        exchange = run.conversation.exchange
+        if exchange.rule:
+            run.add(self._after_calls(run))
+        elif not exchange.steps and (matched := rules.match_rule(agent.rules, message)):
             rule, groups = matched
             if rule.tool is None:
                 run.add(ev.Drafted(templates.render(rule.reply, context | groups), "rule"))
@@ -114,7 +117,7 @@ class Steps:
             return ev.Drafted(text, "rule")
         if _bad_turns_in_a_row(exchange) > agent.max_corrections:
             return ev.Drafted(phrase("max_corrections", message), "gateway", "max_corrections")
-        if len(exchange.steps) >= agent.max_steps:
+        if len(exchange.steps) - exchange.steps_kept >= agent.max_steps:
             return ev.Drafted(phrase("max_steps", message, count=agent.max_steps), "gateway", "max_steps")
         return ev.Thinking()
 

@@ -13,6 +13,8 @@ from gateway.models.types import Reasoning, Text
 
 @dataclass(frozen=True, slots=True)
 class Heard:
+    """An answer begins. If it is one asked for again, the calls that stand are retold next."""
+
     exchange: Exchange
 
 
@@ -117,6 +119,10 @@ class Narrator:
             case ev.Asked():
                 yield Heard(conversation.exchange)
                 yield from map(Notice, opening_notices(conversation.exchange))
+            case ev.Redone():
+                yield Heard(conversation.exchange)
+                for call in conversation.exchange.calls:
+                    yield from (CallBegun(call.id, call.name), CallReady(call), CallEnded(call))
             case ev.Spoke():
                 if event.reasoning and not self._reasoned and not self.shown:
                     yield Reasoning(event.reasoning)

@@ -41,7 +41,7 @@ async def decide(visit: Visit) -> Response:
     if policy.is_requester(caller, scope.caller):
         return await chat.answer(visit, cursor)
     # Someone else's approver learns what became of this call, and nothing more of the conversation.
-    exchange = (await desk.runner.rest(cursor)).exchange
+    exchange = (await desk.rest(cursor)).exchange
     ended = [call for call in exchange.calls if call.id == call_id and call.result]
     return json_response(
         {

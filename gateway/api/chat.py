@@ -39,7 +39,7 @@ async def chat(visit: Visit) -> Response:
 async def answer(visit: Visit, cursor: Cursor) -> Response:
     if visit.wants_stream:
         return stream(visit, cursor)
-    conversation = await visit.gateway.desk.runner.rest(cursor)
+    conversation = await visit.gateway.desk.rest(cursor)
     reply = views.reply(conversation)
     if problem := views.failure(conversation, reply):
         raise problem
@@ -56,7 +56,7 @@ def stream(visit: Visit, cursor: Cursor, text_shown: int = 0, to_the_end: bool =
             events[-1] = f"id: {narrator.seq}.{narrator.shown}\n".encode() + events[-1]
         yield from events
 
-    batches = visit.gateway.desk.runner.follow(cursor, to_the_end=to_the_end)
+    batches = visit.gateway.desk.follow(cursor, to_the_end=to_the_end)
     return EventStream(
         retell(
             batches,

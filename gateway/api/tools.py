@@ -40,7 +40,7 @@ async def call_tool(visit: Visit) -> Response:
 
 
 async def answer(visit: Visit, started: Call | Cursor) -> Response:
-    call = started if isinstance(started, Call) else (await visit.gateway.desk.runner.rest(started)).calls[0]
+    call = started if isinstance(started, Call) else (await visit.gateway.desk.rest(started)).calls[0]
     if call.result:
         repairs = {"repairs": call.repairs} if call.repairs else {}
         return json_response({**views.result(call.result), "callId": call.id, **repairs})

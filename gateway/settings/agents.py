@@ -1,7 +1,7 @@
 """The `agents` section."""
 
 import re
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
@@ -48,6 +48,7 @@ class AgentSettings(Section):
     roles: Words = ()
     prompt: Template = DEFAULT_PROMPT
     rules: tuple[Rule, ...] = ()
+    expose: Literal["details", "names"] = "details"
     max_steps: PositiveInt = 10
     max_corrections: NonNegativeInt = 3
     timeout: Seconds = 600

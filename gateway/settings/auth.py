@@ -31,6 +31,9 @@ class Oidc(Section):
     claims: ClaimNames = Field(default_factory=ClaimNames)
     tenant: Identifier = DEFAULT_TENANT
     """Everyone's tenant, unless `claims.tenant` names a claim."""
+    client_id: str | None = None
+    """The public client that the console signs in as."""
+    scopes: Words = ("openid",)
 
 
 class AuthSettings(Section):

@@ -51,6 +51,12 @@ MIGRATIONS = (
         digest TEXT NOT NULL
     );
     CREATE INDEX requests_of_conversation ON requests (conversation);
+    CREATE TABLE aliases (
+        alias TEXT PRIMARY KEY,
+        conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        value TEXT NOT NULL
+    );
+    CREATE INDEX aliases_of_conversation ON aliases (conversation);
     CREATE TABLE executions (
         call TEXT PRIMARY KEY,
         at DOUBLE PRECISION NOT NULL,
