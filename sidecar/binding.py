@@ -9,17 +9,9 @@ from sidecar.headers import fold
 from sidecar.refusal import Refusal
 from sidecar.token import digest, header_digests, join_target
 
+METHOD_OVERRIDES = frozenset({"x-http-method-override", "x-http-method", "x-method-override"})
 # Each of these changes what a request means, so it is either signed or absent.
-_MUST_BE_SIGNED = frozenset(
-    {
-        "content-type",
-        "content-encoding",
-        "idempotency-key",
-        "x-http-method-override",
-        "x-http-method",
-        "x-method-override",
-    }
-)
+_MUST_BE_SIGNED = METHOD_OVERRIDES | {"content-type", "content-encoding", "idempotency-key"}
 
 
 @dataclass(frozen=True)

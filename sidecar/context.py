@@ -23,10 +23,15 @@ class AgentContext:
     call: str | None = None
     deadline: float | None = None
     approved_by: Mapping[str, str] | None = None
+    forwarded_by: str | None = None
     claims: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    token: str | None = field(default=None, repr=False)
 
     @classmethod
-    def from_claims(cls, claims: Mapping[str, Any]) -> Self:
+    def from_claims(cls, claims: Mapping[str, Any], token: str | None = None, *, forwarded: bool = False) -> Self:
+        if forwarded:
+            # The approval was for the first hop's request, not for whatever that service asks next.
+            claims = {name: value for name, value in claims.items() if name != "approved_by"}
         return cls(
             user=claims["sub"],
             tenant=claims.get("tenant"),
@@ -38,7 +43,9 @@ class AgentContext:
             call=claims.get("call"),
             deadline=claims.get("deadline"),
             approved_by=claims.get("approved_by"),
+            forwarded_by=claims["aud"] if forwarded else None,
             claims=MappingProxyType(claims),
+            token=token,
         )
 
     def time_left(self) -> float | None:

@@ -5,8 +5,12 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from sidecar.context import AgentContext
+from sidecar.token import FORWARDED_HEADER, HEADER
 
 RawHeaders = list[tuple[bytes, bytes]]
+
+# On a reply, this header says that the sidecar made or replayed it, and why.
+MARK = b"x-agent-sidecar"
 
 _SEPARATOR = re.compile(r"[^a-z0-9]")
 
@@ -22,6 +26,7 @@ def without_identity(headers: Iterable[tuple[bytes, bytes]]) -> RawHeaders:
 
 def identity_headers(context: AgentContext) -> RawHeaders:
     single = {
+        b"x-agent-forwarded-by": context.forwarded_by,
         b"x-agent-user": context.user,
         b"x-agent-tenant": context.tenant,
         b"x-agent-id": context.agent,
@@ -31,6 +36,9 @@ def identity_headers(context: AgentContext) -> RawHeaders:
         b"x-agent-approved-by": context.approved_by["sub"] if context.approved_by else None,
     }
     headers = [(name, _encode(value)) for name, value in single.items() if value is not None]
+    if context.token:
+        name = HEADER if context.forwarded_by is None else FORWARDED_HEADER
+        headers.append((name.lower().encode(), context.token.encode()))
     if context.roles:
         headers.append((b"x-agent-roles", b",".join(map(_encode, context.roles))))
     return headers

@@ -1,33 +1,34 @@
 """The ASGI middleware that puts the verifier in front of an application."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from sidecar.approval import ApprovalRule
 from sidecar.binding import RequestHead
-from sidecar.context import using_context
+from sidecar.context import AgentContext, using_context
+from sidecar.dedupe.gate import Dedupe, replay
+from sidecar.dedupe.records import attempt_for, idempotency_key
 from sidecar.headers import identity_headers, without_identity
+from sidecar.incoming import PATH_CHARACTERS, HeldBody, request_head
 from sidecar.keys import KeyCache
 from sidecar.refusal import Refusal
-from sidecar.replay import UsedTokens, UsedTokensInMemory
-from sidecar.token import DEFAULT_ISSUER, HEADER
+from sidecar.replay import UsedTokens, UsedTokensInMemory, UsedTokensInRedis
+from sidecar.token import DEFAULT_ISSUER, FORWARDED_HEADER, HEADER
 from sidecar.verifier import Verifier
 
 logger = logging.getLogger("sidecar")
-
-_TOKEN_HEADER = HEADER.lower()
-_PATH_CHARACTERS = "/:@!$&'()*+,;="
 
 
 class AgentContextMiddleware:
     """Admits signed requests and gives their identity to `current_context()`.
 
     `mode="optional"` also admits requests with no token, which then have no identity. The exact paths in
-    `public` are open to all and never have one.
+    `public` are open to all and never have one. docs/sidecar.md explains each option.
     """
 
     def __init__(
@@ -41,6 +42,14 @@ class AgentContextMiddleware:
         public: Iterable[str] = (),
         max_body_bytes: int = 32 * 1024 * 1024,
         used_tokens: UsedTokens | None = None,
+        redis: str | None = None,
+        require_approval: bool = False,
+        reads: Iterable[str] = (),
+        enforce: str | None = None,
+        dedupe: str | None = None,
+        dedupe_expiry: float = 24 * 60 * 60,
+        forwarded_from: Iterable[str] = (),
+        on_verdict: Callable[[str], None] | None = None,
     ) -> None:
         if mode not in ("require", "optional"):
             raise ValueError(f"mode must be 'require' or 'optional', not {mode!r}")
@@ -48,97 +57,104 @@ class AgentContextMiddleware:
         self._mode = mode
         self._public = _public_paths(public)
         self._max_body_bytes = max_body_bytes
-        self._verifier = Verifier(
-            audience=audience,
-            issuer=issuer,
-            keys=KeyCache(jwks_url),
-            used_tokens=UsedTokensInMemory() if used_tokens is None else used_tokens,
-        )
+        self._audience = audience
+        self._forwarded_from = _listed(forwarded_from)
+        if audience in self._forwarded_from:
+            raise ValueError("forwarded_from cannot hold the service's own audience: its tokens would fit any request")
+        if used_tokens is None:
+            used_tokens = UsedTokensInMemory() if redis is None else UsedTokensInRedis(redis)
+        self._verifier = Verifier(audience=audience, issuer=issuer, keys=KeyCache(jwks_url), used_tokens=used_tokens)
+        self._approval = ApprovalRule(_listed(reads)) if require_approval else None
+        self._dedupe = None if dedupe is None else Dedupe(dedupe, dedupe_expiry)
+        self._on_verdict = on_verdict
+        self._contract = None
+        if enforce is not None:
+            from sidecar.contract.judge import Contract
+
+            self._contract = Contract(enforce)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             await self.app(scope, receive, send)
             return
-        head = _request_head(scope)
-        body = _HeldBody(scope, receive, self._max_body_bytes)
+        head = request_head(scope)
+        body = HeldBody(scope, receive, self._max_body_bytes)
         headers = without_identity(scope["headers"])
-        context = None
+        attempt = stored = None
         try:
-            if (token := self._token_to_verify(head)) is not None:
-                context = await self._verifier.verify(token, head, body.read)
-                headers += [(_TOKEN_HEADER.encode(), token.encode()), *identity_headers(context)]
+            if context := await self._identify(head, body):
+                await self._meet_demands(context, head, body)
+                headers += identity_headers(context)
+                if self._dedupe and scope["type"] == "http" and idempotency_key(head):
+                    attempt = attempt_for(self._audience, context, head, await body.read())
+                    stored = await self._dedupe.admit(attempt)
         except Refusal as refusal:
             logger.info("Refused %s %r: %s", head.method, head.path, refusal.reason)
+            self._report(refusal.reason)
             await _refuse(refusal, scope, receive, send)
             return
         except ClientDisconnect:
             return
+        self._report("verified" if context else "anonymous")
+        scope = {**scope, "headers": headers}
         with using_context(context):
-            await self.app({**scope, "headers": headers}, body.receive, send)
+            if stored:
+                await replay(stored, send)
+            elif self._dedupe and attempt:
+                await self._dedupe.forward(attempt, self.app, scope, await body.read(), send)
+            else:
+                await self.app(scope, body.receive, send)
 
-    def _token_to_verify(self, head: RequestHead) -> str | None:
+    async def _identify(self, head: RequestHead, body: HeldBody) -> AgentContext | None:
         if head.path in self._public:
             return None
-        tokens = [value for name, value in head.headers if name.lower() == _TOKEN_HEADER]
-        if len(tokens) > 1:
-            raise Refusal("malformed_token", f"The request has more than one {HEADER} header.")
-        if not tokens and self._mode == "require":
+        if (token := _token(head, HEADER)) is not None:
+            return await self._verifier.verify(token, head, body.read)
+        if self._forwarded_from and (token := _token(head, FORWARDED_HEADER)) is not None:
+            return await self._verifier.verify_forwarded(token, self._forwarded_from)
+        if self._mode == "require":
             raise Refusal("missing_token", f"The request has no {HEADER} header.")
-        return tokens[0] if tokens else None
+        return None
+
+    async def _meet_demands(self, context: AgentContext, head: RequestHead, body: HeldBody) -> None:
+        if self._approval:
+            self._approval.check(context, head)
+        if self._contract and not _fetches_document(context, head):
+            await self._contract.check(head, await body.read())
+
+    def _report(self, verdict: str) -> None:
+        try:
+            if self._on_verdict:
+                self._on_verdict(verdict)
+        except Exception:
+            # By now a key may be taken, and a broken counter must not strand it.
+            logger.exception("on_verdict failed")
 
 
-class _HeldBody:
-    """Reads a body for the verifier and hands it on afterwards. One that is never read just streams."""
+def _token(head: RequestHead, header: str) -> str | None:
+    tokens = [value for name, value in head.headers if name.lower() == header.lower()]
+    if len(tokens) > 1:
+        raise Refusal("malformed_token", f"The request has more than one {header} header.")
+    return tokens[0] if tokens else None
 
-    def __init__(self, scope: Scope, receive: Receive, limit: int) -> None:
-        self._scope = scope
-        self._receive = receive
-        self._limit = limit
-        self._held: bytes | None = None
 
-    async def read(self) -> bytes:
-        if self._scope["type"] == "websocket":
-            return b""
-        body = bytearray()
-        while True:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise ClientDisconnect
-            body += message.get("body", b"")
-            if len(body) > self._limit:
-                raise Refusal("body_too_large", f"A signed body may have at most {self._limit} bytes.")
-            if not message.get("more_body"):
-                self._held = bytes(body)
-                return self._held
+def _fetches_document(context: AgentContext, head: RequestHead) -> bool:
+    """The gateway's own fetch of the document, whose path few documents list."""
+    by_gateway = context.user == context.claims["iss"] and context.tool is None and context.forwarded_by is None
+    return by_gateway and head.method == "GET"
 
-    async def receive(self) -> Message:
-        if self._held is None:
-            return await self._receive()
-        body, self._held = self._held, None
-        return {"type": "http.request", "body": body, "more_body": False}
+
+def _listed(values: Iterable[str]) -> list[str]:
+    # A lone string would be read letter by letter, and as `public` would so open "/".
+    return [values] if isinstance(values, str) else list(values)
 
 
 def _public_paths(public: Iterable[str]) -> frozenset[str]:
-    # A lone string would be read letter by letter, and so open "/".
-    paths = [public] if isinstance(public, str) else list(public)
+    paths = _listed(public)
     for path in paths:
         if not path.startswith("/") or "?" in path:
             raise ValueError(f"a public path starts with / and has no query, unlike {path!r}")
-    return frozenset(quote(path, safe=_PATH_CHARACTERS + "%") for path in paths)
-
-
-def _request_head(scope: Scope) -> RequestHead:
-    raw_path = scope.get("raw_path")
-    return RequestHead(
-        method=scope.get("method", "GET"),
-        path=_text(raw_path) if raw_path else quote(scope["path"], safe=_PATH_CHARACTERS),
-        query=_text(scope.get("query_string", b"")),
-        headers=[(name.decode("latin-1"), _text(value)) for name, value in scope["headers"]],
-    )
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")
+    return frozenset(quote(path, safe=PATH_CHARACTERS + "%") for path in paths)
 
 
 async def _refuse(refusal: Refusal, scope: Scope, receive: Receive, send: Send) -> None:

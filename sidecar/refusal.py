@@ -23,6 +23,14 @@ Reason = Literal[
     "body_mismatch",
     "body_too_large",
     "keys_unavailable",
+    "replay_store_unavailable",
+    "approval_required",
+    "unknown_operation",
+    "invalid_request",
+    "in_flight",
+    "key_reused",
+    "outcome_unknown",
+    "dedupe_unavailable",
 ]
 
 # Any other reason means that the token itself is no good: 401.
@@ -33,6 +41,14 @@ _STATUS: dict[Reason, HTTPStatus] = {
     "body_mismatch": HTTPStatus.FORBIDDEN,
     "body_too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     "keys_unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
+    "replay_store_unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
+    "approval_required": HTTPStatus.FORBIDDEN,
+    "unknown_operation": HTTPStatus.FORBIDDEN,
+    "invalid_request": HTTPStatus.BAD_REQUEST,
+    "in_flight": HTTPStatus.CONFLICT,
+    "key_reused": HTTPStatus.UNPROCESSABLE_ENTITY,
+    "outcome_unknown": HTTPStatus.BAD_GATEWAY,
+    "dedupe_unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
 }
 
 
@@ -47,6 +63,8 @@ class Refusal(Exception):
         headers = {"X-Agent-Sidecar": self.reason, "Cache-Control": "no-store"}
         if status is HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = "AgentContext"
+        if status in (HTTPStatus.CONFLICT, HTTPStatus.SERVICE_UNAVAILABLE):
+            headers["Retry-After"] = "1"
         problem = {
             "type": "about:blank",
             "title": status.phrase,

@@ -1,8 +1,21 @@
 """The record of tokens that have been used."""
 
 import heapq
+import logging
+import math
+import secrets
 import time
 from typing import Protocol
+
+from sidecar.refusal import Refusal
+from sidecar.stores import StoreDown, open_redis
+
+logger = logging.getLogger("sidecar")
+
+# A replica whose clock is behind still takes the token for live after this one has stopped.
+_CLOCK_MARGIN_SECONDS = 60
+# The value names the claim, so that one sent again after a lost answer does not look like a replay.
+_CLAIM = "redis.call('SET', KEYS[1], ARGV[1], 'NX', 'EX', ARGV[2]) return redis.call('GET', KEYS[1]) == ARGV[1]"
 
 
 class UsedTokens(Protocol):
@@ -26,3 +39,19 @@ class UsedTokensInMemory:
         self._used.add(token_id)
         heapq.heappush(self._by_expiry, (until, token_id))
         return True
+
+
+class UsedTokensInRedis:
+    """For several replicas. While Redis is down, no token is admitted."""
+
+    def __init__(self, url: str) -> None:
+        self._redis, self._threads = open_redis(url, "redis")
+
+    async def claim(self, token_id: str, until: float) -> bool:
+        seconds = max(0, math.ceil(until - time.time())) + _CLOCK_MARGIN_SECONDS
+        arguments = (f"toolway:token:{token_id}", secrets.token_hex(8), seconds)
+        try:
+            return await self._threads.run(lambda: bool(self._redis.eval(_CLAIM, 1, *arguments)))
+        except StoreDown as error:
+            logger.warning("Could not record a token's use: %s", error)
+            raise Refusal("replay_store_unavailable", "The record of used tokens cannot be reached.") from None

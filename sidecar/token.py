@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from jwt.algorithms import ECAlgorithm
 
 HEADER = "X-Agent-Context"
+FORWARDED_HEADER = "X-Agent-Context-Forwarded"
 TOKEN_TYPE = "agent-context+jwt"
 ALGORITHM = "ES256"
 DEFAULT_ISSUER = "toolway"

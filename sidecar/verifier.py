@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
 import jwt
@@ -27,13 +27,7 @@ class Verifier:
 
     async def verify(self, token: str, head: RequestHead, read_body: Callable[[], Awaitable[bytes]]) -> AgentContext:
         """Use up the token, or raise Refusal. The body is read only once all else is in order."""
-        claims = await self._signed_claims(token)
-        check_shape(claims)
-        if claims["iss"] != self._issuer:
-            raise Refusal("wrong_issuer", f"The token is from {claims['iss']!r}, not {self._issuer!r}.")
-        if claims["aud"] != self._audience:
-            raise Refusal("wrong_audience", f"The token is for {claims['aud']!r}, not {self._audience!r}.")
-        _check_time(claims)
+        claims = await self._live_claims(token, (self._audience,))
         check_head(claims, head)
         check_body(claims, await read_body())
         first_use = await self._used_tokens.claim(claims["jti"], claims["exp"] + CLOCK_SKEW_SECONDS)
@@ -41,7 +35,22 @@ class Verifier:
         _check_time(claims)
         if not first_use:
             raise Refusal("replayed", "The token has been used before.")
-        return AgentContext.from_claims(claims)
+        return AgentContext.from_claims(claims, token)
+
+    async def verify_forwarded(self, token: str, audiences: Collection[str]) -> AgentContext:
+        """Who asked one of those other services. It says nothing about this request, and may repeat."""
+        return AgentContext.from_claims(await self._live_claims(token, audiences), token, forwarded=True)
+
+    async def _live_claims(self, token: str, audiences: Collection[str]) -> dict[str, Any]:
+        claims = await self._signed_claims(token)
+        check_shape(claims)
+        if claims["iss"] != self._issuer:
+            raise Refusal("wrong_issuer", f"The token is from {claims['iss']!r}, not {self._issuer!r}.")
+        if claims["aud"] not in audiences:
+            expected = " or ".join(map(repr, audiences))
+            raise Refusal("wrong_audience", f"The token is for {claims['aud']!r}, not {expected}.")
+        _check_time(claims)
+        return claims
 
     async def _signed_claims(self, token: str) -> dict[str, Any]:
         try:

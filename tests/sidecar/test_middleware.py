@@ -130,6 +130,13 @@ def test_bad_options_are_named(bad):
 
 
 def test_the_package_is_small_and_light():
-    assert sidecar.__all__ == ["AgentContext", "AgentContextMiddleware", "current_context"]
-    code = "import sidecar, sys; print('aiohttp' in sys.modules)"
+    assert sidecar.__all__ == [
+        "AgentContext",
+        "AgentContextMiddleware",
+        "ContextFilter",
+        "carry_context",
+        "current_context",
+        "forward_context",
+    ]
+    code = "import sidecar, sys; print(bool({'aiohttp', 'httpx', 'redis', 'openapi_core'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

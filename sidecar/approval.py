@@ -1,0 +1,39 @@
+"""The owner's demand that every write be approved by someone."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from sidecar.binding import METHOD_OVERRIDES, RequestHead
+from sidecar.context import AgentContext
+from sidecar.headers import fold
+from sidecar.paths import PathTemplate
+from sidecar.refusal import Refusal
+
+_READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
+# A server may take a segment like these for a way to another route.
+_AMBIGUOUS = re.compile(r"^\.\.?$|[/\\;#]")
+
+
+class ApprovalRule:
+    def __init__(self, reads: Iterable[str]) -> None:
+        self._reads = [_pattern(text) for text in reads]
+
+    def check(self, context: AgentContext, head: RequestHead) -> None:
+        if context.approved_by is None and not self._is_read(head):
+            raise Refusal("approval_required", "This service takes a write only if someone has approved it.")
+
+    def _is_read(self, head: RequestHead) -> bool:
+        if any(fold(name) in METHOD_OVERRIDES for name, _ in head.headers):
+            return False
+        if head.method in _READ_METHODS:
+            return True
+        if any(_AMBIGUOUS.search(unquote(segment)) for segment in head.path.split("/")):
+            return False
+        return any(method == head.method and path.match(head.path) is not None for method, path in self._reads)
+
+
+def _pattern(text: str) -> tuple[str, PathTemplate]:
+    if not (parts := re.fullmatch(r"\s*([A-Za-z]+)\s+(/[^\s?*]*)\s*", text)):
+        raise ValueError(f"reads: expected a method and a path, such as 'POST /shops/{{id}}/search', not {text!r}")
+    return parts[1].upper(), PathTemplate(parts[2])

@@ -1,0 +1,1 @@
+"""Holding requests to the service's own OpenAPI document. It is imported only for `enforce`."""

@@ -1,0 +1,113 @@
+"""Keys in a SQLite file, for the processes of one host.
+
+An attempt is alive while it holds the lock on a file of its own. The kernel drops that lock when the
+process dies and never before, so no timer has to guess.
+"""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from sidecar.dedupe.records import Attempt, Record
+from sidecar.stores import StoreThreads
+
+BUSY_SECONDS = 5.0
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS idempotency_keys (
+    key TEXT PRIMARY KEY, payload TEXT NOT NULL, attempt TEXT, expires REAL NOT NULL, reply BLOB
+);
+CREATE INDEX IF NOT EXISTS idempotency_keys_by_expiry ON idempotency_keys (expires);
+"""
+# More than the one key that each new key adds, so the file shrinks to its live keys with no long pause.
+_SWEEP = "SELECT key, attempt FROM idempotency_keys WHERE expires <= ? LIMIT 32"
+
+
+class RecordsInFile:
+    def __init__(self, path: str, expiry: float) -> None:
+        self._path = Path(path).resolve()
+        self._lock_folder = Path(f"{self._path}-locks")
+        self._expiry = expiry
+        self._locks: dict[str, BinaryIO] = {}
+        self._threads = StoreThreads(1, sqlite3.Error, OSError)
+        # Opened on first use, because a connection must not cross a server's fork.
+        self._connection: sqlite3.Connection | None = None
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                self._path.touch(0o600, exist_ok=False)
+            with contextlib.closing(sqlite3.connect(self._path, timeout=BUSY_SECONDS)) as connection:
+                connection.executescript(_SCHEMA)
+            self._lock_folder.mkdir(0o700, exist_ok=True)
+        except (sqlite3.Error, OSError) as error:
+            raise ValueError(f"dedupe: cannot keep keys in {path}: {error}") from None
+
+    def __del__(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    async def take(self, attempt: Attempt) -> Record | None:
+        return await self._threads.run(lambda: self._take(attempt))
+
+    async def finish(self, attempt: Attempt, reply: bytes | None) -> None:
+        change = "UPDATE idempotency_keys SET attempt = NULL, reply = ?, expires = ?"
+        await self._threads.run(lambda: self._end(attempt, change, reply, time.time() + self._expiry))
+
+    async def free(self, attempt: Attempt) -> None:
+        await self._threads.run(lambda: self._end(attempt, "DELETE FROM idempotency_keys"))
+
+    def let_go(self, attempt: Attempt) -> None:
+        if lock := self._locks.pop(attempt.id, None):
+            with lock, contextlib.suppress(OSError):
+                os.unlink(lock.name)
+
+    def _take(self, attempt: Attempt) -> Record | None:
+        with self._transaction() as database:
+            now = time.time()
+            query = "SELECT payload, attempt, expires, reply FROM idempotency_keys WHERE key = ?"
+            if row := database.execute(query, (attempt.key,)).fetchone():
+                payload, holder, expires, reply = row
+                if (in_flight := self._is_alive(holder)) or expires > now:
+                    return Record(payload, reply, in_flight)
+            for key, holder in database.execute(_SWEEP, (now,)).fetchall():
+                if not self._is_alive(holder):
+                    database.execute("DELETE FROM idempotency_keys WHERE key = ?", (key,))
+            lock = self._locks[attempt.id] = (self._lock_folder / attempt.id).open("wb")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            values = (attempt.key, attempt.payload, attempt.id, now + self._expiry)
+            database.execute("REPLACE INTO idempotency_keys VALUES (?, ?, ?, ?, NULL)", values)
+        return None
+
+    def _end(self, attempt: Attempt, change: str, *values: object) -> None:
+        with self._transaction() as database:
+            database.execute(f"{change} WHERE key = ? AND attempt = ?", (*values, attempt.key, attempt.id))
+
+    def _is_alive(self, holder: str | None) -> bool:
+        if holder is None:
+            return False
+        path = self._lock_folder / holder
+        try:
+            with path.open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            return False
+        path.unlink(missing_ok=True)
+        return False
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        if self._connection is None:
+            connection = sqlite3.connect(self._path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            connection.execute("PRAGMA synchronous = FULL")
+            self._connection = connection
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection

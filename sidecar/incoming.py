@@ -1,0 +1,58 @@
+"""An ASGI request, as the checks need it."""
+
+from urllib.parse import quote
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope
+
+from sidecar.binding import RequestHead
+from sidecar.refusal import Refusal
+
+PATH_CHARACTERS = "/:@!$&'()*+,;="
+
+
+class HeldBody:
+    """Reads a body for the verifier and hands it on afterwards. One that is never read just streams."""
+
+    def __init__(self, scope: Scope, receive: Receive, limit: int) -> None:
+        self._scope = scope
+        self._receive = receive
+        self._limit = limit
+        self._held: bytes | None = None
+
+    async def read(self) -> bytes:
+        if self._scope["type"] == "websocket":
+            return b""
+        if self._held is not None:
+            return self._held
+        body = bytearray()
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            body += message.get("body", b"")
+            if len(body) > self._limit:
+                raise Refusal("body_too_large", f"A signed body may have at most {self._limit} bytes.")
+            if not message.get("more_body"):
+                self._held = bytes(body)
+                return self._held
+
+    async def receive(self) -> Message:
+        if self._held is None:
+            return await self._receive()
+        body, self._held = self._held, None
+        return {"type": "http.request", "body": body, "more_body": False}
+
+
+def request_head(scope: Scope) -> RequestHead:
+    raw_path = scope.get("raw_path")
+    return RequestHead(
+        method=scope.get("method", "GET"),
+        path=_text(raw_path) if raw_path else quote(scope["path"], safe=PATH_CHARACTERS),
+        query=_text(scope.get("query_string", b"")),
+        headers=[(name.decode("latin-1"), _text(value)) for name, value in scope["headers"]],
+    )
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")

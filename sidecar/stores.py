@@ -1,0 +1,52 @@
+"""What the stores share: their clients block, so they are called on threads of their own."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from redis import Redis
+
+T = TypeVar("T")
+
+REDIS_TIMEOUT_SECONDS = 2.0
+
+
+class StoreDown(Exception):
+    """A store gave no answer. The change that was asked for may or may not have been made."""
+
+
+class StoreThreads:
+    """Apart from the loop's default pool, which the service's own work may fill."""
+
+    def __init__(self, count: int, *failures: type[Exception]) -> None:
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="sidecar-store")
+        self._failures = failures
+
+    async def run(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work)
+        except self._failures as error:
+            raise StoreDown(f"{type(error).__name__}: {error}") from None
+
+
+def open_redis(url: str, option: str) -> tuple["Redis", StoreThreads]:
+    """A client that connects when first used. It tries twice, so each command must be safe to repeat."""
+    try:
+        import redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+    except ImportError:
+        raise ValueError(f"{option}: Redis needs `pip install 'toolway[redis]'`") from None
+    try:
+        client = redis.Redis.from_url(
+            url,
+            socket_timeout=REDIS_TIMEOUT_SECONDS,
+            socket_connect_timeout=REDIS_TIMEOUT_SECONDS,
+            retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+        )
+    except ValueError:
+        # The library's message may quote part of a password.
+        raise ValueError(f"{option}: expected a URL such as redis://HOST:6379/0, or rediss:// for TLS") from None
+    return client, StoreThreads(16, redis.RedisError, OSError)
