@@ -1,0 +1,124 @@
+"""The console's files, and the few facts that only it needs."""
+
+import re
+import time
+from functools import cache
+from pathlib import Path
+
+import aiohttp
+import structlog
+from starlette.responses import Response
+
+from gateway.api.admission import is_operator
+from gateway.api.http import Route, Visit, json_response
+from gateway.calls import policy
+from gateway.core import Gateway
+from gateway.errors import not_found
+from gateway.text import digest
+
+log = structlog.get_logger()
+
+_FOLDER = Path(__file__).parent.parent / "console"
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'; connect-src 'self'"
+)
+# Nothing that could end a directive of the policy, or run when the page goes there.
+_ENDPOINT = re.compile(r"(https?://[A-Za-z0-9._:\[\]-]+)(?:[/?].*)?")
+_ENDPOINTS_MAX_AGE_SECONDS = 10
+
+
+@cache
+def _files() -> dict[str, tuple[bytes, str]]:
+    """Each file's content and ETag. A name from a request is only ever looked up here."""
+    contents = {path.name: path.read_bytes() for path in _FOLDER.iterdir() if path.suffix in _MEDIA_TYPES}
+    return {name: (content, f'"{digest(content.decode())}"') for name, content in contents.items()}
+
+
+def _file_response(name: str, headers: dict[str, str], known_tags: str = "") -> Response:
+    content, tag = _files()[name]
+    headers = {
+        "Content-Security-Policy": _POLICY,
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "no-referrer",
+        "Cross-Origin-Opener-Policy": "same-origin",
+        "Cache-Control": "no-cache",
+        "ETag": tag,
+        **headers,
+    }
+    if tag in known_tags:
+        return Response(None, 304, headers)
+    return Response(content, 200, headers, _MEDIA_TYPES[Path(name).suffix])
+
+
+async def _endpoints(gateway: Gateway) -> dict[str, str]:
+    """Where the page signs in, or nothing. Anyone may ask, so the provider's answer is kept for a moment."""
+    oidc = gateway.callers.oidc
+    if oidc is None or oidc.settings.client_id is None:
+        return {}
+    until, found = gateway.doors.get("console", (0.0, {}))
+    if time.monotonic() < until:
+        return dict(found)
+    try:
+        metadata = await oidc.metadata()
+        found = {f"{name}Endpoint": metadata[f"{name}_endpoint"] for name in ("authorization", "token")}
+        if not all(map(_ENDPOINT.fullmatch, found.values())):
+            raise ValueError("an endpoint is not an HTTP address")
+    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError) as error:
+        log.warning("cannot read the identity provider's endpoints", cause=repr(error))
+        found = {}
+    gateway.doors["console"] = (time.monotonic() + _ENDPOINTS_MAX_AGE_SECONDS, found)
+    return dict(found)
+
+
+async def page(visit: Visit) -> Response:
+    headers = {"Cache-Control": "no-store"}
+    # Only the page that comes back from the provider with a code may connect to it.
+    if "code" in visit.request.query_params and (endpoints := await _endpoints(visit.gateway)):
+        origin = _ENDPOINT.sub(r"\1", endpoints["tokenEndpoint"])
+        headers["Content-Security-Policy"] = f"{_POLICY} {origin}"
+    return _file_response("index.html", headers)
+
+
+async def file(visit: Visit) -> Response:
+    name = visit.path("file")
+    if name not in _files() or name == "index.html":
+        raise not_found("file")
+    return _file_response(name, {}, visit.request.headers.get("if-none-match", ""))
+
+
+async def sign_in(visit: Visit) -> Response:
+    auth = visit.gateway.settings.auth
+    oidc = None
+    if auth and auth.oidc and auth.oidc.client_id:
+        client = {"issuer": auth.oidc.issuer, "clientId": auth.oidc.client_id, "scopes": auth.oidc.scopes}
+        oidc = client | await _endpoints(visit.gateway)
+    return json_response({"required": auth is not None, "oidc": oidc}, headers={"Cache-Control": "no-store"})
+
+
+async def me(visit: Visit) -> Response:
+    settings, scope = visit.gateway.settings, visit.scope("rest")
+    caller = scope.caller
+    agents = [
+        {"name": name, "examples": [rule.example for rule in agent.rules if rule.example]}
+        for name, agent in visit.gateway.desk.agents(caller).items()
+    ]
+    body = {
+        "user": caller.user,
+        "tenant": caller.tenant,
+        "roles": caller.roles,
+        "kind": caller.kind,
+        "operator": is_operator(settings, caller),
+        "directCalls": policy.may_call_directly(settings.auth, scope),
+        "agents": agents,
+    }
+    return json_response(body, headers={"Cache-Control": "no-store"})
+
+
+ROUTES = [
+    Route("GET", "/", page, "public"),
+    Route("GET", "/console/sign-in", sign_in, "public"),
+    Route("GET", "/console/{file}", file, "public"),
+    Route("GET", "/v1/me", me, "chat"),
+]
