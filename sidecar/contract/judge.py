@@ -72,6 +72,7 @@ def _load(address: str) -> Any:
     handlers = dict.fromkeys(("<all_urls>", "file", "http", "https"), reader)
     api = OpenAPI(SchemaPath.from_dict(document, base_uri=address, handlers=handlers))
     routes = Routes(api.spec)
+    routes.follow_body_references()
     if api.request_validator_cls is None:
         raise ValueError(f"openapi-core does not know OpenAPI {document['openapi']}")
     changes = {

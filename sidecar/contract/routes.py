@@ -34,6 +34,15 @@ class Routes:
                 return PathOperationServer(item, operation, None, TemplateResult(template.text, variables), {})
         raise PathNotFound(raw_path)
 
+    def follow_body_references(self) -> None:
+        """Raise if a body's schema is a reference to nothing, which the library's own check lets by."""
+        for routes in self._by_method.values():
+            for _, _, operation in routes:
+                if "requestBody" in operation:
+                    for _, media in (operation / "requestBody" / "content").str_items():
+                        if "schema" in media:
+                            (media / "schema").read_value()
+
 
 def _operations(item: SchemaPath) -> Iterator[tuple[str, SchemaPath]]:
     yield from ((method, item / method) for method in _METHODS if method in item)
