@@ -11,7 +11,20 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.api import approvals, chat, conversations, health, tokens, tools
+from gateway.api import (
+    ag_ui,
+    ai_sdk,
+    approvals,
+    chat,
+    console,
+    conversations,
+    description,
+    health,
+    mcp,
+    openai,
+    tokens,
+    tools,
+)
 from gateway.api.admission import admit
 from gateway.api.http import Route, Visit, problem_response
 from gateway.core import Gateway, open_gateway
@@ -21,7 +34,8 @@ from gateway.store.database import StoreUnavailable
 
 log = structlog.get_logger()
 
-ROUTES = [*tools.ROUTES, *chat.ROUTES, *approvals.ROUTES, *conversations.ROUTES, *tokens.ROUTES, *health.ROUTES]
+_DOORS = (tools, chat, openai, ai_sdk, ag_ui, mcp, approvals, conversations, tokens, health, description, console)
+ROUTES: list[Route] = [route for door in _DOORS for route in door.ROUTES]
 
 
 class App:
@@ -92,7 +106,11 @@ class _Endpoint:
         await response(scope, receive, send)
 
     async def _serve(self, gateway: Gateway, request: Request, route: Route | None) -> Response:
-        caller = await admit(gateway, request, route.access if route else "public")
+        try:
+            caller = await admit(gateway, request, route.access if route else "public")
+        except Problem as problem:
+            mcp.point_to_sign_in(problem, route, request, gateway.settings)
+            raise
         if route is None and self._routes:
             allowed = ", ".join(self._routes)
             raise Problem(405, "wrong_method", f"This route takes {allowed}.", headers={"Allow": allowed})

@@ -1,0 +1,128 @@
+"""Hands each request to the SDK, as its revision demands, and announces reloads."""
+
+import asyncio
+import sys
+from collections.abc import Coroutine
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gateway.api.http import Visit
+from gateway.api.mcp import shortcut, tools
+from gateway.api.mcp.asking import Asking
+from gateway.api.mcp.sessions import Sessions
+from gateway.core import Gateway
+
+Context = ServerRequestContext[Any, Request]
+
+_VISIT = "toolway.visit"
+_MOST_LISTENERS = 10_000
+
+
+class Door:
+    def __init__(self, gateway: Gateway) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._bus = InMemorySubscriptionBus()
+        server: Server[Any] = Server(
+            "toolway",
+            version=version("toolway"),
+            on_subscriptions_listen=ListenHandler(self._bus, max_subscriptions=_MOST_LISTENERS, max_buffered_events=16),
+            # No tool mirrors arguments in headers. Left to itself, the SDK lists every tool on each call to find out.
+            get_tool_input_schema=lambda name: None,
+        )
+        server.add_request_handler("tools/list", types.PaginatedRequestParams, _list_tools)
+        server.add_request_handler("tools/call", types.CallToolRequestParams, _call_tool)
+        server.middleware.clear()  # The call path does its own tracing.
+        self._stamp = server.server_info_stamp
+        self._sessions = Sessions(server, self._spawn)
+        self._stateless = StreamableHTTPSessionManager(
+            server,
+            stateless=True,
+            json_response=True,
+            json_cancel_on_disconnect=True,
+            max_request_body_size=sys.maxsize,  # `Visit.text` has applied ours.
+        )
+        self._started = asyncio.Event()
+        self._spawn(self._run())
+        gateway.desk.registry.on_change.append(self._announce)
+        gateway.closing.push_async_callback(self._close)
+
+    async def serve(self, visit: Visit) -> Response:
+        request = visit.request
+        body = await visit.text()
+        revision = request.headers.get("mcp-protocol-version")
+        app: ASGIApp
+        if revision is not None and revision not in HANDSHAKE_PROTOCOL_VERSIONS:
+            await self._started.wait()
+            app, reply = self._stateless.handle_request, await shortcut.read(visit, body, self._stamp)
+        elif session_id := request.headers.get("mcp-session-id"):
+            session = self._sessions.find(session_id, visit.caller())
+            app, reply = session.serve, await shortcut.read(visit, body, None)
+        else:
+            app, reply = self._sessions.opener(visit.caller()), None
+        return reply or _Handover(app, visit, body.encode())
+
+    def _announce(self, *_change: object) -> None:
+        self._spawn(self._bus.publish(ToolsListChanged()))
+        self._sessions.announce()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _run(self) -> None:
+        # In a task of its own, because the manager must be left by the task that entered it.
+        async with self._stateless.run():
+            self._started.set()
+            await asyncio.Future()
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class _Handover(Response):
+    """Lets an ASGI app answer a request whose body has been read already."""
+
+    def __init__(self, app: ASGIApp, visit: Visit, body: bytes) -> None:
+        self._app, self._visit = app, visit
+        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def replay() -> Message:
+            return self._unread.pop() if self._unread else await receive()
+
+        async def unbuffered(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                kept = [pair for pair in message.get("headers", ()) if pair[0].lower() != b"x-accel-buffering"]
+                message = {**message, "headers": [*kept, (b"x-accel-buffering", b"no")]}
+            await send(message)
+
+        await self._app({**scope, _VISIT: self._visit}, replay, unbuffered)
+
+
+def _visit(context: Context) -> Visit:
+    assert context.request
+    visit: Visit = context.request.scope[_VISIT]
+    return visit
+
+
+async def _list_tools(context: Context, params: types.PaginatedRequestParams) -> dict[str, Any]:
+    return await tools.list_tools(_visit(context), params.cursor)
+
+
+async def _call_tool(context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
+    asking = Asking(context, params)
+    return await tools.call_tool(_visit(context), params.name, params.arguments or {}, params.meta or {}, asking)

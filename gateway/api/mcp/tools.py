@@ -1,0 +1,103 @@
+"""`tools/list` and `tools/call`."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from mcp.shared.exceptions import MCPError
+from mcp_types import INVALID_PARAMS
+
+from gateway.api.http import Visit
+from gateway.api.mcp import repeats, results
+from gateway.api.mcp.asking import Asking
+from gateway.api.mcp.results import Json
+from gateway.calls import policy
+from gateway.calls.listing import mcp_tool
+from gateway.calls.values import Call, Refusal, Scope
+from gateway.errors import Problem, store_down
+from gateway.store.database import StoreUnavailable
+from gateway.text import json_text
+from gateway.trace import continue_trace
+
+PAGE_SIZE = 100
+_AFTER = "after:"
+_KEY = "toolway/idempotencyKey"
+
+
+async def list_tools(visit: Visit, cursor: str | None) -> Json:
+    """By name, and a cursor names the last tool seen: a reload between pages skips and repeats nothing."""
+    if cursor and not cursor.startswith(_AFTER):
+        raise MCPError(INVALID_PARAMS, "This cursor did not come from tools/list.")
+    desk, scope, after = visit.gateway.desk, visit.scope("mcp"), (cursor or "").removeprefix(_AFTER)
+    await desk.registry.settle()
+    offered = desk.path.offered(scope) if policy.may_call_directly(desk.settings().auth, scope) else []
+    rest = sorted((entry for entry in offered if entry.name > after), key=lambda entry: entry.name)
+    more = {"nextCursor": _AFTER + rest[PAGE_SIZE - 1].name} if len(rest) > PAGE_SIZE else {}
+    return {"tools": [mcp_tool(entry) for entry in rest[:PAGE_SIZE]], "ttlMs": 0, "cacheScope": "private", **more}
+
+
+def is_plain_read(visit: Visit, name: str) -> bool:
+    """Whether a call is sure to be answered at once, whatever its arguments."""
+    entry = visit.gateway.desk.registry.catalog.entries.get(name)
+    if entry is None or entry.writes or entry.service_settings.approval == "always":
+        return False
+    return entry.settings.approval in (None, "never", "writes")
+
+
+async def call_tool(
+    visit: Visit, name: str, arguments: Json, meta: Mapping[str, Any], asking: Asking | None = None
+) -> Json:
+    desk, text = visit.gateway.desk, json_text(arguments)
+    texts = {key: value for key, value in meta.items() if isinstance(value, str)}
+    scope = Scope(visit.caller(), "mcp", continue_trace(texts if "traceparent" in texts else visit.request.headers))
+    try:
+        if not is_plain_read(visit, name):
+            await desk.registry.settle()
+            call, prepared = await asyncio.to_thread(desk.path.check, name, text, scope)
+            if not isinstance(prepared, Refusal) and (prepared.entry.writes or prepared.rule):
+                if asking and asking.resumes:
+                    attempt = await _resumed(visit, scope, call, asking.resumes)
+                else:
+                    key = texts.get(_KEY) or visit.request_key
+                    attempt = await repeats.start_or_join(visit.gateway, prepared, call, key)
+                return await _see_through(visit, scope, attempt, asking)
+        started = await desk.call(scope, name, text)
+        if isinstance(started, Call):
+            return results.ended(started)
+        return await _see_through(visit, scope, await repeats.at_rest(visit.gateway, started), asking)
+    except Refusal as refusal:
+        if refusal.status == 404:
+            raise MCPError(INVALID_PARAMS, str(refusal)) from None
+        return results.refused(refusal)
+    except Problem as problem:
+        return results.trouble(problem)
+    except StoreUnavailable:
+        return results.trouble(store_down())
+
+
+async def _resumed(visit: Visit, scope: Scope, call: Call, call_id: str) -> repeats.Attempt:
+    attempt = await repeats.find(visit.gateway, scope, call_id)
+    if attempt is None or (attempt.call.name, attempt.call.arguments) != (call.name, call.arguments):
+        raise MCPError(INVALID_PARAMS, "This requestState does not belong to this call.")
+    return attempt
+
+
+async def _see_through(visit: Visit, scope: Scope, attempt: repeats.Attempt, asking: Asking | None) -> Json:
+    gateway, caller, call = visit.gateway, scope.caller, attempt.call
+    earlier = not attempt.is_new and call.result is not None
+    if call.waiting and call.hold and not policy.why_not_approver(caller, caller, call.hold) and asking:
+        if question := asking.question(call):
+            return question
+        if verdict := await asking.verdict(call.hold):
+            try:
+                await gateway.desk.rest(await gateway.desk.decide(caller, "mcp", {call.id: verdict}))
+            except Problem as problem:
+                if problem.code != "already_decided":
+                    raise
+        attempt = await repeats.find(gateway, scope, call.id) or attempt
+    if attempt.call.result is None:
+        return results.waiting(visit, attempt.call)
+    # A client that has left will send its request again, and must then get this result.
+    if not await visit.request.is_disconnected():
+        await repeats.hand_over(gateway, attempt)
+    return results.ended(attempt.call, earlier=earlier)
