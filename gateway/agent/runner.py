@@ -49,6 +49,7 @@ class Runner:
         self._steps = steps
         self._live: dict[str, _Live] = {}
         self._starting = 0
+        self._store_was_down = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @property
@@ -137,11 +138,16 @@ class Runner:
                     self.cancel(key)
 
     async def resume_abandoned(self) -> None:
-        room = self._steps.settings().limits.active_runs - self.active
-        if room > 0 and not self.draining:
-            lease = new_lease()
-            claimed = await self.store.claim_abandoned(lease, room)
-            await asyncio.gather(*(self._resume(key, lease, cancelled) for key, cancelled in claimed))
+        try:
+            if self._store_was_down:
+                # Living owners could not renew either. Taking their runs would leave their writes in doubt.
+                await self.store.claim_abandoned(new_lease(), 0)
+                await asyncio.sleep(self.store.lease_seconds / 2)
+                self._store_was_down = False
+            await self._claim()
+        except StoreUnavailable:
+            self._store_was_down = True
+            raise
 
     async def drain(self, seconds: float) -> None:
         """Let running work end. What outlasts the wait is left for the next process to resume."""
@@ -157,6 +163,13 @@ class Runner:
         if leases:
             with contextlib.suppress(StoreUnavailable):
                 await self.store.abandon(leases)
+
+    async def _claim(self) -> None:
+        room = self._steps.settings().limits.active_runs - self.active
+        if room > 0 and not self.draining:
+            lease = new_lease()
+            claimed = await self.store.claim_abandoned(lease, room)
+            await asyncio.gather(*(self._resume(key, lease, cancelled) for key, cancelled in claimed))
 
     async def _resume(self, key: str, lease: str, cancelled: bool) -> None:
         try:

@@ -33,7 +33,8 @@ class Verdict:
 
 
 _GATEWAY_ERRORS = (502, 503, 504)
-_TURNED_AWAY = (401, 403, 408, 425, 429)
+# What a proxy or a router may say with no look at the key, as while a service is being deployed.
+_TURNED_AWAY = (401, 403, 404, 405, 407, 408, 410, 421, 425, 429)
 
 
 def judge_read(attempt: Reply | NoReply) -> Verdict:
@@ -68,6 +69,6 @@ def judge_write(attempt: Reply | NoReply, *, idempotent: bool, in_doubt: bool) -
     if not in_doubt or mark == "stored_reply":
         return Verdict("failed")
     # This attempt was turned away, which says nothing about the earlier one.
-    if mark or status in _TURNED_AWAY or status == 409 or status >= 500:
+    if mark or status in _TURNED_AWAY or status == 409 or not 400 <= status < 500:
         return Verdict("unknown", "retry")
     return Verdict("failed")

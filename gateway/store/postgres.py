@@ -8,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import psycopg
+import structlog
 
 from gateway.errors import SettingsError
 from gateway.store.database import StoreUnavailable, T, Transaction
+
+log = structlog.get_logger()
 
 _THREADS = 8
 _PATIENCE_SECONDS = 8
@@ -20,6 +23,12 @@ _CONNECTION = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idl
 _SESSION = (
     "SET idle_in_transaction_session_timeout = '5s';"
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+# Just after the server starts, living replicas have yet to take their locks again.
+_ONLY_REPLICA = (
+    "SELECT count(*) = 1 AND pg_postmaster_start_time() < now() - interval '3 seconds' FROM pg_locks"
+    " WHERE locktype = 'advisory' AND (classid::bigint << 32) + objid::bigint = ?"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 _UNAVAILABLE = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
 
@@ -51,6 +60,7 @@ class _Transaction:
 
 class Postgres:
     exclusive = False
+    """Whether it found no other replica when it joined, so that every lease was a dead one's."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -60,6 +70,9 @@ class Postgres:
         self._threads = ThreadPoolExecutor(_THREADS, "postgres")
         self._local = threading.local()
         self._connections: set[psycopg.Connection[Any]] = set()
+        self._alone = False
+        self._membership: psycopg.Connection[Any] | None = None
+        self._rejoining = threading.Lock()
 
     async def run(self, work: Callable[[Transaction], T]) -> T:
         try:
@@ -74,14 +87,17 @@ class Postgres:
         """Count as a replica for as long as this process lives. False if that would break someone's `alone`."""
 
         def lock() -> bool:
-            sql = "SELECT pg_try_advisory_lock(?)" if alone else "SELECT pg_try_advisory_lock_shared(?)"
-            with (connection := self._connect()).transaction():
-                return bool(_Transaction(connection).rows(sql, _REPLICA_LOCK)[0][0])
+            with self._rejoining:
+                self._alone = alone
+                return self._take_replica_lock()
 
         try:
-            return await asyncio.to_thread(lock)
+            joined = await asyncio.to_thread(lock)
         except _UNAVAILABLE as error:
             raise StoreUnavailable(str(error).partition("\n")[0]) from None
+        [(only,)] = await self.run(lambda transaction: transaction.rows(_ONLY_REPLICA, _REPLICA_LOCK))
+        self.exclusive = joined and only
+        return joined
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
@@ -95,11 +111,34 @@ class Postgres:
         connection.commit()
         return connection
 
+    def _take_replica_lock(self) -> bool:
+        sql = "SELECT pg_try_advisory_lock(?)" if self._alone else "SELECT pg_try_advisory_lock_shared(?)"
+        with (connection := self._connect()).transaction():
+            [(taken,)] = _Transaction(connection).rows(sql, _REPLICA_LOCK)
+        self._membership = connection
+        return bool(taken)
+
+    def _rejoin(self) -> None:
+        """The lock ends with its connection, as when the server restarts."""
+        with self._rejoining:
+            if (membership := self._membership) is None:
+                return
+            try:
+                with membership.transaction():
+                    membership.execute("SELECT 1")
+            except _UNAVAILABLE:
+                self._connections.discard(membership)
+                membership.close()
+                if not self._take_replica_lock():
+                    log.error("another replica has joined, and one of the two has rate limits or caches but no `redis`")
+
     def _transact(self, work: Callable[[Transaction], T]) -> T:
         kept = getattr(self._local, "connection", None)
         connection = self._local.connection = kept or self._connect()
         committing = False
         try:
+            if not kept:
+                self._rejoin()
             value = work(_Transaction(connection))
             committing = True
             connection.commit()
