@@ -1,0 +1,1 @@
+"""Kills real gateways while conversations write, then checks what was promised against what happened."""

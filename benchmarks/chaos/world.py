@@ -1,0 +1,112 @@
+"""What stands outside the gateway: a counting service with no dedupe of its own, and a scripted model."""
+
+import asyncio
+import collections
+import contextlib
+import json
+import random
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from aiohttp import web
+
+DECLINED_AMOUNT = 13
+"""The service refuses this amount, so that there are true failures to report."""
+
+_PAYMENT = {
+    "type": "object",
+    "required": ["ref", "amount"],
+    "properties": {"ref": {"type": "string"}, "amount": {"type": "integer"}},
+}
+_PAY = {
+    "operationId": "pay",
+    "requestBody": {"required": True, "content": {"application/json": {"schema": _PAYMENT}}},
+    "responses": {"201": {"description": "Paid."}},
+}
+_DOCUMENT = {"openapi": "3.1.0", "info": {"title": "Till", "version": "1"}, "paths": {"/payments": {"post": _PAY}}}
+
+
+class World:
+    """The model makes one call for each `REF=AMOUNT` of the user's message, and answers once it has the results."""
+
+    def __init__(self, seed: str) -> None:
+        self.url = ""
+        self.effects: dict[str, list[float]] = collections.defaultdict(list)
+        """When each payment was made, by its ref."""
+        self.told_model: dict[str, set[str]] = collections.defaultdict(set)
+        self.prompted: dict[str, list[float]] = collections.defaultdict(list)
+        """When the model was asked, by the user's latest message."""
+        self.model_may_answer = asyncio.Event()
+        self.model_may_answer.set()
+        self.paying = 0
+        self.jwks: Any = None
+        self._seed = seed
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        app = web.Application()
+        app.router.add_get("/openapi.json", self._document)
+        app.router.add_get("/jwks.json", self._keys)
+        app.router.add_post("/payments", self._pay)
+        app.router.add_post("/v1/chat/completions", self._complete)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
+            self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+            yield
+        finally:
+            await runner.cleanup()
+
+    async def _document(self, request: web.Request) -> web.Response:
+        return web.json_response(_DOCUMENT)
+
+    async def _keys(self, request: web.Request) -> web.Response:
+        """A copy of the gateway's, so that a sidecar which starts while every replica is dead still has work."""
+        return web.json_response(self.jwks)
+
+    async def _pay(self, request: web.Request) -> web.Response:
+        """Slow on both sides of the effect, and it goes on when its caller dies."""
+        self.paying += 1
+        try:
+            payment = await request.json()
+            chance = random.Random(f"{self._seed} {payment['ref']}")
+            await asyncio.sleep(chance.uniform(0, 0.1))
+            declined = payment["amount"] == DECLINED_AMOUNT
+            if not declined:
+                self.effects[payment["ref"]].append(time.monotonic())
+            await asyncio.sleep(chance.uniform(0, 0.3))
+            return web.json_response({"ref": payment["ref"]}, status=422 if declined else 201)
+        except ConnectionError:
+            return web.Response(status=400)
+        finally:
+            self.paying -= 1
+
+    async def _complete(self, request: web.Request) -> web.Response:
+        try:
+            messages = (await request.json())["messages"]
+        except ConnectionError:
+            return web.Response(status=400)
+        start = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        text, since = messages[start]["content"], messages[start + 1 :]
+        self.prompted[text].append(time.monotonic())
+        await self.model_may_answer.wait()
+        await asyncio.sleep(random.Random(f"{self._seed} {text}").uniform(0, 0.1))
+        payments = [word.split("=") for word in text.split() if "=" in word]
+        results = [json.loads(message["content"]) for message in since if message["role"] == "tool"]
+        for (ref, _), result in zip(payments, results, strict=False):
+            self.told_model[ref].add(result.get("outcome", "done"))
+        if results or not payments:
+            return _turn({"content": "That is all."}, "stop")
+        return _turn({"tool_calls": [_call(index, *payment) for index, payment in enumerate(payments)]}, "tool_calls")
+
+
+def _call(index: int, ref: str, amount: str) -> dict[str, Any]:
+    function = {"name": "pay", "arguments": json.dumps({"ref": ref, "amount": int(amount)})}
+    return {"index": index, "id": f"call_{index}", "type": "function", "function": function}
+
+
+def _turn(delta: dict[str, Any], reason: str) -> web.Response:
+    chunk = {"model": "scripted", "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+    return web.Response(text=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
