@@ -106,6 +106,8 @@ async def _play(client: aiohttp.ClientSession) -> None:
 
 def _suggest(url: str, shop_url: str) -> None:
     say(f"""
+Open the console, to chat, approve calls and try tools: {url}/
+
 Try next, in another terminal:
 
   curl {url}/v1/agents/default/chat -d '{{"userMessage": "Refund 5 on order 43"}}'

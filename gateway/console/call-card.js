@@ -1,0 +1,113 @@
+// One tool call, from its first streamed argument to its outcome.
+
+import { raiseAlarm } from "./alarms.js";
+import { approvalForm } from "./approval-form.js";
+import { fill, h, icon } from "./dom.js";
+import { exact, preview } from "./exact.js";
+import { stringify } from "./json.js";
+import { badge, duration, labelled } from "./parts.js";
+import { t } from "./words.js";
+
+const hasContent = (value) => value != null && value !== "" && stringify(value) !== "{}";
+
+function facts(call) {
+  const sent = ["done", "failed", "unknown"].includes(call.outcome);
+  return [
+    call.approvedBy && t.approvedBy(call.approvedBy),
+    call.deniedBy && t.deniedBy(call.deniedBy),
+    call.status && `HTTP ${call.status}`,
+    sent && call.durationMs != null && duration(call.durationMs),
+  ].filter(Boolean);
+}
+
+const details = (call) => [
+  hasContent(call.arguments) && labelled(t.arguments, preview(call.arguments)),
+  call.repairs && labelled(t.repairs, h("ul.small", call.repairs.map((repair) => h("li", exact(repair))))),
+  hasContent(call.body) && labelled(t.result, preview(call.body)),
+];
+
+export class CallCard {
+  #call;
+  #written;
+  #open;
+
+  constructor(call, { open = false } = {}) {
+    this.element = h("section.card.call", { tabindex: -1, "aria-label": call.name });
+    this.#call = call;
+    this.#open = open;
+    this.#show("running");
+  }
+
+  get waiting() {
+    return this.element.dataset.status === "pending";
+  }
+
+  get ended() {
+    return Boolean(this.#call.outcome);
+  }
+
+  /** A piece of the arguments, as the model writes them. */
+  write(piece) {
+    if (!this.#written) this.#show("writing", h("div.call-body", (this.#written = h("pre.scrolls"))));
+    this.#written.append(exact(piece));
+  }
+
+  /** `live` is false for a call retold from the past, which raises no alarm again. */
+  update(call, { live = true } = {}) {
+    // An agent that exposes only names blanks the arguments that its approver has seen.
+    const known = hasContent(call.arguments) ? call : this.#call;
+    this.#call = { ...this.#call, ...call, arguments: known.arguments };
+    const unknown = call.outcome === "unknown";
+    if (unknown && live) raiseAlarm(this.#call.id, this.#call.name);
+    this.#show(
+      call.outcome ?? (this.#call.confirm ? "approved" : "running"),
+      unknown && h("div.unknown", icon("warning"), h("div", h("strong", t.unknownTitle), h("p", t.unknownAdvice))),
+      call.error && h("p.call-note", exact(call.error)),
+      !call.outcome && this.#call.confirm && h("p.call-note", t.queued),
+    );
+  }
+
+  /** Asks for a verdict. `decide({approved, reason})` sends it. */
+  hold(call, decide) {
+    if (this.waiting) return;
+    this.#call = { ...this.#call, ...call };
+    const send = async (verdict) => {
+      this.element.focus({ preventScroll: true });
+      await decide(verdict);
+    };
+    this.#show("pending", approvalForm(this.#call, send));
+  }
+
+  /** The verdict's reply was lost, so the call may have run. */
+  doubt(error) {
+    this.update({ outcome: "unknown", error: error.message });
+  }
+
+  #show(status, ...body) {
+    const call = this.#call;
+    const head = [
+      h("code.call-name", exact(call.name)),
+      h("span.call-gist", call.confirm ? status !== "pending" && exact(call.confirm) : this.#gist()),
+      call.repairs && h("span.badge.warn", t.repaired),
+      h("span.call-facts", exact(facts(call).join(" · "))),
+      badge(status),
+    ];
+    const more = status === "pending" || status === "writing" ? [] : details(call).filter(Boolean);
+    const hadFocus = this.element.contains(document.activeElement);
+    const ontoggle = (event) => (this.#open = event.target.open);
+    this.element.dataset.status = status;
+    fill(
+      this.element,
+      more.length
+        ? h("details", { open: this.#open, ontoggle }, h("summary.call-head", head), h("div.call-body", more))
+        : h("div.call-head", head),
+      body,
+    );
+    if (hadFocus) this.element.focus({ preventScroll: true });
+  }
+
+  #gist() {
+    const pairs = Object.entries(this.#call.arguments ?? {}).map(([name, value]) => `${name}: ${stringify(value)}`);
+    return exact(pairs.join(", ").slice(0, 200));
+  }
+}
