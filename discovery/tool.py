@@ -1,20 +1,30 @@
 """One operation as a tool."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from discovery import compact
 from discovery.fingerprints import fingerprint
 from discovery.names import SAFE_NAME
-from discovery.references import Json
+from discovery.references import Json, mapping, sequence, text
 from discovery.replies import Response
 from discovery.request import Recipe, Request
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Input(NamedTuple):
+    """What the document says of one argument, or of a property directly inside one."""
+
+    name: str
+    in_path: bool
+    required: bool
+    description: str
+    choices: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +86,15 @@ class Tool:
         """Changes with anything that affects validation or the request, and not with wording."""
         return fingerprint(self._recipe, self.security)
 
+    def inputs(self) -> Iterator[Input]:
+        """An outline of the arguments that a model fills, which builds neither schema and keeps nothing."""
+        for argument in self._recipe.layout.offered:
+            schema = self._recipe.definitions.merged(argument.schema)
+            yield _input(argument.name, schema, argument.location == "path", argument.required)
+            for name, inner in mapping(schema.get("properties")).items():
+                required = argument.location == "body" and name in schema.get("required", ())
+                yield _input(name, mapping(inner), False, required)
+
     def request(self, arguments: Mapping[str, Any], bound: Mapping[str, Any] = _NOTHING) -> Request:
         """The request for arguments that passed `schema`. Raises `InvalidArgument` for an unsafe value."""
         return self._recipe.request(arguments, bound)
@@ -86,3 +105,9 @@ class Tool:
             raise ValueError(f"{name!r} is not a valid tool name: it must match {SAFE_NAME.pattern}")
         described = self.description if description is None else compact.fit_description(description)
         return replace(self, name=name or self.name, description=described)
+
+
+def _input(name: str, schema: Json, in_path: bool, required: bool) -> Input:
+    listed = sequence(schema.get("enum") or mapping(schema.get("items")).get("enum"))
+    choices = tuple(choice for choice in listed if isinstance(choice, str))
+    return Input(name, in_path, required, text(schema.get("description")), choices)

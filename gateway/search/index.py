@@ -1,0 +1,122 @@
+"""Ranks tools for a request: by its words, by each of its parts, and by the ids that the best tools need."""
+
+import heapq
+import re
+from collections.abc import Container, Mapping, Sequence
+
+from discovery import Tool
+from gateway.search import finders, intents
+from gateway.search.postings import Postings, Scores, fields
+from gateway.search.words import Reader, characters, normal
+
+_BREAK = re.compile(r"[.!?;,](?:\s|$)|[\n。、]|[!?;,](?=[^\x00-\x7f])|\b(?:and|then)\b|然后|并且?|接着|同时|以及", re.I)
+_MOST_PARTS = 6
+_PART_CHARACTERS = 400
+# Entries of the index to read for the whole request, and again for its parts: these bound the time of a search.
+_BUDGET = 12_000
+_CANDIDATES = 60
+_CHARACTER_WEIGHT = 0.3
+_INTENT_BOOST = 0.3
+_OWN_BOOST = 0.15
+_DEPRECATED = 0.8
+_PART_WEIGHT = 0.9
+_LEADERS = 5
+_FINDER_WEIGHT = 0.85
+
+
+class Index:
+    """Takes the tools of each service. It never changes once built, so any thread may search it."""
+
+    def __init__(self, services: Sequence[Sequence[Tool]]) -> None:
+        self._names: list[str] = []
+        self._intents = bytearray()
+        self._deprecated: set[int] = set()
+        self._postings = Postings()
+        self._needs: dict[int, tuple[finders.Need, ...]] = {}
+        reader = Reader()
+        for service in services:
+            outlines = []
+            for tool in service:
+                number, inputs = len(self._names), list(tool.inputs())
+                self._names.append(tool.name)
+                self._intents.append(intents.served(tool))
+                if tool.deprecated:
+                    self._deprecated.add(number)
+                self._postings.add(fields(tool, inputs, reader))
+                outlines.append(finders.outline(number, tool, inputs, reader))
+            self._needs |= finders.needs(outlines)
+        self._known = frozenset(self._names)
+
+    def search(
+        self,
+        query: str,
+        limit: int,
+        allowed: Container[str] | None = None,
+        recent: Mapping[str, float] | None = None,
+    ) -> list[str]:
+        """The names of the tools that match, and of those that find their ids, best first.
+
+        `recent` holds the time of each tool's last success, and only breaks ties.
+        """
+        if limit <= 0:
+            return []
+        allowed = self._known if allowed is None else allowed
+        query, names, times = normal(query), self._names, recent or {}
+        scores = self._matches(query, max(limit, _CANDIDATES), allowed)
+        scores |= self._finders(scores, allowed)
+        order = sorted(scores, key=lambda tool: (-scores[tool], -times.get(names[tool], float("-inf")), names[tool]))
+        exact = [name] if (name := query.strip().strip("`'\"")) in self._known and name in allowed else []
+        return list(dict.fromkeys([*exact, *(names[tool] for tool in order)]))[:limit]
+
+    def _matches(self, query: str, count: int, allowed: Container[str]) -> Scores:
+        """From 0 to 1. A tool that answers one part well ranks near one that answers most of the whole."""
+        reader = Reader()
+        whole = self._best(query, reader, count, allowed, _BUDGET)
+        if not whole:
+            return {}
+        top = max(whole.values())
+        scores = {tool: score / top for tool, score in whole.items()}
+        parts = _parts(query)
+        for part in parts if len(parts) > 1 else ():
+            found = self._best(part, reader, count, allowed, _BUDGET // len(parts))
+            # A part that matches little, such as a greeting, is raised only halfway.
+            scale = (max(found.values(), default=0) * max(top, *found.values(), 0)) ** 0.5
+            for tool, score in found.items():
+                scores[tool] = max(scores.get(tool, 0), _PART_WEIGHT * score / scale)
+        return scores
+
+    def _best(self, text: str, reader: Reader, count: int, allowed: Container[str], budget: int) -> Scores:
+        terms = dict.fromkeys(reader.terms(text), 1.0) | dict.fromkeys(characters(text), _CHARACTER_WEIGHT)
+        scores = self._postings.scores(terms, budget)
+        names = self._names
+        if allowed is not self._known:
+            scores = {tool: score for tool, score in scores.items() if names[tool] in allowed}
+        # Cutting at a score, not at a count, keeps all of a tie for `recent` to settle.
+        least = min(heapq.nlargest(count, scores.values()), default=0)
+        asked = intents.asked(text)
+        return {tool: score * self._fit(tool, asked) for tool, score in scores.items() if score >= least}
+
+    def _fit(self, tool: int, asked: int) -> float:
+        shared = self._intents[tool] & asked
+        own = shared & intents.Intent.OWN.value
+        fit = 1 + _INTENT_BOOST * (shared != own) + _OWN_BOOST * bool(own)
+        return fit * _DEPRECATED if tool in self._deprecated else fit
+
+    def _finders(self, scores: Scores, allowed: Container[str]) -> Scores:
+        """For each id that a leading tool needs, the surest finder, with a score just below that tool's."""
+        raised: Scores = {}
+        for leader in heapq.nlargest(_LEADERS, scores, key=scores.__getitem__):
+            for need in self._needs.get(leader, ()):
+                usable = [(tool, sure) for tool, sure in need if tool != leader and self._names[tool] in allowed]
+                if usable:
+                    tool, _ = max(usable, key=lambda pair: pair[1] * (1 + scores.get(pair[0], 0)))
+                    raised[tool] = max(raised.get(tool, 0), scores.get(tool, 0), _FINDER_WEIGHT * scores[leader])
+        return raised
+
+
+def _parts(query: str) -> list[str]:
+    """The clauses. In a long message, what is asked for stands at the start or the end."""
+    if len(query) > 2 * _PART_CHARACTERS:
+        query = f"{query[:_PART_CHARACTERS]}\n{query[-_PART_CHARACTERS:]}"
+    parts = [part for part in map(str.strip, _BREAK.split(query)) if part]
+    return parts if len(parts) <= _MOST_PARTS else parts[: _MOST_PARTS // 2] + parts[-_MOST_PARTS // 2 :]
