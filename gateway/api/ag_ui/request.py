@@ -1,0 +1,70 @@
+"""AG-UI's `RunAgentInput`. Its `tools`, `context`, `state` and `forwardedProps` are ignored."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, StrictBool
+
+from gateway.agent.desk import Verdict
+from gateway.api.frontends.submissions import Message, Submission
+from gateway.api.http import Body, validated
+from gateway.errors import Problem
+from gateway.identity import Identifier
+
+
+class _Open(Body):
+    model_config = ConfigDict(extra="allow")
+
+
+class AgUiPart(_Open):
+    type: str
+    text: str = ""
+
+
+class AgUiMessage(_Open):
+    id: Identifier
+    role: str
+    content: str | list[AgUiPart] | dict[str, Any] | None = None
+
+
+class AgUiDecision(Body):
+    """Nothing else is allowed: a person who sends edited arguments has not approved the held ones."""
+
+    approved: StrictBool
+    reason: Annotated[str, Field(max_length=2000)] | None = None
+
+
+class AgUiResume(_Open):
+    interrupt_id: str
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class AgUiRequest(_Open):
+    thread_id: str
+    run_id: Identifier
+    messages: list[AgUiMessage] = []
+    resume: list[AgUiResume] | None = None
+    user_id: Identifier | None = None
+
+    def submission(self, new_run: bool) -> Submission:
+        """AG-UI has no word for regenerating: a client posts the same message under a new run id."""
+        verdicts = {entry.interrupt_id: _verdict(entry) for entry in self.resume or ()}
+        if len(verdicts) < len(self.resume or ()):
+            raise Problem(422, "invalid_request", "`resume` answers an interrupt twice.")
+        messages = [_message(each) for each in self.messages if each.role in ("user", "assistant", "tool")]
+        return Submission(messages, verdicts, regenerate=new_run, retry=new_run and bool(messages))
+
+
+def _message(message: AgUiMessage) -> Message:
+    content = message.content
+    if not isinstance(content, list):
+        return Message(message.id, message.role, content if isinstance(content, str) else "")
+    texts = [part.text for part in content if part.type == "text"]
+    return Message(message.id, message.role, "\n\n".join(texts), len(texts) < len(content))
+
+
+def _verdict(entry: AgUiResume) -> Verdict:
+    if entry.status == "cancelled":
+        return Verdict(False)
+    decision = validated(AgUiDecision, entry.payload if isinstance(entry.payload, dict) else {})
+    return Verdict(decision.approved, decision.reason)

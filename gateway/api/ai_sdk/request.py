@@ -1,0 +1,72 @@
+"""What `useChat` posts. Members that the gateway has no use for are ignored."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StrictBool
+
+from gateway.agent.desk import Verdict
+from gateway.api.frontends.submissions import Message, Submission
+from gateway.api.http import Body
+from gateway.errors import Problem
+from gateway.identity import Identifier
+
+
+class _Open(Body):
+    model_config = ConfigDict(extra="ignore")
+
+
+class UIApproval(_Open):
+    id: str
+    approved: StrictBool | None = None
+    reason: Annotated[str, Field(max_length=2000)] | None = None
+
+
+class UIPart(_Open):
+    type: str
+    text: str = ""
+    tool_call_id: str | None = None
+    state: str | None = None
+    approval: UIApproval | None = None
+
+
+class UIMessage(_Open):
+    id: Identifier | None = None
+    role: Literal["system", "user", "assistant"]
+    parts: list[UIPart]
+
+
+class AiSdkRequest(_Open):
+    id: str
+    messages: Annotated[list[UIMessage], Field(min_length=1)]
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: str | None = None
+    user_id: Identifier | None = None
+
+    @property
+    def continued(self) -> UIMessage | None:
+        """The answer to which the client will add what we send."""
+        named = (each for each in self.messages if self.message_id and each.id == self.message_id)
+        message = next(named, self.messages[-1])
+        return message if message.role == "assistant" and self.trigger == "submit-message" else None
+
+    def submission(self) -> Submission:
+        messages = [_message(each) for each in self.messages]
+        if continued := self.continued:
+            return Submission([_message(continued)], _verdicts(continued))
+        return Submission(messages, regenerate=self.trigger == "regenerate-message", retry=True)
+
+
+def _message(message: UIMessage) -> Message:
+    text = "\n\n".join(part.text for part in message.parts if part.type == "text")
+    return Message(message.id, message.role, text, any(part.type == "file" for part in message.parts))
+
+
+def _verdicts(message: UIMessage) -> dict[str, Verdict]:
+    verdicts = {}
+    for part in message.parts:
+        if part.state == "approval-responded":
+            approval = part.approval
+            if approval is None or approval.approved is None or approval.id in verdicts:
+                raise Problem(422, "invalid_request", "Each answered approval needs `id` and `approved`, once.")
+            verdicts[approval.id] = Verdict(approval.approved, approval.reason)
+    return verdicts

@@ -1,0 +1,144 @@
+"""A run as the AI SDK's UI message stream."""
+
+from gateway.agent.state import Conversation, Exchange
+from gateway.agent.updates import opening_notices
+from gateway.api import views
+from gateway.api.ai_sdk.messages import parts, tool_part
+from gateway.api.ai_sdk.request import UIMessage
+from gateway.api.frontends.submissions import Reply
+from gateway.api.frontends.threads import answer_id, last_notices
+from gateway.api.frontends.writing import Events, Kind, Writer
+from gateway.api.views import Json
+from gateway.calls.values import Call
+from gateway.errors import Problem
+
+# Without `providerExecuted`, the client would offer the call to its own `onToolCall`.
+_OURS = {"dynamic": True, "providerExecuted": True}
+_FINISH_REASONS = {"complete": "stop", "cut_off": "length", "refused": "content-filter"}
+
+
+class UIMessageWriter(Writer):
+    def __init__(self, reply: Reply, continued: UIMessage | None = None) -> None:
+        super().__init__(reply)
+        self._continued = continued
+        self._blocks = 0
+        self._in_step = False
+
+    def begin(self, exchange: Exchange) -> Events:
+        has = self._continued.parts if self._continued else []
+        yield {"type": "start", "messageId": (self._continued and self._continued.id) or answer_id(exchange)}
+        texts = {part.text for part in has}
+        states = {part.tool_call_id: part.state for part in has if part.tool_call_id}
+        steps = sum(part.type == "step-start" for part in has)
+        self.noticed |= texts | set(opening_notices(exchange))
+        for part in parts(exchange, self.reply.conversation, at_rest=False):
+            if part["type"] == "step-start":
+                steps -= 1
+                if steps < 0:
+                    yield from self.begin_step()
+            elif part["type"] == "dynamic-tool":
+                yield from _catch_up(part, states.pop(part["toolCallId"], None))
+            elif part["text"] not in texts:
+                self.noticed.add(part["text"])
+                yield from self._whole(part["type"], part["text"])
+        for call_id, state in states.items():
+            if state in ("approval-requested", "approval-responded"):
+                yield _output_error(call_id, "withdrawn: This call is no longer part of the answer.")
+
+    def begin_step(self) -> Events:
+        yield from self._end_step()
+        self._in_step = True
+        yield {"type": "start-step"}
+
+    def open_block(self, kind: Kind) -> Events:
+        self._blocks += 1
+        yield {"type": f"{kind}-start", "id": str(self._blocks)}
+
+    def delta(self, kind: Kind, text: str) -> Json:
+        return {"type": f"{kind}-delta", "id": str(self._blocks), "delta": text}
+
+    def close_block(self, kind: Kind) -> Events:
+        yield {"type": f"{kind}-end", "id": str(self._blocks)}
+
+    def call_begun(self, call_id: str, name: str) -> Events:
+        yield {"type": "tool-input-start", "toolCallId": call_id, "toolName": name, **_OURS}
+
+    def call_piece(self, call_id: str, text: str) -> Events:
+        yield {"type": "tool-input-delta", "toolCallId": call_id, "inputTextDelta": text}
+
+    def call_dropped(self, call_id: str) -> Events:
+        yield _output_error(call_id, "withdrawn: The model's turn broke off before this call was complete.")
+
+    def call_ready(self, call: Call) -> Events:
+        yield _input(tool_part(call, at_rest=False))
+
+    def call_ended(self, call: Call) -> Events:
+        yield from _output(tool_part(call, at_rest=False))
+
+    def notice(self, text: str) -> Events:
+        yield from self._whole("text", text)
+
+    def rest(self, conversation: Conversation) -> Events:
+        exchange = conversation.exchange
+        for call in conversation.open_calls:
+            # The input again, since `expose: names` shows it only once the call is held.
+            part = tool_part(call, at_rest=True)
+            yield from (_input(part), *_output(part))
+        for text in last_notices(exchange, conversation):
+            if text not in self.noticed:
+                yield from self.notice(text)
+        yield from self._end_step()
+        if problem := views.failure(conversation):
+            yield from self.error(problem)
+        elif exchange.failure:
+            yield {"type": "abort"}
+        else:
+            reason = _FINISH_REASONS.get(exchange.answer.stop, "other") if exchange.answer else "tool-calls"
+            yield {"type": "finish", "finishReason": reason}
+
+    def error(self, problem: Problem) -> Events:
+        yield {"type": "error", "errorText": problem.detail}
+
+    def _whole(self, kind: Kind, text: str) -> Events:
+        yield from self.open_block(kind)
+        yield self.delta(kind, text)
+        yield from self.close_block(kind)
+
+    def _end_step(self) -> Events:
+        if self._in_step:
+            self._in_step = False
+            yield {"type": "finish-step"}
+
+
+def _catch_up(part: Json, clients_state: str | None) -> Events:
+    if clients_state is None or part["state"] == "input-available":
+        yield _input(part)
+    if not clients_state == part["state"] == "output-available":
+        yield from _output(part)
+
+
+def _input(part: Json) -> Json:
+    return {"type": "tool-input-available", **{key: part[key] for key in ("toolCallId", "toolName", "input")}, **_OURS}
+
+
+def _output(part: Json) -> Events:
+    call_id = part["toolCallId"]
+    match part["state"]:
+        case "approval-requested":
+            yield {
+                "type": "tool-approval-request",
+                "toolCallId": call_id,
+                "approvalId": call_id,
+                "reason": part["approval"]["requestReason"],
+                "approvalDescriptor": part["approval"]["descriptor"],
+            }
+        case "output-available":
+            yield {"type": "tool-output-available", "toolCallId": call_id, "output": part["output"], **_OURS}
+        case "output-denied":
+            yield {"type": "tool-output-denied", "toolCallId": call_id}
+        case "output-error":
+            yield _output_error(call_id, part["errorText"])
+
+
+def _output_error(call_id: str, text: str) -> Json:
+    return {"type": "tool-output-error", "toolCallId": call_id, "errorText": text, **_OURS}

@@ -1,0 +1,161 @@
+"""Works out what a client means by the messages that it posts. They are never proof of a call or an approval."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gateway.agent.cleaning import visible_text
+from gateway.agent.desk import Verdict
+from gateway.agent.events import Said
+from gateway.agent.runner import Cursor
+from gateway.agent.state import Conversation, Exchange
+from gateway.api import views
+from gateway.api.frontends.threads import Thread, find_thread, question_id, standing
+from gateway.api.http import Visit
+from gateway.calls.values import Scope
+from gateway.errors import Problem, not_found
+from gateway.text import digest
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    id: str | None
+    role: str
+    text: str
+    has_files: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    messages: Sequence[Message]
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    regenerate: bool = False
+    """Whether a message that already has an answer is to get another."""
+    retry: bool = False
+    """Whether an answer that failed is to be tried again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What to tell the client: `so_far` as it stands, then whatever follows `cursor`."""
+
+    past: Sequence[Exchange] = ()
+    so_far: Exchange | None = None
+    conversation: Conversation = field(default_factory=Conversation)
+    cursor: Cursor | None = None
+
+
+def retelling(thread: Thread, exchange: Exchange | None = None) -> Reply:
+    exchange = exchange or thread.conversation.exchange
+    past = [each for each in thread.exchanges if each.seq < exchange.seq]
+    if exchange.seq != thread.conversation.exchange.seq:
+        return Reply(past, exchange, Conversation(latest=exchange))
+    return Reply(past, exchange, thread.conversation, None if thread.conversation.at_rest else thread.cursor)
+
+
+async def submit(visit: Visit, scope: Scope, submission: Submission) -> Reply:
+    messages = submission.messages
+    question = messages[-1] if messages and messages[-1].role == "user" else None
+    if question and question.has_files:
+        raise Problem(422, "unsupported", "A message can hold only text. Send it again without the file.")
+    thread = await find_thread(visit, scope, carry_on=question is None)
+    if thread is None:
+        if submission.verdicts:
+            raise not_found("approval")
+        return await _ask(visit, scope, submission, None)
+    known = {question_id(each): each for each in thread.exchanges}.get(question.id or "") if question else None
+    if question and (known is None or known.asked.text != visible_text(question.text)):
+        return await _ask(visit, scope, submission, thread)
+    if submission.verdicts:
+        return await _decide(visit, scope, submission, thread)
+    if known and known.seq != thread.conversation.exchange.seq:
+        return await _ask(visit, scope, submission, thread) if submission.regenerate else retelling(thread, known)
+    if known and submission.regenerate and thread.conversation.at_rest:
+        return await _redo(visit, scope, thread)
+    return await _repeat(visit, scope, submission, thread)
+
+
+async def _ask(visit: Visit, scope: Scope, submission: Submission, thread: Thread | None) -> Reply:
+    if not submission.messages or submission.messages[-1].role != "user":
+        raise Problem(422, "invalid_request", "A conversation begins with a user's message, last in `messages`.")
+    *before, question = submission.messages
+    earlier: list[Said] = []
+    if thread is None:
+        said = (each for each in before if each.text and each.role in ("user", "assistant"))
+        earlier = [Said("user" if each.role == "user" else "assistant", each.text) for each in said]
+    else:
+        _check_nothing_is_lost(submission, thread)
+    # Twins that both found the message new share this key, and so one answer.
+    seq = thread.conversation.seq if thread else 0
+    key = visit.request_key or (
+        question.id and digest(scope.agent, scope.conversation, question.id, question.text, seq)
+    )
+    cursor = await visit.gateway.desk.ask(
+        scope, question.text, request_key=key, message_id=question.id, earlier=earlier
+    )
+    return Reply(
+        [each for each in thread.exchanges if each.seq <= cursor.conversation.seq] if thread else [], cursor=cursor
+    )
+
+
+def _check_nothing_is_lost(submission: Submission, thread: Thread) -> None:
+    verdicts = submission.verdicts
+    if any(call.waiting and call.id in verdicts and verdicts[call.id].approved for call in thread.conversation.calls):
+        raise Problem(422, "invalid_request", "A new message withdraws waiting calls. Send the approval first.")
+    writes = (call for exchange in _left_out(submission, thread) for call in exchange.calls if call.intent)
+    if write := next(writes, None):
+        detail = (
+            f"This would replace a part of the conversation in which {write.name} was sent, and could repeat it. "
+            "Load the conversation again, and send a new message."
+        )
+        raise Problem(409, "already_written", detail)
+
+
+def _left_out(submission: Submission, thread: Thread) -> Sequence[Exchange]:
+    """The exchanges that the client has cut off, by editing a message or going back to one."""
+    *before, question = (message.id for message in submission.messages if message.role == "user")
+    ids = [question_id(exchange) for exchange in thread.exchanges]
+    if question in ids:
+        return thread.exchanges[ids.index(question) :]
+    shown, has = standing(thread.exchanges), set(before)
+    last_seen = [number for number, exchange in enumerate(shown, 1) if question_id(exchange) in has]
+    return shown[last_seen[-1] :] if last_seen else ()
+
+
+async def _decide(visit: Visit, scope: Scope, submission: Submission, thread: Thread) -> Reply:
+    """A verdict on a call that no longer waits changes nothing: the client is told what became of the call."""
+    desk, verdicts = visit.gateway.desk, submission.verdicts
+    for call_id in verdicts:
+        if (await desk.approval(scope.caller, call_id))[0] != thread.cursor.key:
+            raise not_found("approval")
+    # A lost race has settled at least one of the calls, so there are no more rounds than verdicts.
+    for _ in verdicts:
+        waiting = {
+            call.id: verdicts[call.id] for call in thread.conversation.calls if call.waiting and call.id in verdicts
+        }
+        if not waiting:
+            break
+        try:
+            cursor = await desk.decide(scope.caller, scope.door, waiting)
+        except Problem as problem:
+            if problem.code == "expired":
+                await desk.expire_approvals()
+            elif problem.code != "already_decided":
+                raise
+            thread = await find_thread(visit, scope) or thread
+        else:
+            before = desk.exposed(cursor.conversation)
+            return Reply(thread.exchanges[:-1], before.exchange, before, cursor)
+    for exchange in thread.exchanges[:-1]:
+        if any(call.id in verdicts for call in exchange.calls):
+            return retelling(thread, exchange)
+    return await _repeat(visit, scope, submission, thread)
+
+
+async def _repeat(visit: Visit, scope: Scope, submission: Submission, thread: Thread) -> Reply:
+    if submission.retry and views.failure(thread.conversation):
+        return await _redo(visit, scope, thread)
+    return retelling(thread)
+
+
+async def _redo(visit: Visit, scope: Scope, thread: Thread) -> Reply:
+    return Reply(thread.exchanges[:-1], cursor=await visit.gateway.desk.redo(scope))

@@ -1,0 +1,85 @@
+"""A conversation as a frontend knows it: messages with ids that stay the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.agent.run import load
+from gateway.agent.runner import Cursor
+from gateway.agent.state import Conversation, Exchange
+from gateway.agent.updates import closing_notices, notices_at_rest
+from gateway.api import views
+from gateway.api.http import Visit
+from gateway.calls.values import Call, Scope
+from gateway.errors import Problem, not_found
+from gateway.text import digest
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """Both `conversation` and `exchanges` hold only what the agent exposes."""
+
+    cursor: Cursor
+    conversation: Conversation
+    exchanges: list[Exchange]
+
+    @property
+    def status(self) -> views.Json:
+        failure = views.failure(self.conversation)
+        return {"running": not self.conversation.at_rest, "error": failure and failure.detail}
+
+
+async def find_thread(visit: Visit, scope: Scope, *, carry_on: bool = True) -> Thread | None:
+    """The caller's own conversation with this agent. With `carry_on`, a run that waits for their token goes on."""
+    desk = visit.gateway.desk
+    desk.agent(scope.caller, scope.agent or "")
+    try:
+        loaded = await desk.find(scope.caller, scope.conversation or "")
+    except Problem as problem:
+        if problem.status != 404:
+            raise
+        return None
+    owner = loaded.conversation.scope
+    if owner.agent != scope.agent or not owner.caller.is_same_user(scope.caller):
+        return None
+    if carry_on and await desk.carry_on(scope.caller, scope.door, loaded.key):
+        loaded = await load(desk.runner.store, loaded.key)
+    return Thread(
+        Cursor(loaded.key, loaded.conversation), desk.exposed(loaded.conversation), await desk.history(loaded)
+    )
+
+
+async def named_thread(visit: Visit, door: str) -> Thread:
+    if thread := await find_thread(visit, visit.scope(door, visit.path("agent"), visit.path("id"))):
+        return thread
+    raise not_found("conversation")
+
+
+def question_id(exchange: Exchange) -> str:
+    return exchange.asked.message_id or f"ask_{digest(exchange.asked.scope.conversation, exchange.seq)}"
+
+
+def answer_id(exchange: Exchange) -> str:
+    """It follows the trace, so a regenerated answer is a new message."""
+    scope = exchange.asked.scope
+    return f"msg_{digest(scope.conversation, exchange.seq, scope.trace.id)}"
+
+
+def standing(exchanges: Sequence[Exchange]) -> list[Exchange]:
+    """The log only grows, but an edited message replaces its first version and all that followed it."""
+    kept: dict[str, Exchange] = {}
+    for exchange in exchanges:
+        message_id = question_id(exchange)
+        while message_id in kept:
+            kept.popitem()
+        kept[message_id] = exchange
+    return list(kept.values())
+
+
+def last_notices(exchange: Exchange, conversation: Conversation) -> list[str]:
+    is_latest = conversation.latest is not None and conversation.latest.seq == exchange.seq
+    return list(dict.fromkeys(notices_at_rest(conversation) if is_latest else closing_notices(exchange)))
+
+
+def approval_details(call: Call) -> views.Json:
+    view = views.pending_call(call)
+    return {key: view[key] for key in ("request", "expiresAt", "approverRoles", "secondPerson")}
