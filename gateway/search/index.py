@@ -18,10 +18,11 @@ _CANDIDATES = 60
 _CHARACTER_WEIGHT = 0.3
 _INTENT_BOOST = 0.3
 _OWN_BOOST = 0.15
+_UNASKED_REMOVAL = 0.8
 _DEPRECATED = 0.8
 _PART_WEIGHT = 0.9
 _LEADERS = 5
-_FINDER_WEIGHT = 0.85
+_FINDER_WEIGHTS = (0.85, 0.65)
 
 
 class Index:
@@ -100,17 +101,23 @@ class Index:
         shared = self._intents[tool] & asked
         own = shared & intents.Intent.OWN.value
         fit = 1 + _INTENT_BOOST * (shared != own) + _OWN_BOOST * bool(own)
+        if self._intents[tool] & ~asked & intents.Intent.REMOVE.value:
+            fit *= _UNASKED_REMOVAL
         return fit * _DEPRECATED if tool in self._deprecated else fit
 
     def _finders(self, scores: Scores, allowed: Container[str]) -> Scores:
-        """For each id that a leading tool needs, the surest finder, with a score just below that tool's."""
+        """For each id that a leading tool needs, the two likeliest finders, with scores below that tool's."""
         raised: Scores = {}
-        for leader in heapq.nlargest(_LEADERS, scores, key=scores.__getitem__):
+        # Tools that tie lead together, so that their order in the document decides nothing.
+        least = min(heapq.nlargest(_LEADERS, scores.values()), default=0)
+        for leader in [tool for tool, score in scores.items() if score >= least][:_CANDIDATES]:
             for need in self._needs.get(leader, ()):
-                usable = [(tool, sure) for tool, sure in need if tool != leader and self._names[tool] in allowed]
-                if usable:
-                    tool, _ = max(usable, key=lambda pair: pair[1] * (1 + scores.get(pair[0], 0)))
-                    raised[tool] = max(raised.get(tool, 0), scores.get(tool, 0), _FINDER_WEIGHT * scores[leader])
+                usable = [
+                    found for found in need.finders if found.tool != leader and self._names[found.tool] in allowed
+                ]
+                usable.sort(key=lambda found: -found.sureness * (1 + scores.get(found.tool, 0)))
+                for (tool, _), weight in zip(usable, _FINDER_WEIGHTS, strict=False):
+                    raised[tool] = max(raised.get(tool, 0), scores.get(tool, 0), weight * need.weight * scores[leader])
         return raised
 
 
