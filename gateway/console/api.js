@@ -58,8 +58,9 @@ export async function stream(path, options, hear) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   let last;
+  let broken = false;
   for (;;) {
-    const { value, done } = await reader.read().catch(() => ({ done: true }));
+    const { value, done } = await reader.read().catch(() => ({ done: (broken = true) }));
     if (done) break;
     const blocks = (rest + value).split("\n\n");
     rest = blocks.pop();
@@ -69,5 +70,7 @@ export async function stream(path, options, hear) {
       if (field("data: ")) hear((last = parse(field("data: "))), field("id: "));
     }
   }
-  if (last && last.type !== "done" && last.type !== "error") throw new ApiError(0);
+  // Following a conversation that is at rest gives no events.
+  const whole = last ? last.type === "done" || last.type === "error" : !options.body && !broken;
+  if (!whole) throw new ApiError(0);
 }

@@ -46,6 +46,8 @@ export class Conversation {
   }
 
   async #decide(card, id, verdict) {
+    // Someone else may have decided on this call, or on one beside it.
+    await this.#catchUp();
     if (!card.waiting) return;
     try {
       await this.#post(approvalPath(id), verdict);

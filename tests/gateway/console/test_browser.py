@@ -1,0 +1,246 @@
+"""Chromium drives the console. The model is scripted."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from playwright.async_api import expect
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Mount
+
+import gateway
+from tests.support.identity_provider import CLIENT_ID
+from tests.support.scripted_model import call, event, fail, raw
+from tests.support.sockets import eventually, serving
+
+pytestmark = pytest.mark.real
+expect.set_options(timeout=10_000)
+
+LARGE = 12345678901234567891
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def card(page, status):
+    return page.locator(f".call[data-status={status}]")
+
+
+async def say(page, text):
+    await expect(page.locator(".composer .primary")).to_be_visible()
+    await page.locator(".composer textarea").fill(text)
+    await page.keyboard.press("Enter")
+
+
+async def go(page, view):
+    await page.locator("nav a", has_text=view).click()
+
+
+async def tab_to(page, target, key="Tab"):
+    await target.wait_for()
+    for _ in range(25):
+        if await target.evaluate("element => element === document.activeElement"):
+            return
+        await page.keyboard.press(key)
+    pytest.fail("the keyboard does not reach it")
+
+
+async def test_chat_through_a_read_an_approval_a_denial_and_an_error(world, visit):
+    page, pause = await visit((await world.start()).url), asyncio.Event()
+    reasoning = raw(event({"choices": [{"index": 0, "delta": {"reasoning_content": "I should look."}}]}))
+    world.model.add([reasoning, call("get_account", '{"account_id": "a1",}')], ["It is ", pause, "open."])
+    await say(page, "Show a1")
+    await expect(page.locator(".said.agent")).to_have_text("It is")
+    pause.set()
+    await expect(page.locator(".said.agent")).to_have_text("It is open.")
+    await expect(card(page, "done")).to_contain_text(re.compile(r"Repaired.*HTTP 200 · \d+.*/accounts/a1", re.S))
+
+    world.model.add([call("pay", {"to": "Bo", "amount": LARGE}), call("pay", {"to": "Cy"})], "One is paid.")
+    await say(page, "Pay both")
+    await expect(card(page, "pending")).to_have_count(2)
+    await page.reload()
+    await expect(page.locator(".request").first).to_contain_text(f'"amount": {LARGE}')
+    assert not world.bank.writes
+    await button(page, "Approve").first.dblclick()
+    await expect(card(page, "pending")).to_have_count(1)
+    await page.get_by_label("Reason").fill("Not Cy")
+    await button(page, "Deny").click()
+    await expect(page.locator(".said.agent").last).to_have_text("One is paid.")
+    await expect(card(page, "denied")).to_contain_text("Not Cy")
+    assert [write.json for write in world.bank.writes] == [{"to": "Bo", "amount": LARGE}]
+
+    world.model.add([asyncio.Event()], fail(400))
+    await say(page, "Wait")
+    await expect(page.locator(".said.user").last).to_have_text("Wait")
+    await eventually(lambda: len(world.model.requests) == 5)
+    await button(page, "Stop").click()
+    await expect(page.get_by_text("Stopped.")).to_be_visible()
+    await say(page, "Again")
+    await expect(page.get_by_role("alert")).to_contain_text("model")
+
+    await go(page, "History")
+    await page.get_by_role("link", name="Show a1").click()
+    await expect(page.get_by_text("I should look.")).to_be_visible()
+    await expect(page.locator(".call")).to_have_count(3)
+    await expect(card(page, "pending")).to_have_count(0)
+    page.on("dialog", lambda dialog: dialog.accept())
+    await button(page, "Delete").click()
+    await expect(page.get_by_text("No conversations yet")).to_be_visible()
+
+
+async def test_an_unknown_outcome_stays_until_it_is_dismissed(world, visit):
+    client = await world.start()
+    page = await visit(client.url)
+    world.model.add(call("pay", {"to": "Bo"}), "All paid!")
+    world.bank.replies.append("drop")
+    await say(page, "Pay Bo")
+    await button(page, "Approve").click()
+    await expect(card(page, "unknown")).to_contain_text("may or may not")
+    await go(page, "Approvals")
+    await page.reload()
+    await expect(page.locator(".alarm")).to_contain_text("unknown whether pay")
+    await button(page, "I have checked").click()
+    await expect(page.locator(".alarm")).to_have_count(0)
+
+    async def lose_reply(route):
+        await route.fetch()
+        await route.abort()
+
+    # With the verdict's reply lost, the page asks what became of the call. With that lost too, it cannot know.
+    for to, lost, status in (("Cy", 1, "done"), ("Di", 2, "unknown")):
+        await client.tool("pay", to=to)
+        await page.reload()
+        await page.route("**/v1/approvals/*", lose_reply, times=lost)
+        await button(page, "Approve").click()
+        await expect(card(page, status)).to_be_visible()
+    assert [write.json["to"] for write in world.bank.writes] == ["Bo", "Cy", "Di"]
+
+
+async def test_a_broken_stream_goes_on_and_another_persons_verdict_shows(world, visit):
+    client = await world.start()
+    page = await visit(client.url)
+
+    async def cut_short(route):
+        events = (await (await route.fetch()).text()).split("\n\n")
+        await route.fulfill(body=f"{events[0]}\n\n", content_type="text/event-stream")
+
+    await page.route("**/chat?*", cut_short, times=1)
+    world.model.add(["Paying now.", call("pay", {"to": "Bo"})], "Not paid.")
+    await say(page, "Pay Bo")
+    await expect(card(page, "pending")).to_be_visible()
+    await client.decide((await client.get("/v1/approvals")).json()["approvals"][0]["id"], approved=False)
+    await button(page, "Approve").click()
+    await expect(card(page, "denied")).to_be_visible()
+    await expect(page.locator(".said")).to_have_text(["Pay Bo", "Paying now.", "Not paid."])
+    assert not world.bank.writes
+
+
+async def test_key_sign_in_and_a_tool_by_keyboard_under_a_prefix(world, visit):
+    keys = [{"key": "right-key", "user": "ann", "approve": True}]
+    app = gateway.create_app(world.settings(auth={"api_keys": keys}))
+    async with app.lifespan(), serving(Starlette(routes=[Mount("/in/side", app)])) as url:
+        page, urls = await visit(f"{url}/in/side"), []
+        page.on("request", lambda request: urls.append(request.url))
+        keyboard = page.keyboard
+        await expect(page.get_by_label("API key")).to_be_focused()
+        await keyboard.type("wrong\n")
+        await expect(page.get_by_role("alert")).to_contain_text("not valid")
+        await keyboard.type("right-key\n")
+        await expect(page.locator("nav a")).to_have_text(["Chat", "Approvals", "History", "Tools"])
+        await tab_to(page, page.get_by_role("link", name="Tools"), "Shift+Tab")
+        await keyboard.press("Enter")
+        await tab_to(page, page.locator(".row", has_text="POST /payments"))
+        await keyboard.press("Enter")
+        await tab_to(page, page.get_by_label(re.compile("^to string")))
+        await keyboard.type("007")
+        await keyboard.press("Tab")
+        await keyboard.type(f"{LARGE}\n")
+        await expect(card(page, "pending")).to_be_focused()
+        await keyboard.press("Enter")
+        await tab_to(page, button(page, "Approve"))
+        assert not world.bank.writes
+        await keyboard.press("Enter")
+        await expect(card(page, "done")).to_be_focused()
+        assert [write.json for write in world.bank.writes] == [{"to": "007", "amount": LARGE}]
+
+        await page.get_by_label("Edit as JSON").check()
+        await expect(page.locator("textarea.code")).to_have_value(re.compile(str(LARGE)))
+        await page.locator("textarea.code").fill('{"to": "Bo", "colour": 1}')
+        await button(page, "Run").click()
+        await expect(page.get_by_role("alert")).to_contain_text("colour")
+        await button(page, "Sign out").click()
+        await expect(page.get_by_label("API key")).to_be_visible()
+        assert "right-key" not in await page.evaluate("JSON.stringify([sessionStorage, localStorage, document.cookie])")
+        assert all(each.startswith(f"{url}/in/side/") and "right-key" not in each for each in urls)
+
+
+async def test_oidc_sign_in(world, provider, visit):
+    client = await world.start(auth={"oidc": provider.settings(client_id=CLIENT_ID)})
+    page = await visit(f"{client.url}/#/services")
+    for signs_in, changes, complaint in (
+        ({"user": "ann"}, {"state": "another"}, "not started here"),
+        (None, {}, "access_denied"),
+        ({"user": "ann"}, {"iss": f"{provider.url}/another"}, "not started here"),
+        ({"user": "ann", "aud": "another"}, {}, "Audience"),
+    ):
+        provider.signs_in, provider.answer_changes = signs_in, changes
+        await button(page, "Continue with single sign-on").click()
+        await expect(page.get_by_role("alert")).to_contain_text(complaint)
+    provider.signs_in = {"user": "ann", "roles": ["operator"]}
+    await button(page, "Continue with single sign-on").click()
+    await expect(page.get_by_role("heading", name="bank")).to_be_visible()
+    await expect(page.locator(".account")).to_contain_text("ann")
+    assert page.url == f"{client.url}/#/services"
+
+
+async def test_foreign_text_stays_text_on_a_chinese_phone(world, visit):
+    paths = world.bank.document["paths"]
+    paths["/payments"]["post"]["summary"] = f"1 < 2 {MARKUP}"
+    paths[f"/{MARKUP}"] = {"get": {"parameters": [{"$ref": "#/missing"}]}}
+    client = await world.start(service={"tools": {"pay": {"confirm": "付款给 {{ to }}？"}}})
+    page = await visit(client.url, locale="zh-CN", viewport={"width": 360, "height": 700})
+
+    async def shows_as_text(text=MARKUP):
+        await expect(page.locator("main")).to_contain_text(text)
+        assert await page.locator("main img, main b").count() == 0
+        assert await page.evaluate(
+            "[...document.querySelectorAll('html, main, .scroller')].every(box => box.scrollWidth <= box.clientWidth)"
+        )
+
+    payee = f"Bo\u202e001\u200b\U000e0041\u00a0{MARKUP}{'x' * 200}"
+    world.model.add([MARKUP, call("pay", {"to": payee})], "好")
+    world.bank.replies.append(JSONResponse({"note": f"service {MARKUP}"}))
+    await say(page, MARKUP)
+    for part in (".confirm", ".request"):
+        await expect(page.locator(f"{part} .unseen")).to_have_text(["U+202E", "U+200B U+E0041 U+00A0"])
+    await expect(card(page, "pending")).to_contain_text("不可见")
+    await shows_as_text()
+    await button(page, "批准").click()
+    await card(page, "done").locator("summary").click()
+    await shows_as_text(json.dumps(f"service {MARKUP}"))
+    assert world.bank.writes[0].json == {"to": payee}
+    await go(page, "历史")
+    await shows_as_text(MARKUP[:30])
+    await go(page, "工具")
+    await page.locator(".row", has_text="POST /payments").click()
+    await shows_as_text("1 < 2")
+    await go(page, "服务")
+    await page.get_by_text("已跳过的操作").click()
+    await shows_as_text()
+
+
+async def test_a_large_catalog_is_searched_and_never_loaded_whole(world, visit):
+    world.bank.document["paths"] = {f"/r{n}": {"get": {"operationId": f"read_item{n}"}} for n in range(300)}
+    page = await visit(f"{(await world.start()).url}/#/tools")
+    await expect(page.locator(".row")).to_have_count(50)
+    await button(page, "Show more").click()
+    await expect(page.locator(".row")).to_have_count(100)
+    await page.get_by_label("Search tools").fill("item299")
+    await expect(page.locator(".row")).to_have_count(1)
+    await page.locator(".row").click()
+    await button(page, "Run").click()
+    await expect(card(page, "done")).to_contain_text('"served": "/r299"')
