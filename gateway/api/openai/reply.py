@@ -1,0 +1,155 @@
+"""A turn as a completion, whole or in chunks."""
+
+import secrets
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import Any
+
+from starlette.responses import Response
+
+from gateway.agent.runner import Cursor
+from gateway.agent.state import Conversation
+from gateway.agent.updates import Narrator, Notice, Rested, Rewound, StepEnded, notices_at_rest
+from gateway.api import views
+from gateway.api.http import json_response
+from gateway.api.openai.turns import Turn, Turns
+from gateway.api.openai.words import code_of, held_call, write_outcomes
+from gateway.api.sse import event
+from gateway.errors import Problem, store_down
+from gateway.models.types import Reasoning, Text, Usage
+from gateway.store.database import StoreUnavailable
+from gateway.text import json_bytes
+
+_FINISH_REASONS = {"cut_off": "length", "refused": "content_filter"}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def error_body(problem: Problem) -> dict[str, Any]:
+    kind = _ERROR_TYPES.get(problem.status, "server_error" if problem.status >= 500 else "invalid_request_error")
+    error = {"message": problem.detail, "type": kind, "param": problem.members.get("param"), "code": problem.code}
+    return {"error": error}
+
+
+def error_response(problem: Problem) -> Response:
+    return json_response(error_body(problem), 400 if problem.status == 422 else problem.status, problem.headers)
+
+
+class Reply:
+    def __init__(self, turns: Turns, turn: Turn) -> None:
+        self._turns = turns
+        self._turn = turn
+        self._head = {
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "model": turns.scope.agent,
+        }
+        self._text: list[str] = []
+        self._paragraph_ended = False
+        self._rest: Conversation | None = None
+
+    async def whole(self) -> Response:
+        reasoning = [piece.text async for pieces in self._pieces() for piece in pieces if isinstance(piece, Reasoning)]
+        message = {"role": "assistant", "content": "".join(self._text), "refusal": None}
+        message |= {"reasoning_content": "".join(reasoning)} if reasoning else {}
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
+        return json_response({**self._head, "object": "chat.completion", "choices": [choice], "usage": self._usage()})
+
+    async def chunks(self, with_usage: bool) -> AsyncGenerator[bytes]:
+        head = {**self._head, "object": "chat.completion.chunk"}
+        # Encoded once: all that differs between chunks is one string.
+        start = b"data: " + json_bytes(head)[:-1] + b',"choices":[{"index":0,"finish_reason":null,"delta":{'
+        openings = {Text: start + b'"content":', Reasoning: start + b'"reasoning_content":'}
+        yield start + b'"role":"assistant","content":""}}]}\n\n'
+        try:
+            async for pieces in self._pieces():
+                yield b"".join([openings[type(piece)] + json_bytes(piece.text) + b"}}]}\n\n" for piece in pieces])
+        except Problem as problem:
+            yield event(error_body(problem))
+        except StoreUnavailable:
+            yield event(error_body(store_down()))
+        else:
+            last = event({**head, "choices": [{"index": 0, "finish_reason": self._finish_reason(), "delta": {}}]})
+            usage = event({**head, "choices": [], "usage": self._usage()}) if with_usage else b""
+            yield last + usage + b"data: [DONE]\n\n"
+
+    async def _pieces(self) -> AsyncIterator[list[Text | Reasoning]]:
+        """Raises Problem if the run fails."""
+        source, told = self._turn.source, list(self._turn.opening)
+        if told:
+            yield list(self._paragraphs(*told))
+        if isinstance(source, Cursor):
+            narrator = Narrator(source.conversation.seq)
+            async for batch in self._turns.desk.follow(source):
+                pieces: list[Text | Reasoning] = []
+                for item in batch:
+                    for update in narrator.tell(item):
+                        match update:
+                            case Text():
+                                pieces.append(self._said(update))
+                            case Reasoning():
+                                pieces.append(update)
+                            case StepEnded() | Rewound():
+                                self._paragraph_ended = True
+                            case Notice(text):
+                                told.append(text)
+                                pieces += self._paragraphs(text)
+                            case Rested(conversation):
+                                self._rest = conversation
+                yield pieces
+        elif source:
+            self._rest, answer = source, source.exchange.answer
+            notices = notices_at_rest(source)
+            told += notices
+            yield list(self._paragraphs(answer.text if answer else "", *notices))
+        if closing := await self._close(told):
+            yield closing
+
+    async def _close(self, told: list[str]) -> list[Text | Reasoning]:
+        turns, place, rest = self._turns, self._turn.place, self._rest
+        closing: list[Text | Reasoning] = []
+        if rest and place:
+            exchange = rest.exchange
+            # Where no answer follows the writes, nothing else would tell the user that they were made.
+            unanswered = exchange.answer is None or exchange.answer.by == "gateway"
+            by_rule = exchange.answer is not None and exchange.answer.by == "rule"
+            outcomes = [] if by_rule else list(write_outcomes(exchange, done_too=unanswered))
+            if failure := views.failure(rest):
+                detail = " ".join([failure.detail, *told, *outcomes])
+                # The gateway has done its own retrying.
+                raise Problem(failure.status, failure.code, detail, headers={"x-should-retry": "false"})
+            closing += self._paragraphs(*outcomes, exchange.failure.detail if exchange.failure else "")
+            for call in rest.calls:
+                if call.waiting:
+                    await turns.places.remember(turns.places.of_code(code_of(call.id)), place)
+                    closing += self._paragraphs(held_call(call, turns.scope.caller, exchange))
+        if place:
+            await turns.places.remember_reply(turns.chat, "".join(self._text), place)
+        return closing
+
+    def _said(self, piece: Text) -> Text:
+        if self._paragraph_ended and self._text:
+            piece = Text("\n\n" + piece.text)
+        self._paragraph_ended = False
+        self._text.append(piece.text)
+        return piece
+
+    def _paragraphs(self, *texts: str) -> Iterator[Text]:
+        for text in filter(None, texts):
+            self._paragraph_ended = True
+            yield self._said(Text(text))
+            self._paragraph_ended = True
+
+    def _finish_reason(self) -> str:
+        answer = self._rest.exchange.answer if self._rest else None
+        return _FINISH_REASONS.get(answer.stop, "stop") if answer else "stop"
+
+    def _usage(self) -> dict[str, int]:
+        """Of this request alone: clients add up what each reply reports."""
+        source, usage = self._turn.source, Usage()
+        if self._rest and isinstance(source, Cursor):
+            exchange, before = self._rest.exchange, source.conversation
+            resumed = before.phase == "awaiting_approval" and before.exchange.seq == exchange.seq
+            steps = exchange.steps[len(before.exchange.steps) if resumed else exchange.steps_kept :]
+            usage = sum((step.spoke.usage for step in steps if step.spoke), usage)
+        sent, written = usage.input_tokens, usage.output_tokens
+        return {"prompt_tokens": sent, "completion_tokens": written, "total_tokens": sent + written}

@@ -1,0 +1,114 @@
+"""What a Chat Completions request asks for, and what of it cannot be honoured. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.agent.events import Said
+from gateway.errors import Problem
+from gateway.text import printable, shorten
+
+# Chat UIs send these unasked. They only tune an answer, and the agent's own model settings do that.
+_IGNORED = frozenset(
+    {
+        *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "seed"),
+        *("max_tokens", "max_completion_tokens", "reasoning_effort", "verbosity", "parallel_tool_calls"),
+        *("metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_retention"),
+    }
+)
+_OWN_TOOLS = "the agent chooses and runs its own tools"
+_ONLY_TEXT = "the answer is plain text"
+_REFUSED = {
+    **dict.fromkeys(("tools", "tool_choice", "functions", "function_call", "web_search_options"), _OWN_TOOLS),
+    **dict.fromkeys(("response_format", "modalities", "audio", "logprobs", "top_logprobs"), _ONLY_TEXT),
+    "n": "there is one answer, as a second could repeat a write",
+    "stop": "it could cut off a request for approval",
+}
+_DEFAULTS = {
+    "n": 1,
+    "tool_choice": "auto",
+    "function_call": "auto",
+    "response_format": {"type": "text"},
+    "modalities": ["text"],
+}
+
+
+class _Lenient(BaseModel):
+    model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True)
+
+
+class _Part(_Lenient):
+    type: str
+    text: str = ""
+
+
+class _Message(_Lenient):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[_Part] | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "\n".join(part.text for part in self.content if part.type == "text")
+        return self.content or ""
+
+
+class _StreamOptions(_Lenient):
+    include_usage: bool | None = None
+
+
+class CompletionRequest(_Lenient):
+    model_config = ConfigDict(extra="allow")
+
+    model: str
+    messages: list[_Message] = Field(min_length=1, max_length=10_000)
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    """A client's messages, as text."""
+
+    system: str
+    history: tuple[Said, ...]
+    message: str
+
+    @property
+    def last_reply(self) -> str:
+        return self.history[-1].text if self.history and self.history[-1].role == "assistant" else ""
+
+
+def read_chat(request: CompletionRequest) -> Chat:
+    _check_parameters(request.model_extra or {})
+    system = [each.text for each in request.messages if each.role in ("system", "developer")]
+    spoken = [each for each in request.messages if each.role not in ("system", "developer")]
+    if not spoken or spoken[-1].role != "user":
+        raise _unsupported("messages", "The last message must be the user's.")
+    *before, last = spoken
+    # Only in the new message: a picture that was refused stays in the client's history.
+    if isinstance(last.content, list) and any(part.type != "text" for part in last.content):
+        raise _unsupported("messages", "Only text is supported: remove images, audio and files from the message.")
+    # A client's record of tool calls and results proves nothing, so it is left out.
+    history = [
+        Said("user" if each.role == "user" else "assistant", each.text)
+        for each in before
+        if each.role in ("user", "assistant") and each.text.strip()
+    ]
+    return Chat("\n\n".join(system).strip(), tuple(history), last.text)
+
+
+def _check_parameters(parameters: Mapping[str, Any]) -> None:
+    for name, value in parameters.items():
+        if value and name not in _IGNORED and value != _DEFAULTS.get(name):
+            shown = printable(shorten(name, 64))
+            why = _REFUSED.get(name, "the gateway cannot honour it")
+            raise _unsupported(shown, f"`{shown}` is not supported: {why}. Leave it out.")
+
+
+def _unsupported(parameter: str, detail: str) -> Problem:
+    return Problem(400, "unsupported_parameter", detail, members={"param": parameter})
