@@ -26,6 +26,7 @@ Context = ServerRequestContext[Any, Request]
 
 _VISIT = "toolway.visit"
 _MOST_LISTENERS = 10_000
+_COMPLETE: dict[str, Any] = {"resultType": "complete"}  # The SDK drops it for the 2025 revisions.
 
 
 class Door:
@@ -120,9 +121,10 @@ def _visit(context: Context) -> Visit:
 
 
 async def _list_tools(context: Context, params: types.PaginatedRequestParams) -> dict[str, Any]:
-    return await tools.list_tools(_visit(context), params.cursor)
+    return _COMPLETE | await tools.list_tools(_visit(context), params.cursor)
 
 
 async def _call_tool(context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
     asking = Asking(context, params)
-    return await tools.call_tool(_visit(context), params.name, params.arguments or {}, params.meta or {}, asking)
+    result = await tools.call_tool(_visit(context), params.name, params.arguments or {}, params.meta or {}, asking)
+    return _COMPLETE | result

@@ -16,7 +16,7 @@ from gateway.core import Gateway
 from gateway.errors import Problem
 from gateway.store import aliases
 from gateway.store.conversations import conversation_key
-from gateway.text import digest, json_text
+from gateway.text import digest
 
 COLLECT_SECONDS = 3600
 """Later than this, an old result would pass for a write that was never made."""
@@ -32,7 +32,10 @@ class Attempt:
     is_new: bool = False
 
 
-async def start_or_join(gateway: Gateway, prepared: Prepared, call: Call, request_key: str | None) -> Attempt:
+async def start_or_join(
+    gateway: Gateway, prepared: Prepared, call: Call, text: str, request_key: str | None
+) -> Attempt:
+    """`text` holds the arguments as they came, before any repair."""
     scope = prepared.scope
     alias = digest("mcp call", scope.caller.tenant, scope.caller.user, call.name, call.arguments)
     latest_id = await aliases.recall(gateway.database, alias)
@@ -43,7 +46,7 @@ async def start_or_join(gateway: Gateway, prepared: Prepared, call: Call, reques
     while True:
         # Twins derive the same key, so the store lets only one of them start.
         key = request_key or digest(alias, latest and latest.call.id)
-        cursor = await _start(gateway, prepared, call, key, _warning(prepared, latest.call) if latest else "")
+        cursor = await _start(gateway, prepared, call, text, key, _warning(prepared, latest.call) if latest else "")
         if cursor.run:
             await aliases.remember(gateway.database, alias, cursor.key, cursor.run.conversation.calls[0].id)
         latest = replace(await at_rest(gateway, cursor), is_new=cursor.run is not None)
@@ -103,11 +106,11 @@ def _warning(prepared: Prepared, earlier: Call) -> str:
     return _IN_DOUBT if outcome == "unknown" or was_in_doubt else ""
 
 
-async def _start(gateway: Gateway, prepared: Prepared, call: Call, request_key: str, warning: str) -> Cursor:
+async def _start(gateway: Gateway, prepared: Prepared, call: Call, text: str, request_key: str, warning: str) -> Cursor:
     """With a warning, the call is held whatever the policy."""
     desk, scope = gateway.desk, prepared.scope
     if not warning:
-        started = await desk.call(scope, call.name, json_text(call.arguments), request_key=request_key)
+        started = await desk.call(scope, call.name, text, request_key=request_key)
         if isinstance(started, Call):
             raise Problem(409, "busy", "This tool has just changed. Try again.")
         return started

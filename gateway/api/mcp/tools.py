@@ -59,7 +59,7 @@ async def call_tool(
                     attempt = await _resumed(visit, scope, call, asking.resumes)
                 else:
                     key = texts.get(_KEY) or visit.request_key
-                    attempt = await repeats.start_or_join(visit.gateway, prepared, call, key)
+                    attempt = await repeats.start_or_join(visit.gateway, prepared, call, text, key)
                 return await _see_through(visit, scope, attempt, asking)
         started = await desk.call(scope, name, text)
         if isinstance(started, Call):

@@ -1,0 +1,100 @@
+"""Who gets in, sessions, and malformed requests."""
+
+import subprocess
+import sys
+
+from gateway.api.mcp import sessions, shortcut
+from tests.support.mcp_client import ACCEPT, call, connected, legacy_call, modern_call, open_session
+
+KEYS = [{"key": "u", "user": "u"}, {"key": "v", "user": "v"}, {"key": "far", "user": "u", "tenant": "other"}]
+
+
+async def status(client, session):
+    return (await client.post("/mcp", **legacy_call(session, "list_payments", {}))).status_code
+
+
+async def test_oidc_is_advertised_and_its_token_stays_here(world, provider):
+    gateway = await world.start(auth={"oidc": provider.settings()})
+    url = f"{gateway.url}/.well-known/oauth-protected-resource/mcp"
+    for headers in ({}, {"Authorization": "Bearer wrong"}):
+        refused = await gateway.post("/mcp", headers=headers)
+        assert (refused.status_code, refused.headers["www-authenticate"]) == (401, f'Bearer resource_metadata="{url}"')
+    metadata = (await gateway.get(url)).json()
+    assert (metadata["resource"], metadata["authorization_servers"]) == (f"{gateway.url}/mcp", [provider.url])
+    async with connected(gateway, "auto", token := provider.token("u")) as client:
+        await call(client, "list_payments")
+    assert world.bank.requests[0].claims["sub"] == "u" and token not in str(world.bank.requests)
+
+
+async def test_keys_origins_and_sizes(world):
+    origin = "https://shop.example.com"
+    gateway = await world.start(auth={"api_keys": KEYS}, cors_origins=[origin], limits={"body_size": 1000})
+    assert (await gateway.post("/mcp")).headers["www-authenticate"] == "Bearer"
+    assert (await gateway.get("/.well-known/oauth-protected-resource")).status_code == 404
+    client = await world.client(gateway, "u")
+    for sent, expected in ((origin, 200), (gateway.url, 200), ("https://other.example.com", 403), ("null", 403)):
+        response = await client.post("/mcp", **modern_call("list_payments", {}, headers={"Origin": sent}))
+        assert response.status_code == expected
+    large = await client.post("/mcp", **modern_call("list_payments", {"owner": "x" * 1000}))
+    assert large.status_code == 413 and "1000 bytes" in large.json()["error"]["message"]
+    assert len(world.bank.requests) == 2
+
+
+async def test_a_session_is_its_callers_until_it_ends(world):
+    gateway = await world.start(auth={"api_keys": KEYS})
+    owner, *others = [await world.client(gateway, key["key"]) for key in KEYS]
+    session = await open_session(owner, "2025-03-26")
+    for other in others:
+        assert await status(other, session) == 404
+        for method in ("GET", "DELETE"):
+            assert (await other.request(method, "/mcp", headers=session)).status_code == 404
+    assert await status(owner, session) == 200
+    assert (await owner.delete("/mcp", headers=session)).status_code == 200
+    assert await status(owner, session) == 404
+    assert await status(owner, ACCEPT) == 400
+
+
+async def test_sessions_are_bounded_at_the_cost_of_whoever_has_most(world, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_SESSIONS", 3)
+    gateway = await world.start(auth={"api_keys": KEYS})
+    modest, greedy = await world.client(gateway, "u"), await world.client(gateway, "v")
+    kept, many = await open_session(modest), [await open_session(greedy) for _ in range(4)]
+    assert [await status(greedy, session) for session in many] == [404, 404, 200, 200]
+    assert await status(modest, kept) == 200
+    monkeypatch.setattr(sessions, "IDLE_SECONDS", 0)
+    await open_session(greedy)
+    assert await status(modest, kept) == 404
+
+
+async def test_the_shortcut_answers_as_the_sdk_does(world, monkeypatch):
+    gateway = await world.start()
+    requests = [
+        modern_call("list_payments", {}),
+        modern_call("list_payments", None),
+        modern_call("list_payments", {"extra": 1}),
+        modern_call("list_payments", [1]),
+        modern_call("list_payments", {}, capabilities="all"),
+        modern_call("list_payments", {}, _meta=7),
+        modern_call("list_payments", {}, headers={"Mcp-Name": "pay"}),
+        modern_call("list_payments", {}, headers={"MCP-Protocol-Version": "2030-01-01"}),
+        modern_call("list_payments", {}, headers={"Content-Type": "text/plain"}),
+        modern_call("list_payments", {}, headers={"Accept": "text/html"}),
+    ]
+    good = requests[0]
+    requests += [{**good, "json": {**good["json"], "id": odd}} for odd in (None, True, 1.5, "a", 2**70)]
+    requests += [{**good, "json": odd} for odd in ([good["json"]], "text", {})]
+    monkeypatch.setattr("gateway.calls.path.new_call_id", lambda: "call_" + "0" * 32)
+
+    async def answers():
+        responses = [await gateway.post("/mcp", **request) for request in requests]
+        return [(each.status_code, each.json() if each.text.startswith("{") else each.text) for each in responses]
+
+    short = await answers()
+    monkeypatch.setattr(shortcut, "_plain_read", lambda *_, **__: None)
+    assert short == await answers()
+    assert short[0][1]["result"]["isError"] is False
+
+
+def test_the_sdk_is_not_imported_at_start():
+    code = "import sys, gateway.api.app; sys.exit('mcp' in sys.modules or 'mcp_types' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
