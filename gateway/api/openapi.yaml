@@ -1,0 +1,361 @@
+# Served as /openapi.json, with the version, the server and openapi_components.yaml filled in.
+openapi: 3.1.0
+info:
+  title: Toolway
+  description: Lets a language model use the HTTP services that you already run.
+security: [{bearer: []}]
+paths:
+  /v1/agents/{agent}/chat:
+    post:
+      operationId: chat
+      summary: Send a message to an agent
+      parameters: [&agent {$ref: "#/components/parameters/agent"}, &key {$ref: "#/components/parameters/idempotencyKey"}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ChatRequest"}}}}
+      responses:
+        "200":
+          description: The reply, or its events if the request accepts `text/event-stream`.
+          content:
+            application/json: {schema: &reply {$ref: "#/components/schemas/ChatReply"}}
+            text/event-stream: {}
+        default: &problem {$ref: "#/components/responses/Problem"}
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      summary: List the held calls that the caller can see
+      parameters: [&user {$ref: "#/components/parameters/userId"}]
+      responses:
+        "200":
+          description: The calls that wait.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [approvals]
+                properties: {approvals: {type: array, items: &approval {$ref: "#/components/schemas/Approval"}}}
+        default: *problem
+  /v1/approvals/{callId}:
+    parameters: [{name: callId, in: path, required: true, schema: {type: string}}, *user]
+    get:
+      operationId: getApproval
+      summary: Get a held call
+      responses:
+        "200": {description: The call as it now stands., content: {application/json: {schema: *approval}}}
+        default: *problem
+    post:
+      operationId: decide
+      summary: Approve or deny a held call
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [approved]
+              additionalProperties: false
+              properties:
+                approved: {type: boolean}
+                reason: {type: [string, "null"], maxLength: 2000}
+                userId: &userId {$ref: "#/components/schemas/UserId"}
+      responses:
+        "200":
+          description: What the held request would have answered.
+          content:
+            application/json: {schema: {anyOf: [*reply, &result {$ref: "#/components/schemas/Result"}]}}
+            text/event-stream: {}
+        "202": &held {$ref: "#/components/responses/Held"}
+        default: *problem
+  /v1/conversations:
+    get:
+      operationId: listConversations
+      summary: List the caller's conversations, newest first
+      parameters:
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 200, default: 50}}
+        - {name: before, in: query, schema: &moment {type: string, format: date-time}}
+        - *user
+      responses:
+        "200":
+          description: One page. For the next, send its last `updatedAt` as `before`.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [conversations]
+                properties:
+                  conversations:
+                    type: array
+                    items:
+                      type: object
+                      required: [id, agent, title, state, updatedAt]
+                      properties:
+                        id: &text {type: string}
+                        agent: {type: [string, "null"]}
+                        title: *text
+                        state: {$ref: "#/components/schemas/State"}
+                        updatedAt: *moment
+        default: *problem
+  /v1/conversations/{id}:
+    parameters: [&id {$ref: "#/components/parameters/id"}, *user]
+    get:
+      operationId: getConversation
+      summary: Get a conversation
+      responses:
+        "200":
+          description: Its state and messages.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Conversation"}}}
+        default: *problem
+    delete:
+      operationId: deleteConversation
+      summary: Cancel a conversation and delete its content
+      responses: {"204": {description: It is gone.}, default: *problem}
+  /v1/conversations/{id}/events:
+    get:
+      operationId: followConversation
+      summary: Follow a conversation until it is at rest
+      parameters: [*id, *user, {name: Last-Event-ID, in: header, schema: {type: string, pattern: '^\d{1,9}(\.\d{1,9})?$'}}]
+      responses: {"200": &events {$ref: "#/components/responses/Events"}, default: *problem}
+  /v1/conversations/{id}/cancel:
+    post:
+      operationId: cancelConversation
+      summary: Stop the run and withdraw held calls
+      parameters: [*id, *user]
+      responses:
+        "200": {description: The reply as far as it came., content: {application/json: {schema: *reply}}}
+        default: *problem
+  /v1/tools:
+    get:
+      operationId: listTools
+      summary: List the caller's tools, best match first
+      parameters: [{name: q, in: query, schema: *text}, {name: limit, in: query, schema: {type: integer, minimum: 1}}, *user]
+      responses:
+        "200":
+          description: The tools.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tools]
+                properties: {tools: {type: array, items: {$ref: "#/components/schemas/Tool"}}}
+        default: *problem
+  /v1/tools/{name}:
+    post:
+      operationId: callTool
+      summary: Call a tool without a model
+      parameters: [{name: name, in: path, required: true, schema: *text}, *key, *user]
+      requestBody:
+        description: The tool's arguments.
+        required: true
+        content: &anyObject {application/json: {schema: &object {type: object}}}
+      responses:
+        "200": {description: "The call has ended, well or not.", content: {application/json: {schema: *result}}}
+        "202": *held
+        default: *problem
+  /v1/tokens:
+    post:
+      operationId: mintToken
+      summary: Get a browser token for one user and one agent
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                agent: {type: string, default: default}
+                userId: *userId
+                roles: &texts {type: array, items: *text}
+                claims: *object
+                expiresIn: {type: integer, minimum: 1, maximum: 3600, default: 900}
+      responses:
+        "200":
+          description: The token.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [token, expiresAt, userId, agent]
+                properties: {token: *text, expiresAt: *moment, userId: *text, agent: *text}
+        default: *problem
+  /v1/me:
+    get:
+      operationId: getCaller
+      summary: Say who the caller is
+      parameters: [*user]
+      responses:
+        "200":
+          description: The caller, and what they may use.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [user, tenant, roles, kind, operator, directCalls, agents]
+                properties:
+                  user: *text
+                  tenant: *text
+                  roles: *texts
+                  kind: {enum: [local, key, oidc, browser]}
+                  operator: &flag {type: boolean}
+                  directCalls: *flag
+                  agents: {type: array, items: {type: object, properties: {name: *text, examples: *texts}}}
+        default: *problem
+  /v1/chat/completions:
+    post:
+      operationId: createChatCompletion
+      summary: Chat in OpenAI's format
+      parameters:
+        - {name: X-Chat-Id, in: header, description: Tells a new chat from a request sent again., schema: *text}
+        - *key
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/OpenAIRequest"}}}}
+      responses:
+        "200":
+          description: A chat completion, or its chunks if `stream` is true.
+          content:
+            application/json: {schema: {type: object, required: [id, object, created, model, choices, usage]}}
+            text/event-stream: {}
+        default: &openAIError {$ref: "#/components/responses/OpenAIError"}
+  /v1/models:
+    get:
+      operationId: listModels
+      summary: List the caller's agents as OpenAI models
+      responses:
+        "200":
+          description: The agents.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [object, data]
+                properties: {data: {type: array, items: &model {type: object, required: [id, object, created, owned_by]}}}
+        default: *openAIError
+  /v1/models/{agent}:
+    get:
+      operationId: getModel
+      summary: Get an agent as an OpenAI model
+      parameters: [*agent]
+      responses: {"200": {description: The agent., content: {application/json: {schema: *model}}}, default: *openAIError}
+  /v1/agents/{agent}/ai-sdk:
+    post:
+      operationId: chatWithAiSdk
+      summary: Chat in the Vercel AI SDK's format
+      parameters: [*agent]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/AiSdkRequest"}}}}
+      responses: {"200": *events, default: *problem}
+  /v1/agents/{agent}/ai-sdk/{id}:
+    get:
+      operationId: getAiSdkHistory
+      summary: Get a conversation as the AI SDK's messages
+      parameters: [*agent, *id, *user]
+      responses:
+        "200": {description: The chat., content: {application/json: {schema: {type: object, required: [id, messages]}}}}
+        default: *problem
+  /v1/agents/{agent}/ai-sdk/{id}/stream:
+    get:
+      operationId: resumeAiSdkStream
+      summary: Follow a running answer in the AI SDK's format
+      parameters: [*agent, *id, *user]
+      responses: {"200": *events, "204": {description: Nothing is running.}, default: *problem}
+  /v1/agents/{agent}/ag-ui:
+    post:
+      operationId: runWithAgUi
+      summary: Chat in AG-UI's format
+      parameters: [*agent]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/AgUiRequest"}}}}
+      responses: {"200": *events, default: *problem}
+  /v1/agents/{agent}/ag-ui/{id}:
+    get:
+      operationId: getAgUiHistory
+      summary: Get a conversation as AG-UI's messages
+      parameters: [*agent, *id, *user]
+      responses:
+        "200":
+          description: The thread.
+          content: {application/json: {schema: {type: object, required: [threadId, messages, interrupts]}}}
+        default: *problem
+  /mcp:
+    post:
+      operationId: sendMcpMessage
+      summary: Send a message of the Model Context Protocol
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/McpMessage"}}}}
+      responses:
+        "200": {description: The result., content: {application/json: {schema: *object}, text/event-stream: {}}}
+        "202": {description: A notification or a response was taken.}
+        default: &mcpError {description: An error as MCP words it.}
+    get:
+      operationId: listenToMcp
+      summary: Listen to an MCP session of a 2025 revision
+      parameters: [&session {name: Mcp-Session-Id, in: header, schema: *text}]
+      responses: {"200": *events, default: *mcpError}
+    delete:
+      operationId: endMcpSession
+      summary: End an MCP session of a 2025 revision
+      parameters: [*session]
+      responses: {"200": {description: It has ended.}, default: *mcpError}
+  /.well-known/oauth-protected-resource:
+    get: &metadata
+      operationId: getResourceMetadata
+      summary: Say where an MCP client's user signs in
+      security: []
+      responses:
+        "200":
+          description: RFC 9728 metadata. Only when OIDC is set.
+          content: {application/json: {schema: {type: object, required: [resource, authorization_servers]}}}
+        default: *problem
+  /.well-known/oauth-protected-resource/mcp:
+    get: {<<: *metadata, operationId: getMcpResourceMetadata}
+  /.well-known/jwks.json:
+    get:
+      operationId: getKeys
+      summary: Get the public keys for X-Agent-Context
+      security: []
+      responses:
+        "200": {description: A JWK set., content: {application/json: {schema: {type: object, required: [keys]}}}}
+        default: *problem
+  /healthz:
+    get:
+      operationId: isAlive
+      summary: Say that the process runs
+      security: []
+      responses: {"200": &status {$ref: "#/components/responses/Status"}, default: *problem}
+  /readyz:
+    get:
+      operationId: isReady
+      summary: Say whether the store answers and every source has been tried
+      security: []
+      responses: {"200": *status, "503": *status, default: *problem}
+  /v1/health:
+    get:
+      operationId: getHealth
+      summary: Give operators the state of the store, the models and each service
+      responses: {"200": *status, "503": *status, default: *problem}
+  /openapi.json:
+    get:
+      operationId: getDescription
+      summary: Get this document
+      security: []
+      responses: {"200": {description: This document., content: *anyObject}, default: *problem}
+  /:
+    get:
+      operationId: getConsole
+      summary: Get the console
+      security: []
+      responses: {"200": {description: Its page., content: {text/html: {}}}, default: *problem}
+  /console/sign-in:
+    get:
+      operationId: getSignIn
+      summary: Say how the console signs in
+      security: []
+      responses:
+        "200":
+          description: Whether a credential is required, and the OIDC client if there is one.
+          content: {application/json: {schema: {type: object, required: [required, oidc]}}}
+        default: *problem
+  /console/{file}:
+    get:
+      operationId: getConsoleFile
+      summary: Get a script, style sheet or image of the console
+      security: []
+      parameters: [{name: file, in: path, required: true, schema: *text, example: app.js}]
+      responses:
+        "200": {description: The file., content: {text/javascript: {}, text/css: {}, image/svg+xml: {}}}
+        "304": {description: It has not changed.}
+        default: *problem

@@ -1,0 +1,156 @@
+# The `components` of openapi.yaml.
+securitySchemes:
+  bearer: {type: http, scheme: bearer, description: "An API key, an OIDC access token or a browser token."}
+parameters:
+  agent: {name: agent, in: path, required: true, schema: &text {type: string}, example: default}
+  id: {name: id, in: path, required: true, description: The conversation's id., schema: *text}
+  userId: {name: userId, in: query, schema: {type: string, minLength: 1, maxLength: 256}}
+  idempotencyKey: {name: Idempotency-Key, in: header, description: A repeat gets the first answer., schema: *text}
+responses:
+  Events: {description: Server-sent events., content: {text/event-stream: {}}}
+  Status: {description: The state., content: {application/json: {schema: {type: object, required: [status]}}}}
+  Held:
+    description: The call waits for approval, or for its requester to sign in.
+    content:
+      application/json:
+        schema:
+          type: object
+          required: [callId]
+          properties: {callId: *text, approvalUrl: *text, expiresAt: &moment {type: string, format: date-time}, confirm: *text, request: &object {type: object}}
+  Problem:
+    description: An RFC 9457 problem document.
+    content:
+      application/problem+json:
+        schema:
+          type: object
+          required: [type, title, status, detail, code]
+          properties: {type: *text, title: *text, status: &whole {type: integer}, detail: *text, code: *text}
+  OpenAIError:
+    description: An error in OpenAI's format.
+    content:
+      application/json:
+        schema: {type: object, required: [error], properties: {error: {type: object, required: [message, type, code]}}}
+schemas:
+  UserId: {type: [string, "null"], minLength: 1, maxLength: 256, description: Counts only from a key with `act_for_users`.}
+  State: {enum: [idle, planning, thinking, awaiting_approval, calling, answering, failed]}
+  ChatRequest:
+    type: object
+    required: [userMessage]
+    additionalProperties: false
+    properties:
+      userMessage: {type: string, minLength: 1}
+      conversationId: {type: [string, "null"], minLength: 1, maxLength: 128}
+      userId: &userId {$ref: "#/components/schemas/UserId"}
+  ChatReply:
+    type: object
+    required: [conversationId, agentMessage, requiresConfirmation, pendingToolCalls, toolCalls, traceId]
+    properties:
+      conversationId: *text
+      agentMessage: *text
+      requiresConfirmation: &flag {type: boolean}
+      pendingToolCalls: &pending {type: array, items: {$ref: "#/components/schemas/HeldCall"}}
+      toolCalls: &calls {type: array, items: &call {$ref: "#/components/schemas/Call"}}
+      withdrawnToolCalls: *calls
+      notices: &texts {type: array, items: *text}
+      stopReason: *text
+      usage: {type: object, properties: {inputTokens: *whole, outputTokens: *whole, estimated: *flag}}
+      traceId: *text
+  Result:
+    type: object
+    required: [outcome, status, body, callId]
+    properties:
+      <<: &ended
+        outcome: {enum: [done, failed, unknown, invalid, refused, denied, withdrawn, expired]}
+        status: {type: [integer, "null"]}
+        body: {description: What the service answered.}
+        error: *text
+        headers: *object
+        repairs: *texts
+      callId: *text
+  Call:
+    type: object
+    required: [id, name, arguments]
+    properties: {<<: *ended, id: *text, name: *text, arguments: *object, approvedBy: *text, deniedBy: *text, durationMs: *whole}
+  HeldCall:
+    allOf: [*call]
+    required: [confirm, request, expiresAt]
+    properties: {confirm: *text, request: *object, expiresAt: *moment, approverRoles: *texts, secondPerson: *flag}
+  Approval:
+    allOf: [{$ref: "#/components/schemas/HeldCall"}]
+    required: [callId, approval, requestedBy]
+    properties: {callId: *text, approval: *text, requestedBy: *text, agent: &maybeText {type: [string, "null"]}, conversationId: *text}
+  Conversation:
+    type: object
+    required: [id, agent, state, messages, pendingToolCalls, lastEventId]
+    properties:
+      id: *text
+      agent: *maybeText
+      state: {$ref: "#/components/schemas/State"}
+      messages:
+        type: array
+        items:
+          type: object
+          required: [role, content]
+          properties:
+            {role: {enum: [user, assistant, error, notice]}, content: *text, reasoning: *text, toolCalls: *calls, traceId: *text}
+      pendingToolCalls: *pending
+      lastEventId: *text
+  Tool:
+    type: object
+    required: [name, description, method, path, inputSchema]
+    properties:
+      {name: *text, description: *text, method: *text, path: *text, service: *text, effect: {enum: [read, write]}, inputSchema: *object}
+  OpenAIRequest:
+    type: object
+    required: [model, messages]
+    properties:
+      model: {type: string, description: An agent's name., examples: [default]}
+      messages:
+        type: array
+        minItems: 1
+        items:
+          type: object
+          required: [role]
+          properties:
+            role: {enum: [user, assistant, system, developer, tool, function]}
+            content: {type: [string, array, "null"], items: &part {type: object, required: [type], properties: {type: *text, text: *text}}}
+      stream: *flag
+      stream_options: {type: object, properties: {include_usage: *flag}}
+      user: *text
+  AiSdkRequest:
+    type: object
+    required: [id, messages]
+    properties:
+      id: *text
+      messages:
+        type: array
+        items:
+          type: object
+          required: [id, role, parts]
+          properties: {id: *text, role: {enum: [user, assistant, system]}, parts: {type: array, items: *part}}
+      trigger: {enum: [submit-message, regenerate-message]}
+      messageId: *maybeText
+      userId: *userId
+  AgUiRequest:
+    type: object
+    required: [threadId, runId, messages]
+    properties:
+      threadId: *text
+      runId: *text
+      messages:
+        type: array
+        items:
+          type: object
+          required: [id, role]
+          properties: {id: *text, role: {enum: [user, assistant, system, developer, tool, reasoning, activity]}, content: {}}
+      resume:
+        type: array
+        items:
+          type: object
+          required: [interruptId, status]
+          properties: {interruptId: *text, status: {enum: [resolved, cancelled]}, payload: {}}
+      userId: *userId
+  McpMessage:
+    type: object
+    required: [jsonrpc]
+    properties: {jsonrpc: {const: "2.0"}, id: {type: [string, integer]}, method: *text, params: *object}
