@@ -11,9 +11,12 @@ from gateway.search.words import Reader, characters, normal
 
 _BREAK = re.compile(r"[.!?;,](?:\s|$)|[\n。、]|[!?;,](?=[^\x00-\x7f])|\b(?:and|then)\b|然后|并且?|接着|同时|以及", re.I)
 _MOST_PARTS = 6
-_PART_CHARACTERS = 400
+_END = 400
+_SHORT_MESSAGE = 2 * _END
+_PASTED_WEIGHT = 0.7
 # Entries of the index to read for the whole request, and again for its parts: these bound the time of a search.
 _BUDGET = 12_000
+_PASTED_BUDGET = 1500
 _CANDIDATES = 60
 _CHARACTER_WEIGHT = 0.3
 _INTENT_BOOST = 0.3
@@ -21,6 +24,7 @@ _OWN_BOOST = 0.15
 _UNASKED_REMOVAL = 0.8
 _DEPRECATED = 0.8
 _PART_WEIGHT = 0.9
+_OWN, _REMOVE = intents.Intent.OWN.value, intents.Intent.REMOVE.value
 _LEADERS = 5
 _FINDER_WEIGHTS = (0.85, 0.65)
 
@@ -62,7 +66,7 @@ class Index:
         if limit <= 0:
             return []
         allowed = self._known if allowed is None else allowed
-        query, names, times = normal(query), self._names, recent or {}
+        names, times = self._names, recent or {}
         scores = self._matches(query, max(limit, _CANDIDATES), allowed)
         scores |= self._finders(scores, allowed)
         order = sorted(scores, key=lambda tool: (-scores[tool], -times.get(names[tool], float("-inf")), names[tool]))
@@ -72,36 +76,41 @@ class Index:
     def _matches(self, query: str, count: int, allowed: Container[str]) -> Scores:
         """From 0 to 1. A tool that answers one part well ranks near one that answers most of the whole."""
         reader = Reader()
-        whole = self._best(query, reader, count, allowed, _BUDGET)
-        if not whole:
-            return {}
-        top = max(whole.values())
-        scores = {tool: score / top for tool, score in whole.items()}
-        parts = _parts(query)
-        for part in parts if len(parts) > 1 else ():
-            found = self._best(part, reader, count, allowed, _BUDGET // len(parts))
+        long = len(query) > _SHORT_MESSAGE
+        # Most of a long message is pasted matter: what is asked for stands at its start or its end.
+        ends = normal(f"{query[:_END]}\n{query[-_END:]}" if long else query)
+        budget = _PASTED_BUDGET if long else _BUDGET
+        whole = self._best(_terms(query, ends, reader), intents.asked(ends), count, allowed, budget)
+        parts = _parts(ends)
+        by_part = [
+            self._best(_terms(part, part, reader), intents.asked(part), count, allowed, _BUDGET // len(parts))
+            for part in (parts if len(parts) > 1 else ())
+        ]
+        top = max(whole.values(), default=0)
+        scores = {tool: (_PASTED_WEIGHT if long else 1) * score / top for tool, score in whole.items()}
+        best_parts = [max(found.values(), default=0) for found in by_part]
+        standard = max([0 if long else top, *best_parts])
+        for found, best in zip(by_part, best_parts, strict=True):
             # A part that matches little, such as a greeting, is raised only halfway.
-            scale = (max(found.values(), default=0) * max(top, *found.values(), 0)) ** 0.5
+            scale = (best * standard) ** 0.5
             for tool, score in found.items():
                 scores[tool] = max(scores.get(tool, 0), _PART_WEIGHT * score / scale)
         return scores
 
-    def _best(self, text: str, reader: Reader, count: int, allowed: Container[str], budget: int) -> Scores:
-        terms = dict.fromkeys(reader.terms(text), 1.0) | dict.fromkeys(characters(text), _CHARACTER_WEIGHT)
+    def _best(self, terms: Mapping[str, float], asked: int, count: int, allowed: Container[str], budget: int) -> Scores:
         scores = self._postings.scores(terms, budget)
         names = self._names
         if allowed is not self._known:
             scores = {tool: score for tool, score in scores.items() if names[tool] in allowed}
         # Cutting at a score, not at a count, keeps all of a tie for `recent` to settle.
         least = min(heapq.nlargest(count, scores.values()), default=0)
-        asked = intents.asked(text)
         return {tool: score * self._fit(tool, asked) for tool, score in scores.items() if score >= least}
 
     def _fit(self, tool: int, asked: int) -> float:
         shared = self._intents[tool] & asked
-        own = shared & intents.Intent.OWN.value
+        own = shared & _OWN
         fit = 1 + _INTENT_BOOST * (shared != own) + _OWN_BOOST * bool(own)
-        if self._intents[tool] & ~asked & intents.Intent.REMOVE.value:
+        if self._intents[tool] & ~asked & _REMOVE:
             fit *= _UNASKED_REMOVAL
         return fit * _DEPRECATED if tool in self._deprecated else fit
 
@@ -121,9 +130,14 @@ class Index:
         return raised
 
 
-def _parts(query: str) -> list[str]:
-    """The clauses. In a long message, what is asked for stands at the start or the end."""
-    if len(query) > 2 * _PART_CHARACTERS:
-        query = f"{query[:_PART_CHARACTERS]}\n{query[-_PART_CHARACTERS:]}"
-    parts = [part for part in map(str.strip, _BREAK.split(query)) if part]
+def _terms(text: str, ends: str, reader: Reader) -> dict[str, float]:
+    """Single characters are a weak sign, and a long text has them all, so only those of its `ends` count."""
+    terms = dict.fromkeys(reader.terms(" ".join(dict.fromkeys(text.split()))), 1.0)
+    terms |= dict.fromkeys(characters(ends), _CHARACTER_WEIGHT)
+    return terms
+
+
+def _parts(text: str) -> list[str]:
+    """The clauses, or the first and the last few."""
+    parts = [part for part in map(str.strip, _BREAK.split(text)) if part]
     return parts if len(parts) <= _MOST_PARTS else parts[: _MOST_PARTS // 2] + parts[-_MOST_PARTS // 2 :]

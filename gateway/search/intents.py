@@ -56,7 +56,7 @@ def served(tool: Tool) -> int:
     for words in (tool.description, tool.short_name):
         if first := _FIRST_WORD.match(words):
             verb = first[0].lower()
-            found |= _ENGLISH.get(verb) or _ENGLISH.get(verb.removesuffix("s"), 0)
+            found |= _ENGLISH.get(verb) or _ENGLISH.get(verb.removesuffix("s")) or 0
     found |= sum({intent for word, intent in _CHINESE.items() if tool.summary.startswith(word)})
     return int((found or _METHODS.get(tool.method, 0)) | own)
 

@@ -4,7 +4,7 @@ import math
 import time
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from discovery.tool import Input, Tool
 from gateway.search.words import Reader, characters
@@ -56,17 +56,12 @@ class Postings:
         if self._count % 16 == 0:
             time.sleep(0)  # Hands the interpreter to a waiting thread sooner than it would be taken.
 
-    def rarest_first(self, terms: Iterable[str]) -> list[str]:
-        """Each known term once."""
-        lists = self._lists
-        return sorted(filter(lists.__contains__, dict.fromkeys(terms)), key=lambda term: len(lists[term][0]))
-
     def scores(self, terms: Mapping[str, float], budget: int) -> Scores:
         """Once `budget` entries are read, the remaining terms, which are the commonest, are left out."""
         scores: Scores = {}
-        get = scores.get
-        for term in self.rarest_first(terms):
-            tools, strengths = self._lists[term]
+        get, lists = scores.get, self._lists
+        for term in sorted(filter(lists.__contains__, terms), key=lambda term: len(lists[term][0])):
+            tools, strengths = lists[term]
             weight = terms[term] * math.log(1 + (self._count - len(tools) + 0.5) / (len(tools) + 0.5))
             for tool, strength in zip(tools, strengths, strict=True):
                 scores[tool] = get(tool, 0.0) + weight * strength

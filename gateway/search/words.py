@@ -10,6 +10,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[^\W\d_{_UNSPACED}]{{2,}}")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_WIDE = re.compile("[\\uff01-\\uffef]+")
 _LONGEST_WORD = 64
 _FILLER_WORDS = """
 a about also am an and any are as at be been being but by can could did do does for from had has have he her here him
@@ -22,7 +23,7 @@ _FILLER = frozenset(_FILLER_WORDS.split())
 
 def normal(text: str) -> str:
     """Full-width letters and punctuation as their plain forms."""
-    return unicodedata.normalize("NFKC", text)
+    return _WIDE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
 
 
 class Reader:

@@ -44,9 +44,9 @@ def shop():
     ("words", "first"),
     [
         ("refunding purchases", "refund"),
-        ("levels", "getStockLevels"),
-        ("ＷＡＲＥＨＯＵＳＥ", "getStockLevels"),
-        ("crimson", "getStockLevels"),
+        ("levels", "get_stock_levels"),
+        ("ＷＡＲＥＨＯＵＳＥ", "get_stock_levels"),
+        ("crimson", "get_stock_levels"),
         ("weather", "forecast"),
         ("zip", "forecast"),
         ("parcels", "forecast"),
@@ -123,6 +123,11 @@ def test_a_request_is_found_anywhere_in_a_long_message(shop):
     filler = "Lorem ipsum dolor sit amet. " * 570
     for message in (f"refund {filler * 2}", f"{filler} refund {filler}", f"{filler * 2} refund"):
         assert shop.search(message, 1) == ["refund"]
+
+
+def test_pasted_text_does_not_drown_the_request(shop):
+    pasted = "Warehouse stock levels crimson colour. " * 100
+    assert shop.search(f"{pasted * 2}{'Lorem ipsum. ' * 40}Refund it", 1) == ["refund"]
 
 
 def test_recent_success_only_breaks_ties():
