@@ -9,7 +9,7 @@ from gateway.agent.events import Said
 from gateway.agent.runner import Cursor
 from gateway.agent.state import Conversation, Exchange
 from gateway.api import views
-from gateway.api.frontends.threads import Thread, find_thread, question_id, standing
+from gateway.api.frontends.threads import Thread, answer_id, find_thread, question_id, standing
 from gateway.api.http import Visit
 from gateway.calls.values import Scope
 from gateway.errors import Problem, not_found
@@ -71,6 +71,9 @@ async def submit(visit: Visit, scope: Scope, submission: Submission) -> Reply:
         return await _ask(visit, scope, submission, thread) if submission.regenerate else retelling(thread, known)
     if known and submission.regenerate and thread.conversation.at_rest:
         return await _redo(visit, scope, thread)
+    for exchange in thread.exchanges[:-1]:
+        if messages and messages[-1].id == answer_id(exchange):
+            return retelling(thread, exchange)
     return await _repeat(visit, scope, submission, thread)
 
 
@@ -101,7 +104,10 @@ def _check_nothing_is_lost(submission: Submission, thread: Thread) -> None:
     verdicts = submission.verdicts
     if any(call.waiting and call.id in verdicts and verdicts[call.id].approved for call in thread.conversation.calls):
         raise Problem(422, "invalid_request", "A new message withdraws waiting calls. Send the approval first.")
-    writes = (call for exchange in _left_out(submission, thread) for call in exchange.calls if call.intent)
+    left_out = _left_out(submission, thread)
+    if left_out and not thread.conversation.at_rest:
+        raise Problem(409, "busy", "This conversation is still working on a message. Wait, or cancel it.")
+    writes = (call for exchange in left_out for call in exchange.calls if call.intent)
     if write := next(writes, None):
         detail = (
             f"This would replace a part of the conversation in which {write.name} was sent, and could repeat it. "

@@ -29,6 +29,7 @@ class Writer(ABC):
         self.noticed: set[str] = set()
         self._block: Kind | None = None
         self._text_is_over = self._calls_are_over = True
+        self._begun = False
         self._ended: set[str] = set()
 
     async def chunks(self, desk: Desk) -> AsyncGenerator[bytes]:
@@ -75,7 +76,7 @@ class Writer(ABC):
                 yield from self.call_dropped(call_id)
             case CallReady(call):
                 yield from self.call_ready(call)
-            case CallEnded(call):
+            case CallEnded(call) if self._begun:  # Before that, it is a withdrawn call of the previous answer.
                 yield from self.call_ended(call)
             case StepEnded():
                 yield from self._close()
@@ -93,7 +94,7 @@ class Writer(ABC):
                 yield from self.rest(conversation)
 
     def _begin(self, exchange: Exchange) -> Events:
-        self.step = len(exchange.steps) - 1
+        self._begun, self.step = True, len(exchange.steps) - 1
         self._ended = {call.id for call in exchange.calls if call.result}
         yield from self.begin(exchange)
 
