@@ -127,7 +127,9 @@ def test_a_request_is_found_anywhere_in_a_long_message(shop):
 
 def test_pasted_text_does_not_drown_the_request(shop):
     pasted = "Warehouse stock levels crimson colour. " * 100
-    assert shop.search(f"{pasted * 2}{'Lorem ipsum. ' * 40}Refund it", 1) == ["refund"]
+    filler = "Lorem ipsum. " * 40
+    for message in (f"Refund this. {filler}{pasted}{filler}", f"{filler}{pasted}{filler}Refund it"):
+        assert shop.search(message, 1) == ["refund"]
 
 
 def test_recent_success_only_breaks_ties():
