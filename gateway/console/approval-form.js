@@ -2,7 +2,7 @@
 
 import { fill, h, icon } from "./dom.js";
 import { exact, wholeValue } from "./exact.js";
-import { labelled, moment, problemBox } from "./parts.js";
+import { bullets, folded, labelled, moment, problemBox } from "./parts.js";
 import { t } from "./words.js";
 
 function requestBlock({ method, url, headers, body }) {
@@ -28,7 +28,8 @@ export function approvalForm(call, decide) {
   const status = h("div");
   const button = (selector, label, approved) =>
     h(selector, { type: "button", onclick: (event) => answer(event, approved) }, label);
-  const controls = h("fieldset.verdict", reason, button("button", t.deny, false), button("button.primary", t.approve, true));
+  const buttons = [button("button", t.deny, false), button("button.primary", t.approve, true)];
+  const controls = h("fieldset.verdict", reason, buttons);
 
   async function answer(event, approved) {
     // The second click of a double click may land on the next card, which has moved up.
@@ -45,13 +46,13 @@ export function approvalForm(call, decide) {
     labelled(t.exactRequest, requestBlock(call.request)),
     // Percent-encoding hides what an address says.
     call.request.url.includes("%") && labelled(t.arguments, wholeValue(call.arguments)),
-    call.repairs && labelled(t.repairs, h("ul.small", call.repairs.map((repair) => h("li", exact(repair))))),
   ];
   const hides = shown.some((part) => part && part.querySelector(".unseen"));
   return h(
     "div.call-body",
     shown,
     hides && h("p.caution", icon("warning"), t.unseenCharacters),
+    call.repairs && folded(`${t.repairs} (${call.repairs.length})`, () => bullets(call.repairs)),
     h("p.muted.small", exact(conditions(call).join(" · "))),
     status,
     controls,

@@ -11,7 +11,8 @@ const typesOf = (schema) =>
 function field(name, schema, required) {
   const type = typesOf(schema).join(" | ");
   const choices = schema.enum ?? (type === "boolean" ? [true, false] : null);
-  const option = (value) => h("option", { value: stringify(value) }, typeof value === "string" ? value : stringify(value));
+  const caption = (value) => (typeof value === "string" ? value : stringify(value));
+  const option = (value) => h("option", { value: stringify(value) }, caption(value));
   const placeholder = schema.default === undefined ? null : stringify(schema.default);
   const control = choices
     ? h("select", { required }, h("option"), choices.map(option))

@@ -5,7 +5,7 @@ import { approvalForm } from "./approval-form.js";
 import { fill, h, icon } from "./dom.js";
 import { exact, preview } from "./exact.js";
 import { stringify } from "./json.js";
-import { badge, duration, labelled } from "./parts.js";
+import { badge, bullets, duration, labelled } from "./parts.js";
 import { t } from "./words.js";
 
 const hasContent = (value) => value != null && value !== "" && stringify(value) !== "{}";
@@ -22,7 +22,7 @@ function facts(call) {
 
 const details = (call) => [
   hasContent(call.arguments) && labelled(t.arguments, preview(call.arguments)),
-  call.repairs && labelled(t.repairs, h("ul.small", call.repairs.map((repair) => h("li", exact(repair))))),
+  call.repairs && labelled(t.repairs, bullets(call.repairs)),
   hasContent(call.body) && labelled(t.result, preview(call.body)),
 ];
 
@@ -70,7 +70,7 @@ export class CallCard {
   /** Asks for a verdict. `decide({approved, reason})` sends it. */
   hold(call, decide) {
     if (this.waiting) return;
-    this.#call = { ...this.#call, ...call };
+    this.#call = call;
     const send = async (verdict) => {
       this.element.focus({ preventScroll: true });
       await decide(verdict);
@@ -88,7 +88,7 @@ export class CallCard {
     const head = [
       h("code.call-name", exact(call.name)),
       h("span.call-gist", call.confirm ? status !== "pending" && exact(call.confirm) : this.#gist()),
-      call.repairs && h("span.badge.warn", t.repaired),
+      call.repairs && status !== "pending" && h("span.badge", t.repaired),
       h("span.call-facts", exact(facts(call).join(" · "))),
       badge(status),
     ];

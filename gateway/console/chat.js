@@ -19,14 +19,23 @@ function followEnd(scroller, content) {
     top = scroller.scrollTop;
   });
   const toEnd = () => scroller.scrollTo(0, scroller.scrollHeight);
-  new ResizeObserver(() => following && toEnd()).observe(content);
+  const keepUp = () => {
+    if (!following) return;
+    toEnd();
+    // A call is read from its top, however long it is.
+    const held = content.querySelector("[data-status=pending]");
+    const hidden = held ? scroller.getBoundingClientRect().top - held.getBoundingClientRect().top : 0;
+    if (hidden > 0) scroller.scrollBy(0, -hidden);
+    top = scroller.scrollTop;
+  };
+  new ResizeObserver(keepUp).observe(content);
   return toEnd;
 }
 
 export function chatView({ me, id, signal }) {
   if (!me.agents.length) return h("div.page", header(t.chat), empty("chat", t.noAgents));
   const query = `?${new URLSearchParams({ userId: me.user })}`;
-  const conversation = new Conversation(id || randomId(), { query, onchange });
+  const conversation = new Conversation(id || randomId(), { query, onchange, signal });
   const agent = h("select", { "aria-label": t.agent, onchange: greet }, me.agents.map(({ name }) => h("option", name)));
   const input = h("textarea", { rows: 1, placeholder: t.message, "aria-label": t.message, autofocus: true });
   const sendButton = h("button.primary", t.send);
@@ -94,7 +103,7 @@ export function chatView({ me, id, signal }) {
   });
   input.addEventListener("input", () => drafts.set(conversation.begun ? conversation.id : id, input.value));
   input.value = drafts.get(id) ?? "";
-  if (id) conversation.load(signal).catch(complain);
+  if (id) conversation.load().catch((error) => (error.status === 404 ? greet() : complain(error)));
   else greet();
   agent.hidden = me.agents.length === 1;
   const head = header(t.chat, agent, h("a.button", { href: "#/chat" }, t.newChat));

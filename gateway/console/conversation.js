@@ -11,9 +11,13 @@ export class Conversation {
   #lastKey;
   #queue = Promise.resolve();
 
-  /** `onchange(busy)` follows each event. `query` goes on every request. */
-  constructor(id, { query = "", timeline = false, onchange = () => {} }) {
-    Object.assign(this, { id, query, onchange });
+  /**
+   * `onchange(busy)` follows each event. `query` goes on every request. `signal` ends the watching, but not a
+   * message or a verdict under way, which may still have an alarm to raise.
+   */
+  constructor(id, { signal, query = "", timeline = false, onchange = () => {} }) {
+    Object.assign(this, { id, signal, query, onchange });
+    addEventListener("approvals", (event) => this.#compare(event.detail), { signal });
     this.transcript = new Transcript((...verdict) => this.#inTurn(() => this.#decide(...verdict)), { timeline });
   }
 
@@ -22,7 +26,8 @@ export class Conversation {
   }
 
   /** Retells the past, and follows a run that is still going. */
-  load(signal) {
+  load() {
+    const { signal } = this;
     return this.#inTurn(async () => {
       const found = await request(conversationPath(this.id) + this.query, { signal });
       this.agent = found.agent;
@@ -43,6 +48,12 @@ export class Conversation {
 
   cancel() {
     return request(`${conversationPath(this.id)}/cancel${this.query}`, { method: "POST" });
+  }
+
+  /** A call that is no longer among those that wait was decided elsewhere. */
+  #compare(waiting) {
+    const gone = ([id, card]) => card.waiting && !waiting.some((call) => call.id === id);
+    if ([...this.transcript.cards].some(gone)) this.#inTurn(() => this.#catchUp()).catch(() => {});
   }
 
   async #decide(card, id, verdict) {
@@ -95,12 +106,13 @@ export class Conversation {
   /** One stream at a time, or two would tell the same events. */
   #inTurn(work) {
     const result = this.#queue.then(async () => {
+      const before = this.#lastEventId;
       this.onchange(true);
       try {
         await work();
       } finally {
         this.onchange(false);
-        dispatchEvent(new Event("approvalschange"));
+        if (this.#lastEventId !== before) dispatchEvent(new Event("approvalschange"));
       }
     });
     this.#queue = result.catch(() => {});

@@ -34,9 +34,9 @@ function listView() {
 }
 
 function timelineView({ me, id, signal }) {
-  const conversation = new Conversation(id, { timeline: true });
+  const conversation = new Conversation(id, { timeline: true, signal });
   const [status, resume] = [h("div"), h("span")];
-  loadInto(status, () => conversation.load(signal));
+  loadInto(status, () => conversation.load());
   // With no `auth`, everyone's conversations are listed, but a message can only join one's own.
   request(`${conversationPath(id)}?${new URLSearchParams({ userId: me.user })}`).then(
     ({ agent }) => agent && fill(resume, h("a.button", { href: `#/chat/${encodeURIComponent(id)}` }, t.resume)),

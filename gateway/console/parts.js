@@ -25,6 +25,8 @@ export const header = (title, ...actions) =>
 
 export const labelled = (label, ...content) => h("div.labelled", h("div.label", label), content);
 
+export const bullets = (lines) => h("ul.small", lines.map((line) => h("li", exact(line))));
+
 /** A section whose content is built when it is first opened. */
 export function folded(label, build) {
   const details = h("details", h("summary", label));

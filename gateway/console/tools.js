@@ -29,7 +29,7 @@ const toolDetails = (tool, me) => [
 
 export function toolsView({ me }) {
   const search = h("input", { type: "search", placeholder: t.searchTools, "aria-label": t.searchTools });
-  const [list, more] = [h("div.card.rows"), h("div.more", { role: "status" })];
+  const [list, more] = [h("div.card.rows.tool-list"), h("div.more", { role: "status" })];
   const details = h("section.card.stack.tool", empty("tools", t.pickTool, h("p", t.pickToolHint)));
   let latest, pause, chosen;
 
@@ -52,7 +52,8 @@ export function toolsView({ me }) {
     latest?.abort();
     const { signal } = (latest = new AbortController());
     try {
-      const { tools } = await request(`v1/tools?${new URLSearchParams({ q: search.value, limit: limit + 1 })}`, { signal });
+      const query = new URLSearchParams({ q: search.value, limit: limit + 1 });
+      const { tools } = await request(`v1/tools?${query}`, { signal });
       fill(list, tools.slice(0, limit).map(row));
       if (limit > PAGE) list.children[limit - PAGE]?.focus();
       const moreButton = tools.length > limit && h("button", { onclick: () => show(limit + PAGE) }, t.showMore);
@@ -67,5 +68,5 @@ export function toolsView({ me }) {
     pause = setTimeout(show, TYPING_PAUSE_MS, PAGE);
   });
   show(PAGE);
-  return h("div.page", header(t.tools), h("div.split", h("div.stack", search, h("div.tool-list", list, more)), details));
+  return h("div.page", header(t.tools), h("div.split", h("div.stack", search, list, more), details));
 }

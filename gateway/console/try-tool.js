@@ -10,7 +10,8 @@ import { t } from "./words.js";
 
 export function tryForm(tool) {
   const form = argumentsForm(tool.inputSchema);
-  const run = h("button.primary", t.run);
+  // A quick service may answer between the two clicks of a double click.
+  const run = h("button.primary", { onclick: (event) => event.detail > 1 && event.preventDefault() }, t.run);
   const outcome = h("div", { "aria-live": "polite" });
   // Kept until the gateway answers, so that running it again after a lost reply cannot write twice.
   let attempt = {};
@@ -29,8 +30,8 @@ export function tryForm(tool) {
     const reply = await request(path, { body, headers: { "Idempotency-Key": attempt.key } });
     const card = newCard(reply.callId);
     if (reply.approvalUrl) {
-      const held = await request(approvalPath(reply.callId)).catch(() => reply);
-      card.hold(held, (verdict) => decide(card, reply.callId, verdict));
+      const held = await request(approvalPath(reply.callId)).catch(() => ({ ...reply, name: tool.name }));
+      card.hold({ ...held, id: reply.callId }, (verdict) => decide(card, reply.callId, verdict));
       dispatchEvent(new Event("approvalschange"));
     } else {
       card.update({ ...reply, durationMs: Math.round(performance.now() - started) });

@@ -40,6 +40,11 @@ async def go(page, view):
     await page.locator("nav a", has_text=view).click()
 
 
+async def lose_reply(route):
+    await route.fetch()
+    await route.abort()
+
+
 async def tab_to(page, target, key="Tab"):
     await target.wait_for()
     for _ in range(25):
@@ -106,10 +111,6 @@ async def test_an_unknown_outcome_stays_until_it_is_dismissed(world, visit):
     await button(page, "I have checked").click()
     await expect(page.locator(".alarm")).to_have_count(0)
 
-    async def lose_reply(route):
-        await route.fetch()
-        await route.abort()
-
     # With the verdict's reply lost, the page asks what became of the call. With that lost too, it cannot know.
     for to, lost, status in (("Cy", 1, "done"), ("Di", 2, "unknown")):
         await client.tool("pay", to=to)
@@ -137,6 +138,13 @@ async def test_a_broken_stream_goes_on_and_another_persons_verdict_shows(world, 
     await expect(card(page, "denied")).to_be_visible()
     await expect(page.locator(".said")).to_have_text(["Pay Bo", "Paying now.", "Not paid."])
     assert not world.bank.writes
+
+    world.model.add(call("pay", {"to": "Cy"}), "Paid.")
+    await say(page, "Pay Cy")
+    await expect(card(page, "pending")).to_be_visible()
+    await client.decide((await client.get("/v1/approvals")).json()["approvals"][0]["id"])
+    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    await expect(card(page, "done")).to_be_visible()
 
 
 async def test_key_sign_in_and_a_tool_by_keyboard_under_a_prefix(world, visit):
@@ -218,6 +226,7 @@ async def test_foreign_text_stays_text_on_a_chinese_phone(world, visit):
     for part in (".confirm", ".request"):
         await expect(page.locator(f"{part} .unseen")).to_have_text(["U+202E", "U+200B U+E0041 U+00A0"])
     await expect(card(page, "pending")).to_contain_text("不可见")
+    await expect(card(page, "pending").locator(".call-name")).to_be_in_viewport()
     await shows_as_text()
     await button(page, "批准").click()
     await card(page, "done").locator("summary").click()
@@ -244,3 +253,19 @@ async def test_a_large_catalog_is_searched_and_never_loaded_whole(world, visit):
     await page.locator(".row").click()
     await button(page, "Run").click()
     await expect(card(page, "done")).to_contain_text('"served": "/r299"')
+
+
+async def test_a_tried_write_is_not_repeated_by_a_lost_reply_or_a_double_click(world, visit):
+    page = await visit(f"{(await world.start(service={'approval': 'never'})).url}/#/tools")
+    await page.locator(".row", has_text="POST /payments").click()
+    await page.get_by_label(re.compile("^to string")).fill("Bo")
+    await page.route("**/v1/tools/pay", lose_reply, times=1)
+    await button(page, "Run").click()
+    await expect(card(page, "unknown")).to_be_visible()
+    await button(page, "Run").click()
+    await expect(card(page, "done")).to_be_visible()
+    await button(page, "Run").dispatch_event("click", {"detail": 2})
+    await page.get_by_label(re.compile("^to string")).fill("Cy")
+    await button(page, "Run").click()
+    await eventually(lambda: len(world.bank.writes) > 1)
+    assert [write.json["to"] for write in world.bank.writes] == ["Bo", "Cy"]
