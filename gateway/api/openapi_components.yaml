@@ -34,6 +34,8 @@ schemas:
   UserId: {type: [string, "null"], minLength: 1, maxLength: 256, description: Counts only from a key with `act_for_users`.}
   State: {enum: [idle, planning, thinking, awaiting_approval, calling, answering, failed]}
   ChatRequest:
+    examples:
+      - {userMessage: Hello}
     type: object
     required: [userMessage]
     additionalProperties: false
@@ -101,6 +103,8 @@ schemas:
     properties:
       {name: *text, description: *text, method: *text, path: *text, service: *text, effect: {enum: [read, write]}, inputSchema: *object}
   OpenAIRequest:
+    examples:
+      - {model: default, messages: [{role: user, content: Hello}]}
     type: object
     required: [model, messages]
     properties:
@@ -118,6 +122,8 @@ schemas:
       stream_options: {type: object, properties: {include_usage: *flag}}
       user: *text
   AiSdkRequest:
+    examples:
+      - {id: chat-1, messages: [{id: m1, role: user, parts: [{type: text, text: Hello}]}], trigger: submit-message}
     type: object
     required: [id, messages]
     properties:
@@ -132,6 +138,8 @@ schemas:
       messageId: *maybeText
       userId: *userId
   AgUiRequest:
+    examples:
+      - {threadId: thread-1, runId: run-1, messages: [{id: m1, role: user, content: Hello}]}
     type: object
     required: [threadId, runId, messages]
     properties:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import json
 import re
-import sys
+from subprocess import PIPE, STDOUT
 
 import jsonschema_rs
 import pytest
@@ -12,6 +12,7 @@ from openapi_spec_validator import validate
 from starlette.responses import JSONResponse
 
 from gateway.api.app import ROUTES
+from tests.support.programs import find_program
 from tests.support.scripted_model import call, fail
 
 AUTH = {"api_keys": [{"key": "k", "user": "u", "roles": ["operator"], "approve": True, "act_for_users": True}]}
@@ -123,8 +124,38 @@ async def test_real_replies_fit_the_document(world, provider):
     assert send.succeeded == {each["operationId"] for _, path, each in operations(document) if path != "/mcp"}
 
 
+async def test_values_that_a_fuzzer_seldom_draws_cause_no_server_error(world):
+    world.model._default = "Hello."
+    gateway = await world.start(auth=AUTH)
+    client = await world.client(gateway, "k")
+    message = {"id": "m", "role": "user", "content": "@", "parts": [{"type": "text", "text": "@"}]}
+    bodies = [
+        ("/v1/agents/default/chat", {"userMessage": "@", "conversationId": "@"}),
+        ("/v1/chat/completions", {"model": "default", "messages": [message, HELLO], "user": "@", "seed": "@"}),
+        ("/v1/chat/completions", {"model": "default", "messages": [message, message], "n": "@"}),
+        ("/v1/chat/completions", {"model": "default", "messages": [message, message]}),
+        ("/v1/agents/default/ai-sdk", {"id": "a", "messages": [message]}),
+        ("/v1/agents/default/ag-ui", {"threadId": "b", "runId": "@", "messages": [message]}),
+        ("/v1/tokens", {"claims": {"exp": "@"}}),
+        ("/v1/tools/pay", {"to": "@", "amount": "@"}),
+    ]
+    for value in (r'"a\u0000"', r'"\ud800"', "NaN", "1e999", "9" * 5000, "[" * 150 + "]" * 150, "[" * 5000):
+        for path, body in bodies:
+            response = await client.post(path, content=json.dumps(body).replace('"@"', value))
+            assert response.status_code < 500, (path, value[:20])
+    for query in (
+        "before=0001-01-01T00:00:00%2B23:59",
+        "before=9999-12-31T23:59:59-23:59",
+        "userId=%00",
+        "limit=1e999",
+    ):
+        assert (await client.get(f"/v1/conversations?{query}")).status_code < 500, query
+
+
 @pytest.mark.real
 async def test_schemathesis_finds_no_server_error(world, tmp_path):
+    # It needs an older jsonschema-rs than the gateway does, and so an environment of its own.
+    program = find_program("schemathesis")
     world.model._default = lambda body: "Hello." if len(json.dumps(body)) % 2 else PAY
     gateway = await world.start(auth=AUTH)
     owner = await world.client(gateway, "k")
@@ -137,7 +168,9 @@ async def test_schemathesis_finds_no_server_error(world, tmp_path):
         tools.values = ["pay", "get_account"]
         conversations.values = ["c"]
         calls.values = ["{held}"]
+        roles.values = ["user"]
         [parameters]
+        "body.messages[*].role" = {{dictionary = "roles", probability = 0.7}}
         "path.agent" = {{dictionary = "agents", probability = 0.9}}
         "body.model" = {{dictionary = "agents", probability = 0.9}}
         "path.name" = {{dictionary = "tools", probability = 0.8}}
@@ -149,9 +182,9 @@ async def test_schemathesis_finds_no_server_error(world, tmp_path):
         " --phases examples,coverage,fuzzing --max-examples 10 --seed 1 --generation-database none --max-redirects 0"
         " --request-timeout 20 --suppress-health-check all --no-color"
     )
-    command = ["-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json", "-H", "Authorization: Bearer k"]
+    command = [program, "run", f"{gateway.url}/openapi.json", "-H", "Authorization: Bearer k"]
     process = await asyncio.create_subprocess_exec(
-        sys.executable, *command, *options.split(), cwd=tmp_path, stdout=-1, stderr=-2, env={"NO_PROXY": "*"}
+        *command, *options.split(), cwd=tmp_path, stdout=PIPE, stderr=STDOUT, env={"NO_PROXY": "*"}
     )
     try:
         output = (await process.communicate())[0].decode()
@@ -160,4 +193,4 @@ async def test_schemathesis_finds_no_server_error(world, tmp_path):
             process.kill()
     print(output)
     assert process.returncode == 0
-    assert f"Tested: {len(ROUTES) - 1}" in output and len(world.model.requests) > 5
+    assert int(re.search(r"Tested: (\d+)", output)[1]) >= len(ROUTES) - 1 and len(world.model.requests) > 5
