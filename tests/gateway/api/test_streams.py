@@ -24,7 +24,7 @@ NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{}}
 http {{
-    access_log off;
+    access_log off; {extra}
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path f; uwsgi_temp_path u; scgi_temp_path s;
     server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; }} }}
 }}
@@ -51,11 +51,12 @@ async def test_a_quiet_stream_sends_keep_alives(world, monkeypatch):
 
 
 @pytest.mark.real
-async def test_streams_pass_through_nginx_unbuffered(world, tmp_path, monkeypatch):
+@pytest.mark.parametrize("extra", ["", "gzip on; gzip_types *;"], ids=["defaults", "compressing"])
+async def test_streams_pass_through_nginx_unbuffered(world, tmp_path, monkeypatch, extra):
     # Slow enough that keep-alives alone cannot fill nginx's buffer before the test gives up.
     monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.1)
     gateway, port = await world.start(), free_port()
-    (tmp_path / "nginx.conf").write_text(NGINX.format(port=port, upstream=gateway.url))
+    (tmp_path / "nginx.conf").write_text(NGINX.format(port=port, upstream=gateway.url, extra=extra))
     command = [find_program("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
     url = f"http://127.0.0.1:{port}"
     with contextlib.ExitStack() as stack:
