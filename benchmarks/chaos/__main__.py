@@ -1,11 +1,12 @@
 """Send SIGKILL to real gateways at seeded moments while conversations write to a counting service.
 
-The model is scripted. The seed fixes what users ask for and how long each process lives, but not the scheduler.
+The model is scripted. The seed fixes what users ask for and the moments of the kills, but not the scheduler.
 Exits with 1 on any broken promise, or if no kill caught a write in doubt. `--scenario unprotected` has to fail.
 """
 
 import argparse
 import asyncio
+import collections
 import contextlib
 import dataclasses
 import json
@@ -37,7 +38,8 @@ def main() -> int:
             report = asyncio.run(run_trial(folder / name, name, kills, options.seed, postgres))
             if not report.caught_in_doubt:
                 report.faults.append("no kill caught a write in doubt, so this run shows nothing")
-            figures = dataclasses.asdict(report) | {"faults": len(report.faults)}
+            kinds = collections.Counter(fault.partition(":")[0] for fault in report.faults)
+            figures = dataclasses.asdict(report) | {"faults": kinds}
             print(f"{options.store} {name}, {time.monotonic() - started:.0f} s: {json.dumps(figures)}", flush=True)
             for fault in report.faults[:20]:
                 print(f"  {fault}", flush=True)

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import json
 import random
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from benchmarks.chaos.users import Users
 from benchmarks.chaos.world import World
 
 _KILLS_BETWEEN_DATABASE_CRASHES = 25
+_USUAL_START_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,13 @@ class _Killer:
 
     async def _gateway(self, gateway: Process, chance: random.Random) -> None:
         while self._going:
+            started = time.monotonic()
             # One kill in ten falls while it starts, or just as it begins to resume runs.
             if chance.random() > 0.1:
                 await gateway.ready(self._http)
-            await asyncio.sleep(chance.uniform(0.05, 1.2))
+            # On a busy machine it lives longer, or it would get nothing done and runs would use up their resumes.
+            slowness = max(1, (time.monotonic() - started) / _USUAL_START_SECONDS)
+            await asyncio.sleep(chance.uniform(0.05, 1.2) * slowness)
             self._report.gateway_kills += gateway.kill()
             gateway.start()
 
