@@ -21,6 +21,8 @@ _CANDIDATES = 60
 _CHARACTER_WEIGHT = 0.3
 _INTENT_BOOST = 0.3
 _OWN_BOOST = 0.15
+_LABEL_BOOST = 0.5
+_CLIPPED_WEIGHT = 0.5
 _UNASKED_REMOVAL = 0.8
 _DEPRECATED = 0.8
 _PART_WEIGHT = 0.9
@@ -35,6 +37,7 @@ class Index:
     def __init__(self, services: Sequence[Sequence[Tool]]) -> None:
         self._names: list[str] = []
         self._intents = bytearray()
+        self._labels: list[tuple[tuple[str, ...], ...]] = []
         self._deprecated: set[int] = set()
         self._postings = Postings()
         self._needs: dict[int, tuple[finders.Need, ...]] = {}
@@ -45,6 +48,7 @@ class Index:
                 number, inputs = len(self._names), list(tool.inputs())
                 self._names.append(tool.name)
                 self._intents.append(intents.served(tool))
+                self._labels.append(_labels(tool, reader))
                 if tool.deprecated:
                     self._deprecated.add(number)
                 self._postings.add(fields(tool, inputs, reader))
@@ -104,7 +108,13 @@ class Index:
             scores = {tool: score for tool, score in scores.items() if names[tool] in allowed}
         # Cutting at a score, not at a count, keeps all of a tie for `recent` to settle.
         least = min(heapq.nlargest(count, scores.values()), default=0)
-        return {tool: score * self._fit(tool, asked) for tool, score in scores.items() if score >= least}
+        best = {tool: score for tool, score in scores.items() if score >= least}
+        return {tool: score * self._fit(tool, asked) * self._named(tool, terms) for tool, score in best.items()}
+
+    def _named(self, tool: int, terms: Container[str]) -> float:
+        """The request "create an issue" says all of one label, and only part of "create an issue attachment"."""
+        share = max((sum(term in terms for term in label) / len(label) for label in self._labels[tool]), default=0)
+        return 1 + _LABEL_BOOST * share**3
 
     def _fit(self, tool: int, asked: int) -> float:
         shared = self._intents[tool] & asked
@@ -130,9 +140,18 @@ class Index:
         return raised
 
 
+def _labels(tool: Tool, reader: Reader) -> tuple[tuple[str, ...], ...]:
+    """Its name and its summary's first sentence, where they say more than one word."""
+    texts = (tool.short_name, _BREAK.split(tool.summary[:200], 1)[0])
+    return tuple(label for text in texts if len(label := tuple(dict.fromkeys(reader.terms(text)))) > 1)
+
+
 def _terms(text: str, ends: str, reader: Reader) -> dict[str, float]:
     """Single characters are a weak sign, and a long text has them all, so only those of its `ends` count."""
     terms = dict.fromkeys(reader.terms(" ".join(dict.fromkeys(text.split()))), 1.0)
+    # Programmers clip long words: repo, config, admin.
+    long_words = [term for term in reader.terms(ends) if len(term) >= 7 and term.isascii()]
+    terms = {word[:length]: _CLIPPED_WEIGHT for word in long_words for length in range(4, len(word) - 1)} | terms
     terms |= dict.fromkeys(characters(ends), _CHARACTER_WEIGHT)
     return terms
 
