@@ -2,8 +2,10 @@
 
 import importlib.util
 import re
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -18,9 +20,12 @@ from pydantic import (
 
 from gateway.settings.agents import AgentSettings
 from gateway.settings.auth import AuthSettings
-from gateway.settings.base import Bytes, Location, Name, Pattern, Seconds, Secret, Section, one_or_many
+from gateway.settings.base import Bytes, Location, Name, Pattern, Seconds, Secret, Section, Words, one_or_many
 from gateway.settings.models import ModelSettings
-from gateway.settings.services import ServiceSettings
+from gateway.settings.services import ServiceSettings, ToolSettings
+
+FUNCTIONS = "functions"
+"""The service that `@gateway.tool` functions belong to."""
 
 
 def _rate(rate: str) -> str:
@@ -54,6 +59,35 @@ class Limits(Section):
     active_runs: PositiveInt = 1000
 
 
+class Masking(Section):
+    kinds: Annotated[tuple[Literal["email", "phone", "card", "chinese_id"], ...], BeforeValidator(one_or_many)] = (
+        "email",
+        "phone",
+        "card",
+        "chinese_id",
+    )
+    patterns: dict[Name, Pattern] = {}
+
+
+class FunctionSettings(Section):
+    modules: Words = ()
+    tools: dict[str, ToolSettings] = {}
+
+
+class McpSettings(Section):
+    search_above: NonNegativeInt | None = None
+    """With more tools than this, clients get the search tools instead."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str = "the program"
+    folder: Path = Path()
+    file: Path | None = None
+    content: bytes = field(default=b"", repr=False, compare=False)
+    reread: "Callable[[], Settings] | None" = field(default=None, compare=False)
+
+
 class Settings(Section):
     services: dict[Name, ServiceSettings] = {}
     models: dict[Name, ModelSettings] = {}
@@ -64,6 +98,14 @@ class Settings(Section):
     store: Annotated[Secret, _server_url(("postgresql", "postgres"), "psycopg", "postgres")] | None = None
     redis: Annotated[Secret, _server_url(("redis", "rediss"), "redis", "redis")] | None = None
     retention: Seconds | None = None
+    mask: Annotated[
+        Masking | None,
+        BeforeValidator(lambda value: {} if value in (True, None) else None if value is False else value),
+    ] = None
+    prefer_recent_tools: bool = False
+    mcp: McpSettings = Field(default_factory=McpSettings)
+    functions: FunctionSettings = Field(default_factory=FunctionSettings)
+    hooks: Words = ()
     issuer: str = "toolway"
     data_dir: Location = Field(".toolway", validate_default=True)
     signing_key: Location | None = None
@@ -71,7 +113,7 @@ class Settings(Section):
     max_resumes: NonNegativeInt = 5
     limits: Limits = Field(default_factory=Limits)
 
-    _origin: str = PrivateAttr("the program")
+    _origin: Origin = PrivateAttr(default_factory=Origin)
 
     @field_validator("auth", mode="before")
     @classmethod
@@ -81,21 +123,26 @@ class Settings(Section):
     @property
     def counts_in_memory(self) -> bool:
         """Whether this gateway keeps state that replicas would have to share."""
-        return self.redis is None and bool(self.limits.per_user or self.limits.per_tenant)
+        caches = any(service.caches for service in self.services.values())
+        return self.redis is None and bool(self.limits.per_user or self.limits.per_tenant or caches)
 
     @property
-    def origin(self) -> str:
-        """Where these settings came from, for the log of changes."""
+    def origin(self) -> Origin:
+        """Where these settings came from, and how to read them again."""
         return self._origin
 
     def models_of(self, agent: AgentSettings) -> tuple[str, ...]:
         return agent.model or (("default",) if "default" in self.models else ())
 
     def dangling_names(self) -> Iterator[str]:
+        if FUNCTIONS in self.services:
+            yield f"services.{FUNCTIONS}: this name is kept for Python functions"
         for name, agent in self.agents.items():
             for model in agent.model:
                 if model not in self.models:
                     yield f"agents.{name}.model: there is no model named {model!r}"
+            if any(self.models[model].script for model in agent.model[1:] if model in self.models):
+                yield f"agents.{name}.model: a mock model cannot stand in for another"
             for service in agent.services or ():
-                if service not in self.services:
+                if service not in (*self.services, FUNCTIONS):
                     yield f"agents.{name}.services: there is no service named {service!r}"

@@ -1,0 +1,1 @@
+"""What a result goes through before anyone sees it. No I/O."""
