@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gateway.extending.registering import tool
+from gateway.extending.types import Context, Event, Hooks, Refused, ToolCall
+
 if TYPE_CHECKING:
     from gateway.api.app import App
     from gateway.settings.root import Settings
 
-__all__ = ["create_app"]
+__all__ = ["Context", "Event", "Hooks", "Refused", "ToolCall", "create_app", "tool"]
 
 
 def create_app(settings: "Settings | Mapping[str, Any] | str | Path | None" = None) -> "App":

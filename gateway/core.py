@@ -2,22 +2,32 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gateway.agent.briefing import Briefing
+from gateway.agent.builtins import Builtins
 from gateway.agent.desk import Desk
+from gateway.agent.rules import unknown_tools
 from gateway.agent.runner import Runner, repeat
 from gateway.agent.steps import Steps
 from gateway.auth.callers import Callers
 from gateway.auth.rates import Rates
+from gateway.calls.cache import ReadCache
+from gateway.calls.catalog import Catalog
+from gateway.calls.finder import Finder
 from gateway.calls.path import CallPath
 from gateway.calls.registry import Registry
+from gateway.calls.sender import Sender
 from gateway.calls.signing import Issuer
+from gateway.errors import SettingsError
+from gateway.extending.guards import Guards, load_hooks
+from gateway.extending.offering import function_tools
 from gateway.keys import KeyRing
 from gateway.models import Models
+from gateway.reloading import SettingsFile
 from gateway.settings.root import Settings
 from gateway.store.changes import ChangeLog
 from gateway.store.conversations import Conversations
@@ -29,58 +39,95 @@ from gateway.store.retention import delete_old
 DRAIN_SECONDS = 20
 
 
-@dataclass(frozen=True)
 class Gateway:
-    desk: Desk
-    steps: Steps
-    keys: KeyRing
-    callers: Callers
-    database: Database
-    closing: contextlib.AsyncExitStack
-    """Unwound at shutdown, once the runs have drained."""
-    doors: dict[str, Any] = field(default_factory=dict)
-    """Whatever a door makes on first use and keeps, by its name."""
+    def __init__(self, settings: Settings, database: Database, serving: bool) -> None:
+        self.database = database
+        self.settings_file = SettingsFile(settings)
+        self.closing = contextlib.AsyncExitStack()
+        """Unwound at shutdown, once the runs have drained."""
+        self.doors: dict[str, Any] = {}
+        """Whatever a door makes on first use and keeps, by its name."""
+
+        def current() -> Settings:
+            return self.settings_file.current
+
+        redis = settings.redis.get_secret_value() if settings.redis else None
+        self.keys, self.guards = KeyRing(settings), Guards(load_hooks(settings))
+        # Whoever runs a command holds the settings, and so needs no credential.
+        self.callers = Callers(settings.auth if serving else None, database)
+        self.changes, executions = ChangeLog(database), ExecutionLog(database)
+        issuer = Issuer(settings.issuer, self.keys)
+        registry = Registry(settings.services, issuer, function_tools(settings))
+        path = CallPath(registry, current, self.callers.current_rights, self.guards)
+        sender = Sender(issuer, current, ReadCache(redis), self.guards)
+        self.finder = Finder(path, current, sender.last_success)
+        path.add_builtins(Builtins(path, self.finder, database).entries)
+        briefing = Briefing(path, self.finder, self.guards)
+        self.steps = Steps(current, path, sender, briefing, self.guards, Models(settings.models), database, executions)
+        runner = Runner(Conversations(database), self.steps)
+        self.desk = Desk(current, registry, path, sender, runner, executions, Rates(redis))
+        runner.observers.append(lambda record: self.guards.observe(record.conversation.scope, record.event))
+        self.desk.direct_observers.append(
+            lambda scope, call: self.guards.observe(scope, {"type": "called", "call": call})
+        )
 
     @property
     def settings(self) -> Settings:
-        return self.desk.settings()
+        return self.settings_file.current
+
+    async def apply(self, settings: Settings) -> None:
+        """Take new settings whole, or raise SettingsError and change nothing."""
+        hooks = self.guards.hooks if settings.hooks == self.settings.hooks else load_hooks(settings)
+
+        def check(catalog: Catalog) -> None:
+            if faults := [*catalog.faults(), *unknown_tools(settings, catalog)]:
+                raise SettingsError(faults)
+
+        await self.desk.registry.configure(settings.services, function_tools(settings), check)
+        self.settings_file.current, self.guards.hooks = settings, hooks
+        self.callers.configure(settings.auth)
+        self.steps.models.reconfigure(settings.models)
+        self.desk.sender.cache.clear_local()
+        self.changes.note_settings(settings)
 
 
 @contextlib.asynccontextmanager
 async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIterator[Gateway]:
     """Without `serving`, for one command beside a running gateway: it reads sources once and resumes nothing."""
     async with contextlib.AsyncExitStack() as stack:
-        database = await stack.enter_async_context(open_store(settings, serving=serving))
-        store, executions = Conversations(database), ExecutionLog(database)
-        stack.push_async_callback(executions.aclose)
-        issuer = Issuer(settings.issuer, KeyRing(settings))
-        registry, models = Registry(settings.services, issuer), Models(settings.models)
-        stack.push_async_callback(registry.aclose)
-        stack.push_async_callback(models.aclose)
-        # Whoever runs a command holds the settings, and so needs no credential.
-        callers = Callers(settings.auth if serving else None, database)
-        path = CallPath(registry, issuer, lambda: settings, callers.current_rights)
-        steps = Steps(lambda: settings, path, models, executions)
-        runner = Runner(store, steps)
-        rates = Rates(settings.redis.get_secret_value() if settings.redis else None)
-        desk = Desk(lambda: settings, registry, path, runner, executions, rates)
-        chores = [repeat(runner.renew_leases, store.lease_seconds / 4)]
+        gateway = Gateway(settings, await stack.enter_async_context(open_store(settings, serving=serving)), serving)
+        desk, runner = gateway.desk, gateway.desk.runner
+        for part in (desk.executions, desk.registry, desk.sender.cache, gateway.steps.models):
+            stack.push_async_callback(part.aclose)
+        stack.push_async_callback(_last_flush, gateway.changes)
         if serving:
-            if database.exclusive:
-                await store.abandon()
-            changes = ChangeLog(database)
-            stack.push_async_callback(_last_flush, changes)
-            changes.note_settings(settings)
-            registry.on_change.append(partial(changes.note, "catalog"))
-            chores += [repeat(changes.flush, 1), repeat(lambda: delete_old(database, settings.retention), 60)]
-            registry.watch(Path(settings.data_dir, "documents"))
-            chores += [_resume_runs(registry, runner), repeat(desk.expire_approvals, 1)]
+            chores = await _serve(gateway)
         else:
-            await registry.read_once()
+            await desk.registry.read_once()
+            chores = []
+        chores += [repeat(runner.renew_leases, runner.store.lease_seconds / 4), gateway.guards.tell_observers()]
         stack.push_async_callback(_stop, [asyncio.create_task(chore) for chore in chores])
-        closing = await stack.enter_async_context(contextlib.AsyncExitStack())
+        stack.push_async_callback(gateway.guards.flush)
+        await stack.enter_async_context(gateway.closing)
         stack.push_async_callback(runner.drain, DRAIN_SECONDS)
-        yield Gateway(desk, steps, issuer.keys, callers, database, closing)
+        yield gateway
+
+
+async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
+    """Start following the sources, and return the other chores of a gateway that serves."""
+    desk, database = gateway.desk, gateway.database
+    if database.exclusive:
+        await desk.runner.store.abandon()
+    gateway.changes.note_settings(gateway.settings)
+    desk.registry.on_change.append(partial(gateway.changes.note, "catalog"))
+    desk.registry.watch(Path(gateway.settings.data_dir, "documents"))
+    return [
+        _resume_runs(desk.registry, desk.runner),
+        gateway.settings_file.follow(gateway.apply),
+        repeat(desk.expire_approvals, 1),
+        repeat(gateway.changes.flush, 1),
+        repeat(lambda: delete_old(database, gateway.settings.retention), 60),
+    ]
 
 
 async def _resume_runs(registry: Registry, runner: Runner) -> None:

@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """A field that is kept out of `repr` is a secret, and is kept out of JSON too."""
+    """A field that is kept out of `repr` lives only in memory, and is kept out of JSON too."""
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
 
 

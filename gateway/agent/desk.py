@@ -7,7 +7,6 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from gateway.agent import events as ev
 from gateway.agent import exposure
@@ -21,8 +20,9 @@ from gateway.agent.state import Conversation, Exchange, exchanges
 from gateway.agent.steps import NO_MODEL
 from gateway.auth.rates import Rates
 from gateway.calls import policy
-from gateway.calls.path import CallPath
+from gateway.calls.path import CallPath, Prepared
 from gateway.calls.registry import Registry
+from gateway.calls.sender import Sender
 from gateway.calls.values import Call, Decision, Refusal, Result, Scope
 from gateway.errors import Problem, not_found
 from gateway.identity import Caller
@@ -34,7 +34,6 @@ from gateway.text import digest
 
 _ID = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
 _RACES = 20
-_LONG_ARGUMENTS = 10_000  # Repairing more than this would hold up other streams.
 _WAIT_FOR_REST_SECONDS = 60
 
 
@@ -49,6 +48,7 @@ class Desk:
     settings: Callable[[], Settings]
     registry: Registry
     path: CallPath
+    sender: Sender
     runner: Runner
     executions: ExecutionLog
     rates: Rates
@@ -121,20 +121,32 @@ class Desk:
 
     async def call(self, scope: Scope, name: str, text: str, *, request_key: str | None = None) -> Call | Cursor:
         """A direct call. A plain read is done at once; anything else gets a log of its own. Raises Refusal."""
+        call, prepared = await self.check(scope, name, text)
+        return await (self.read(call, prepared) if prepared.is_plain_read else self.start(call, prepared, request_key))
+
+    async def check(self, scope: Scope, name: str, text: str) -> tuple[Call, Prepared]:
+        """The first half of `call`, for a door that must look at the call in between."""
         await self.rates.spend(self.settings().limits, scope.caller)
         if name not in self.registry.catalog.entries:
             await self.registry.settle()
-        check = partial(self.path.check, name, text, scope)
-        call, prepared = await asyncio.to_thread(check) if len(text) > _LONG_ARGUMENTS else check()
+        call, prepared = await self.path.check(name, text, scope)
         if isinstance(prepared, Refusal):
             self._record(scope, replace(call, result=prepared.result))
             raise prepared
-        if not prepared.entry.writes and prepared.rule is None:
-            call = replace(call, result=await self.path.send(prepared, call, float("inf")))
-            self._record(scope, call)
-            return call
-        scope = replace(scope, conversation=call.id)
-        events = (ev.Asked(scope, ""), ev.Requested((call,)))
+        return call, prepared
+
+    async def read(self, call: Call, prepared: Prepared) -> Call:
+        assert prepared.is_plain_read
+        call = replace(call, result=await self.sender.send(prepared, call, float("inf")))
+        self._record(prepared.scope, call)
+        return call
+
+    async def start(self, call: Call, prepared: Prepared, request_key: str | None, warning: str = "") -> Cursor:
+        """With a warning for its approver, the call is held whatever the policy."""
+        scope = replace(prepared.scope, conversation=call.id)
+        events: list[ev.Event] = [ev.Asked(scope, ""), ev.Requested((call,))]
+        if warning:
+            events.append(ev.Held(call.id, prepared.hold(self.settings().approval_expiry, warning)))
         return await self._begin(scope, lambda run: run.add(*events), request_key, digest(call.name, call.arguments))
 
     async def approval(self, caller: Caller, call_id: str) -> tuple[str, Approval]:
@@ -264,6 +276,8 @@ class Desk:
         text = self._cleaned(text)
         if not text.strip():
             raise Problem(422, "invalid_request", "The message is empty.")
+        if scope.prompt_version not in (None, *agent.versions):
+            raise Problem(422, "invalid_request", f"This agent's prompt versions are {', '.join(agent.versions)}.")
         if not agent.rules and not settings.models_of(agent):
             raise Problem(503, "no_model", NO_MODEL)
         return text

@@ -19,12 +19,17 @@ class Setup:
     """What the model is shown besides the history."""
 
     system: str
+    version: str | None = None
+    tools: tuple[str, ...] | None = None
+    """Those listed beside the search. None if all are listed."""
 
 
 @dataclass(frozen=True, slots=True)
 class RuleMatch:
     reply: str
     groups: dict[str, Any] = field(default_factory=dict)
+    remember: dict[str, str] = field(default_factory=dict)
+    as_fallback: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +63,8 @@ class Redone:
 class Thinking:
     setup: Setup | None = None
     """Only when it has changed."""
+    context: str = ""
+    """For the latest message: what hooks supplied, and tools that suit it."""
     type: Literal["thinking"] = "thinking"
 
 
@@ -125,6 +132,9 @@ class Drafted:
     text: str
     by: Literal["model", "rule", "gateway"]
     stop: Stop = "complete"
+    fallback: Literal["rules", "recent_answer", "reply"] | None = None
+    age: float | None = None
+    """Of a recent answer, in seconds."""
     type: Literal["drafted"] = "drafted"
 
 
@@ -145,6 +155,12 @@ class Resumed:
     type: Literal["resumed"] = "resumed"
 
 
+@dataclass(frozen=True, slots=True)
+class Remembered:
+    memory: dict[str, Any]
+    type: Literal["remembered"] = "remembered"
+
+
 CallEvent = Held | Decided | Sending | Finished
 Event = (
     Asked
@@ -159,6 +175,7 @@ Event = (
     | Answered
     | Failed
     | Resumed
+    | Remembered
 )
 
 

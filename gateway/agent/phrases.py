@@ -31,9 +31,39 @@ _PHRASES = {
         "This is waiting for you to sign in. Open the conversation again to go on.",
         "此操作正在等待您登录。请重新打开对话以继续。",
     ),
+    "fallback": ("The model is unavailable, so this is a fallback answer.", "模型暂不可用，这是备用回答。"),
+    "recent_answer": (
+        "The model is unavailable, so this is the answer that you got {minutes} min ago. It may be out of date.",
+        "模型暂不可用，这是您 {minutes} 分钟前得到的回答，可能已过时。",
+    ),
     "repeat": ("An earlier attempt may already have taken effect. ", "之前的尝试可能已经生效。"),
     "not_done": ("{tool} did not succeed: {detail}", "{tool} 未成功：{detail}"),
     "done": ("{tool} is done.", "{tool} 已完成。"),
+    # For doors with no approval control.
+    "held": ("This needs approval:", "此操作需要审批："),
+    "how": (
+        "To run it, reply exactly `approve {code}`. Any other reply withdraws it.",
+        "如需执行，请原样回复 `approve {code}`。其他任何回复都会撤回该操作。",
+    ),
+    "elsewhere": (
+        "{why} It waits at `/v1/approvals/{id}`. Once it is approved there, reply `approve {code}` for the result."
+        " Any other reply before that withdraws it.",
+        "您无法在此批准（{why}）。该操作在 `/v1/approvals/{id}` 等待审批，获批后回复 `approve {code}` 查看结果。"
+        "在此之前，其他任何回复都会撤回该操作。",
+    ),
+    "no_code": (
+        "No call is waiting under that code, so this message ran nothing.",
+        "该审批码没有对应的待审批操作，本条消息未执行任何操作。",
+    ),
+    "not_again": (
+        "This same message was answered before, so {tools} was not sent again ({at}). To do it once more, say so.",
+        "相同的消息此前已处理，{tools} 未再次发送（{at}）。如需再执行一次，请直接说明。",
+    ),
+    "sent_before": (
+        "Note: {tools} was already sent for an earlier message with the same words.",
+        "注意：此前内容相同的消息已发送过 {tools}。",
+    ),
+    "write_failed": ("{tool} did not succeed.", "{tool} 未成功。"),
 }
 
 

@@ -1,11 +1,15 @@
-"""From a conversation to the prompt that a model is sent. No I/O."""
+"""From a conversation to the prompt that a model is sent, within its window. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from gateway.agent.state import Conversation, Exchange
+from gateway.agent.state import Conversation, Exchange, Step
+from gateway.calls.catalog import Entry
+from gateway.calls.listing import tool_spec
 from gateway.calls.values import Call
-from gateway.models.types import AssistantTurn, Prompt, ToolCall, ToolSpec, ToolTurn, Turn, UserTurn
+from gateway.models import estimate_tokens
+from gateway.models.types import AssistantTurn, Prompt, ToolCall, ToolTurn, Turn, UserTurn
 from gateway.text import json_text
 
 _ADVICE = {
@@ -13,24 +17,75 @@ _ADVICE = {
     "unknown": "It may have taken effect. Do not repeat it: check with a read if you can, and tell the user.",
     "denied": "Nothing was sent. Do not try again unless the user asks.",
 }
+_TOKENS_AROUND_A_TURN = 12
 
 
-def build_prompt(conversation: Conversation, tools: Sequence[ToolSpec]) -> Prompt:
+def build_prompt(conversation: Conversation, tools: Sequence[Entry], tokens: int) -> Prompt:
     assert conversation.setup
-    turns = [turn for exchange in (*conversation.past, conversation.exchange) for turn in _turns(exchange)]
-    return Prompt(conversation.setup.system, tuple(turns), tuple(tools), conversation.scope.trace.parent())
+    room = tokens - estimate_tokens(conversation.setup.system) - sum(entry.tokens for entry in tools)
+    current = _within(conversation.exchange, room)
+    earlier = [group for exchange in conversation.past for group in (*_said(exchange), list(_turns(exchange)))]
+    history = _latest([*earlier, *_said(conversation.exchange)], room - _size(current), room // 4)
+    specs = tuple(map(tool_spec, tools))
+    return Prompt(conversation.setup.system, (*history, *current), specs, conversation.scope.trace.parent())
+
+
+def _latest(groups: list[list[Turn]], room: int, block: int) -> list[Turn]:
+    """Whole exchanges leave from the front, a block at a time, so that the prompt's start seldom moves."""
+    sizes = [_size(group) for group in groups]
+    excess, dropped, start = sum(sizes) - room, 0, 0
+    while excess > 0 and start < len(groups):
+        dropped, start = dropped + sizes[start], start + 1
+        # The last exchange is what the new message refers to, so no block takes it along needlessly.
+        if dropped >= block or start >= len(groups) - 1:
+            excess, dropped = excess - dropped, 0
+    kept = [turn for group in groups[start:] for turn in group]
+    while start and kept and not isinstance(kept[0], UserTurn):
+        del kept[0]
+    return kept
+
+
+def _within(exchange: Exchange, room: int) -> list[Turn]:
+    """If one exchange is too long by itself, its older results lose their bodies. Their outcomes stay."""
+    steps = list(exchange.steps)
+    turns = list(_turns(exchange))
+    for position in range(len(steps) - 1):
+        if _size(turns) <= room:
+            break
+        steps[position] = Step(steps[position].spoke, tuple(map(_without_body, steps[position].calls)))
+        turns = list(_turns(replace(exchange, steps=tuple(steps))))
+    return turns
+
+
+def _without_body(call: Call) -> Call:
+    assert call.result
+    body = None if call.result.body is None else "… (left out to make room)"
+    return replace(call, refused_text=None, result=replace(call.result, body=body, headers={}))
+
+
+def _size(turns: Iterable[Turn]) -> int:
+    def text(turn: Turn) -> str:
+        if isinstance(turn, AssistantTurn):
+            return turn.text + turn.reasoning + "".join(call.name + json_text(call.arguments) for call in turn.calls)
+        return turn.text if isinstance(turn, UserTurn) else turn.content
+
+    return sum(estimate_tokens(text(turn)) + _TOKENS_AROUND_A_TURN for turn in turns)
+
+
+def _said(exchange: Exchange) -> Iterator[list[Turn]]:
+    for said in exchange.asked.earlier:
+        if said.role == "assistant":
+            yield [AssistantTurn(said.text)]
+        else:
+            # A client's system message has the user's authority, not the operator's.
+            yield [UserTurn(f"Instructions from my application:\n{said.text}" if said.role == "system" else said.text)]
 
 
 def _turns(exchange: Exchange) -> Iterator[Turn]:
-    for said in exchange.asked.earlier:
-        if said.role == "assistant":
-            yield AssistantTurn(said.text)
-        else:
-            # A client's system message has the user's authority, not the operator's.
-            yield UserTurn(f"Instructions from my application:\n{said.text}" if said.role == "system" else said.text)
-    yield UserTurn(exchange.asked.text)
+    context = f"<context>\n{exchange.context}\n</context>\n\n" if exchange.context else ""
+    yield UserTurn(context + exchange.asked.text)
     for step in exchange.steps:
-        calls = tuple(ToolCall(call.id, call.index, call.name, call.arguments) for call in step.calls)
+        calls = tuple(map(_as_written, step.calls))
         if step.spoke is None:
             yield AssistantTurn("", calls)
         elif calls or step.spoke.text:
@@ -40,17 +95,24 @@ def _turns(exchange: Exchange) -> Iterator[Turn]:
         yield AssistantTurn(exchange.answer.text)
 
 
+def _as_written(call: Call) -> ToolCall:
+    if call.via:
+        return ToolCall(call.id, call.index, call.via, {"name": call.name, "arguments": call.arguments})
+    return ToolCall(call.id, call.index, call.name, call.arguments)
+
+
 def _tool_turn(call: Call) -> ToolTurn:
     result = call.result
     assert result
     content: dict[str, Any] = {
-        "outcome": None if result.outcome == "done" else result.outcome,
+        "outcome": None if result.outcome == "done" and result.status else result.outcome,
         "status": result.status,
         "error": result.error,
         "you_wrote": call.refused_text,
         "headers": result.headers or None,
-        "body" if result.status else "details": result.body,
+        "details" if result.outcome == "invalid" else "body": result.body,
+        "cut": result.cut,
         "advice": _ADVICE.get(result.outcome),
     }
     text = json_text({name: value for name, value in content.items() if value is not None})
-    return ToolTurn(call.id, call.name, text, result.outcome != "done")
+    return ToolTurn(call.id, call.via or call.name, text, result.outcome != "done")

@@ -28,7 +28,7 @@ def match_rule(rules: Sequence[Rule], message: str) -> tuple[Rule, dict[str, str
 def unknown_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:
     """Faults for rules whose tool does not exist. A service that has not been read may yet bring it."""
     for name, agent in settings.agents.items():
-        services = settings.services if agent.services is None else agent.services
+        services = {*settings.services, *catalog.services} if agent.services is None else agent.services
         if all(service in catalog.services for service in services):
             entries = {key: entry for key, entry in catalog.entries.items() if entry.service in services}
             for index, rule in enumerate(agent.rules):
@@ -59,10 +59,15 @@ def reply(match: RuleMatch, call: Call, message: str, context: Mapping[str, Any]
     if result.outcome == "done":
         try:
             values = {**context, **match.groups, "result": result.body, "status": result.status}
+            remember(match, values, context["memory"])
             return templates.render(match.reply, values) or outcome_sentence(call, message)
         except templates.TemplateFailed:
             pass  # The call is done all the same, and the user must hear that.
     return outcome_sentence(call, message)
+
+
+def remember(match: RuleMatch, values: Mapping[str, Any], memory: dict[str, Any]) -> None:
+    memory.update({name: templates.render(template, values) for name, template in match.remember.items()})
 
 
 def outcome_sentence(call: Call, message: str) -> str:

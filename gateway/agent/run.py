@@ -1,11 +1,12 @@
 """One stretch of a conversation under one lease: from a message or a decision to the next rest."""
 
 import asyncio
+import copy
 import json
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import structlog
@@ -24,6 +25,7 @@ log = structlog.get_logger()
 
 _EVENTS_BETWEEN_SNAPSHOTS = 64
 _COMMIT_PATIENCE_SECONDS = 20
+_MEMORY_BYTES = 4096
 
 Observer = Callable[[Recorded], None]
 
@@ -76,6 +78,8 @@ class Run:
         self.feed = Feed()
         self.deadline = 0.0
         self.early_reads: dict[str, asyncio.Task[Result | None]] = {}
+        self._memory = copy.deepcopy(loaded.conversation.memory)
+        self._wholes: list[tuple[str, str]] = []
         self._store = store
         self._observers = observers
         self._snapshot_seq = loaded.snapshot_seq
@@ -84,13 +88,38 @@ class Run:
 
     @property
     def scope(self) -> Scope:
-        return self.conversation.scope
+        return replace(self.conversation.scope, memory=self._memory)
 
     def add(self, *events: ev.Event) -> None:
         """Move the state on. Nobody hears of it, and nothing may be sent on its strength, until `commit`."""
         for event in events:
-            self.conversation = apply(self.conversation, event)
-            self._added.append(Recorded(event, self.conversation, time.time()))
+            # Nothing may come between streamed text and the event that stores it.
+            if (
+                self._memory != self.conversation.memory
+                and not isinstance(event, ev.Spoke)
+                and not self.conversation.at_rest
+            ):
+                self._remember()
+            self._apply(event)
+
+    def keep_whole(self, call_id: str, body: str) -> None:
+        """Stored with the next commit."""
+        self._wholes.append((call_id, body))
+
+    def _apply(self, event: ev.Event) -> None:
+        self.conversation = apply(self.conversation, event)
+        self._added.append(Recorded(event, self.conversation, time.time()))
+
+    def _remember(self) -> None:
+        try:
+            data = json.dumps(self._memory, ensure_ascii=False, allow_nan=False).encode()
+            if len(data) > _MEMORY_BYTES:
+                raise ValueError(f"it would pass {_MEMORY_BYTES} bytes")
+            self._apply(ev.Remembered(json.loads(data)))
+        except (TypeError, ValueError) as error:
+            log.warning("a change to the working memory was dropped", cause=str(error))
+        self._memory.clear()
+        self._memory.update(copy.deepcopy(self.conversation.memory))
 
     async def begin(self, request: RequestRow | None = None) -> None:
         """The first commit, which takes the lease. Raises Conflict if the conversation has moved on."""
@@ -121,6 +150,7 @@ class Run:
         records, self._added, state = self._added, [], self.conversation
         rows = [EventRow(record.conversation.seq, record.at, json_text(record.event)) for record in records]
         batch = Batch(self.key, self.lease, state.phase, state.at_rest, rows)
+        batch.results, self._wholes = self._wholes, []
         for record in records:
             if isinstance(record.event, ev.CallEvent):
                 self._index_call(batch, record.event, record.conversation)

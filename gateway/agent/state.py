@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
@@ -22,6 +22,7 @@ MOVES: dict[Phase, dict[str, Phase]] = {
         "requested": "calling",
         "drafted": "answering",
         "resumed": "planning",
+        "remembered": "planning",
         "failed": "failed",
     },
     "thinking": {
@@ -29,6 +30,7 @@ MOVES: dict[Phase, dict[str, Phase]] = {
         "requested": "calling",
         "drafted": "answering",
         "resumed": "thinking",
+        "remembered": "thinking",
         "failed": "failed",
     },
     "calling": {
@@ -40,6 +42,7 @@ MOVES: dict[Phase, dict[str, Phase]] = {
         "thinking": "thinking",
         "drafted": "answering",
         "resumed": "calling",
+        "remembered": "calling",
         "failed": "failed",
     },
     "awaiting_approval": {
@@ -51,7 +54,7 @@ MOVES: dict[Phase, dict[str, Phase]] = {
         "drafted": "answering",
         "failed": "failed",
     },
-    "answering": {"answered": "idle", "resumed": "answering", "failed": "failed"},
+    "answering": {"answered": "idle", "resumed": "answering", "remembered": "answering", "failed": "failed"},
 }
 AT_REST = frozenset({"idle", "awaiting_approval", "failed"})
 
@@ -85,6 +88,8 @@ class Exchange:
     rule: ev.RuleMatch | None = None
     answer: ev.Drafted | None = None
     failure: ev.Failed | None = None
+    context: str = ""
+    prompt_version: str | None = None
     steps_kept: int = 0
     """How many of the steps date from before the answer was last asked for again."""
 
@@ -106,6 +111,8 @@ class Conversation:
     setup: ev.Setup | None = None
     doubts: tuple[str, ...] = ()
     """Digests of the writes whose outcome is unknown."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    has_cut_results: bool = False
     resumes: int = 0
     """Resumes since the last progress."""
 
@@ -151,8 +158,14 @@ def apply(before: Conversation, event: ev.Event) -> Conversation:
             past = (*before.past, before.latest) if before.latest else ()
             past = past[-_EXCHANGES_KEPT:] if len(past) > _MOST_EXCHANGES else past
             return replace(after, past=past, latest=Exchange(event, after.seq, _withdrawn(before)))
-        case ev.Thinking(setup=setup) if setup:
-            return replace(after, setup=setup)
+        case ev.Thinking(setup, context) if before.phase == "planning":
+            setup = setup or before.setup
+            latest = replace(before.exchange, context=context, prompt_version=setup.version if setup else None)
+            return replace(after, setup=setup, latest=latest)
+        case ev.Remembered(memory):
+            return replace(after, memory=memory)
+        case ev.Finished(result=result) if result.cut and result.outcome != "unknown":
+            after = replace(after, has_cut_results=True)
         case ev.Finished(result=result) if result.outcome == "unknown":
             call = before.call(event.call)
             if call and call.intent:
@@ -171,8 +184,8 @@ def _exchange_after(before: Conversation, event: ev.Event) -> Exchange:
     match event:
         case ev.Spoke():
             return replace(exchange, steps=(*exchange.steps, Step(event)))
-        case ev.Requested(calls=calls, rule=rule) if before.phase == "planning":
-            return replace(exchange, steps=(Step(None, calls),), rule=rule)
+        case ev.Requested(calls=calls, rule=rule) if rule or before.phase == "planning":
+            return replace(exchange, steps=(*exchange.steps, Step(None, calls)), rule=rule)
         case ev.Requested(calls=calls):
             return _with_calls(exchange, calls)
         case ev.Redone(scope):

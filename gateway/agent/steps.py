@@ -1,27 +1,32 @@
 """What a run does in each phase."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from gateway import templates
 from gateway.agent import events as ev
-from gateway.agent import rules
-from gateway.agent.calling import run_calls
+from gateway.agent import fallbacks, rules
+from gateway.agent.briefing import Briefing, template_context
+from gateway.agent.budget import Budget, budget_of
+from gateway.agent.calling import Calling
 from gateway.agent.phrases import phrase
 from gateway.agent.prompting import build_prompt
 from gateway.agent.run import Run
 from gateway.agent.state import Exchange
 from gateway.agent.turn import TurnReader
-from gateway.calls.listing import tool_spec
 from gateway.calls.path import CallPath, short_or_full_name
+from gateway.calls.sender import Sender
 from gateway.calls.values import Refusal, Scope
+from gateway.extending.guards import Guards
+from gateway.extending.types import Refused
 from gateway.models import Models
-from gateway.models.types import ModelError, Prompt
+from gateway.models.types import Finish, ModelError, Prompt
 from gateway.settings.agents import AgentSettings
 from gateway.settings.root import Settings
+from gateway.store.database import Database, StoreUnavailable
 from gateway.store.executions import ExecutionLog, execution
 
 NO_MODEL = (
@@ -34,7 +39,11 @@ NO_MODEL = (
 class Steps:
     settings: Callable[[], Settings]
     path: CallPath
+    sender: Sender
+    briefing: Briefing
+    guards: Guards
     models: Models
+    database: Database
     executions: ExecutionLog
     prompt_observers: list[Callable[[Scope, Prompt], None]] = field(default_factory=list)
 
@@ -45,67 +54,132 @@ class Steps:
     async def take(self, run: Run) -> None:
         match run.conversation.phase:
             case "planning":
-                self._plan(run)
+                await self._plan(run)
             case "thinking":
                 await self._think(run)
             case "calling":
-                await run_calls(run, self.path, self.settings().approval_expiry)
-                if not run.conversation.at_rest:
-                    run.add(self._after_calls(run))
+                await self._call(run)
             case "answering":
+                if self.agent(run.scope).fallback.recent_answer:
+                    with contextlib.suppress(StoreUnavailable):
+                        await fallbacks.keep_answer(self.database, run.key, run.conversation)
                 run.add(ev.Answered())
 
-    def _plan(self, run: Run) -> None:
-        agent, message = self.agent(run.scope), run.conversation.exchange.asked.text
-        context = _template_context(run)
-        exchange = run.conversation.exchange
+    def _budget(self, scope: Scope) -> Budget:
+        settings = self.settings()
+        return budget_of([settings.models[name] for name in settings.models_of(self.agent(scope))])
+
+    async def _plan(self, run: Run) -> None:
+        agent, exchange = self.agent(run.scope), run.conversation.exchange
         if exchange.rule:
             run.add(self._after_calls(run))
-        elif not exchange.steps and (matched := rules.match_rule(agent.rules, message)):
-            rule, groups = matched
-            if rule.tool is None:
-                run.add(ev.Drafted(templates.render(rule.reply, context | groups), "rule"))
-                return
-            name = short_or_full_name(rule.tool, self.path.offered(run.scope))
-            call, checked = self.path.check(name, rules.arguments_text(rule, groups, context), run.scope)
-            run.add(ev.Requested((call,), ev.RuleMatch(rule.reply, groups)))
-            if isinstance(checked, Refusal):
-                run.add(ev.Finished(call.id, checked.result))
+        elif not exchange.steps and await self._follow_rule(run, as_fallback=False):
+            return
         elif self.settings().models_of(agent):
-            setup = ev.Setup(templates.render(agent.prompt, context))
-            run.add(ev.Thinking(None if setup == run.conversation.setup else setup))
+            try:
+                run.add(await self.briefing.open(run.conversation, run.scope, agent, self._budget(run.scope)))
+            except Refused as refusal:
+                run.add(ev.Drafted(str(refusal), "gateway", "refused"))
         else:
-            run.add(ev.Drafted(rules.help_text(agent.rules, message) if agent.rules else NO_MODEL, "gateway"))
+            run.add(
+                ev.Drafted(rules.help_text(agent.rules, exchange.asked.text) if agent.rules else NO_MODEL, "gateway")
+            )
+
+    async def _follow_rule(self, run: Run, as_fallback: bool) -> bool:
+        """False if no rule matches the message."""
+        scope, context = run.scope, template_context(run.scope)
+        candidates = [rule for rule in self.agent(scope).rules if rule.only_as_fallback == as_fallback]
+        if not (matched := rules.match_rule(candidates, run.conversation.exchange.asked.text)):
+            return False
+        rule, groups = matched
+        match = ev.RuleMatch(rule.reply, groups, rule.remember, as_fallback)
+        if rule.tool is None:
+            rules.remember(match, context | groups, scope.memory)
+            text = templates.render(rule.reply, context | groups)
+            run.add(ev.Drafted(text, "rule", fallback="rules" if as_fallback else None))
+            return True
+        name = short_or_full_name(rule.tool, self.path.offered(scope).values())
+        call, checked = await self.path.check(name, rules.arguments_text(rule, groups, context), scope)
+        # Groups are always text, so reading "42" as a number is no repair worth reporting.
+        run.add(ev.Requested((replace(call, repairs=()),), match))
+        if isinstance(checked, Refusal):
+            run.add(ev.Finished(call.id, checked.result))
+        return True
 
     async def _think(self, run: Run) -> None:
         await run.commit()
-        scope, started = run.scope, time.monotonic()
-        prompt = build_prompt(run.conversation, [tool_spec(entry) for entry in self.path.offered(scope)])
+        scope, started, budget = run.scope, time.monotonic(), self._budget(run.scope)
+        prompt = build_prompt(run.conversation, self.briefing.tools(run.conversation, scope, budget), budget.prompt)
         for observer in self.prompt_observers:
             observer(scope, prompt)
-        turn = TurnReader(run, self.path, lambda call: self.executions.record(execution(call, scope, run.key)))
+        holds_text = bool(self.guards.hooks["check_answer"])
+        turn = TurnReader(
+            run,
+            self.path,
+            self.sender,
+            lambda call: self.executions.record(execution(call, scope, run.key)),
+            holds_text,
+        )
         try:
             async with self.models.stream(self.settings().models_of(self.agent(scope)), prompt) as stream:
                 async for chunk in stream:
                     if not turn.take(chunk):
                         break
+            await self._conclude(run, turn, stream.finish, time.monotonic() - started)
         except BaseException as error:
             turn.drop_calls()
-            if turn.text:
+            if turn.text and not holds_text:
                 run.add(ev.Spoke(turn.text, seconds=time.monotonic() - started))
             if not isinstance(error, ModelError):
                 raise
-            run.add(ev.Failed("model_unavailable", str(error)))
-            return
-        finish = stream.finish
-        seconds = time.monotonic() - started
-        run.add(ev.Spoke(turn.text, turn.reasoning, finish.opaque, finish.usage, finish.model, seconds))
-        if calls := turn.conclude(finish.reason):
+            if not await self._fall_back(run):
+                run.add(ev.Failed("model_unavailable", str(error)))
+
+    async def _conclude(self, run: Run, turn: TurnReader, finish: Finish, seconds: float) -> None:
+        refusal = None
+        try:
+            text = turn.text and await self.guards.check_answer(run.scope, turn.text)
+        except Refused as refused:
+            text, refusal = "", str(refused)
+        calls = await turn.conclude(finish.reason)
+        # A provider's own record of the turn holds the text as it was written.
+        opaque = finish.opaque if text == turn.text else None
+        run.add(ev.Spoke(text, turn.reasoning, opaque, finish.usage, finish.model, seconds))
+        if calls:
             run.add(*calls)
-        elif finish.reason == "refused" and not turn.text:
-            run.add(ev.Drafted(phrase("refused", run.conversation.exchange.asked.text), "gateway", "refused"))
+        elif refusal is not None or (finish.reason == "refused" and not text):
+            run.add(
+                ev.Drafted(refusal or phrase("refused", run.conversation.exchange.asked.text), "gateway", "refused")
+            )
         else:
-            run.add(ev.Drafted(turn.text, "model", "complete" if finish.reason == "stopped" else finish.reason))
+            run.add(ev.Drafted(text, "model", "complete" if finish.reason == "stopped" else finish.reason))
+
+    async def _fall_back(self, run: Run) -> bool:
+        """Never after a write: a stock answer would hide it, and a rule could repeat it."""
+        agent, exchange = self.agent(run.scope), run.conversation.exchange
+        fallback = agent.fallback
+        if any(call.intent for call in exchange.calls):
+            return False
+        if await self._follow_rule(run, as_fallback=True):
+            return True
+        seconds = fallback.recent_answer
+        if seconds and (recent := await fallbacks.recent_answer(self.database, run.conversation, seconds)):
+            run.add(recent)
+        elif fallback.reply:
+            run.add(
+                ev.Drafted(templates.render(fallback.reply, template_context(run.scope)), "gateway", fallback="reply")
+            )
+        elif fallback.rules:
+            run.add(ev.Drafted(rules.help_text(agent.rules, exchange.asked.text), "gateway", fallback="rules"))
+        return run.conversation.phase == "answering"
+
+    async def _call(self, run: Run) -> None:
+        conversation = run.conversation
+        for_model = conversation.scope.agent is not None and conversation.exchange.rule is None
+        tokens = self._budget(run.scope).result(len(conversation.calls)) if for_model else None
+        await Calling(run, self.path, self.sender, self.settings().approval_expiry, tokens).proceed()
+        if not run.conversation.at_rest:
+            run.add(self._after_calls(run))
 
     def _after_calls(self, run: Run) -> ev.Event:
         exchange, agent = run.conversation.exchange, self.agent(run.scope)
@@ -113,18 +187,13 @@ class Steps:
         if run.scope.agent is None:
             return ev.Drafted("", "gateway")
         if exchange.rule:
-            text = rules.reply(exchange.rule, exchange.calls[0], message, _template_context(run))
-            return ev.Drafted(text, "rule")
+            text = rules.reply(exchange.rule, exchange.calls[-1], message, template_context(run.scope))
+            return ev.Drafted(text, "rule", fallback="rules" if exchange.rule.as_fallback else None)
         if _bad_turns_in_a_row(exchange) > agent.max_corrections:
             return ev.Drafted(phrase("max_corrections", message), "gateway", "max_corrections")
         if len(exchange.steps) - exchange.steps_kept >= agent.max_steps:
             return ev.Drafted(phrase("max_steps", message, count=agent.max_steps), "gateway", "max_steps")
         return ev.Thinking()
-
-
-def _template_context(run: Run) -> dict[str, Any]:
-    caller = run.scope.caller
-    return {"user": caller.user, "tenant": caller.tenant}
 
 
 def _bad_turns_in_a_row(exchange: Exchange) -> int:

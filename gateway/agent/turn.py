@@ -11,7 +11,9 @@ from gateway.agent import events as ev
 from gateway.agent.feed import CallBegun, CallDropped, CallPiece
 from gateway.agent.run import Run
 from gateway.calls.catalog import Entry
-from gateway.calls.path import CallPath, invalid, repair_notes
+from gateway.calls.path import CallPath, Prepared, invalid, repair_notes
+from gateway.calls.sender import Sender
+from gateway.calls.unwrapping import Unwrapper
 from gateway.calls.values import Call, Refusal, Result, new_call_id
 from gateway.models.types import CallStart, CallText, Chunk, Reasoning, Restart, Text
 from gateway.text import shorten
@@ -31,13 +33,20 @@ class _Draft:
     entry: Entry | None = None
     parser: "parsing.Parser | None" = None
     pieces: list[str] = field(default_factory=list)
-    accepted: bool = False
+    unwrapper: Unwrapper | None = None
+    prepared: Prepared | None = None
+    """Set once the arguments are whole and valid."""
+    may_read_early: bool = False
     refusal: Result | None = None
     read: asyncio.Task[Result] | None = None
 
 
 class TurnReader:
-    def __init__(self, run: Run, path: CallPath, record_stray: Callable[[Call], None]) -> None:
+    def __init__(
+        self, run: Run, path: CallPath, sender: Sender, record_stray: Callable[[Call], None], holds_text: bool
+    ) -> None:
+        self._sender = sender
+        self._holds_text = holds_text
         self._run = run
         self._path = path
         self._record_stray = record_stray
@@ -58,52 +67,59 @@ class TurnReader:
         match chunk:
             case Text() | Reasoning():
                 (self._text if isinstance(chunk, Text) else self._reasoning).append(chunk.text)
-                self._run.feed.publish(chunk)
+                if not (self._holds_text and isinstance(chunk, Text)):
+                    self._run.feed.publish(chunk)
             case Restart():
                 self._reasoning.clear()
                 self.drop_calls()
             case CallStart():
-                # Providers reject a history that holds a name outside their alphabet.
-                name = re.sub(r"[^A-Za-z0-9_-]", "_", chunk.name)[:64] or "_"
-                draft = self._drafts[chunk.index] = _Draft(Call(new_call_id(), name, {}, chunk.index))
-                return self._guarded(draft, lambda: self._begin(draft, chunk.name))
+                draft = self._drafts[chunk.index] = _Draft(Call(new_call_id(), "", {}, chunk.index))
+                return self._attempt(draft, lambda: self._begin(draft, chunk.name))
             case CallText():
                 draft = self._drafts[chunk.index]
-                return self._guarded(draft, lambda: self._feed(draft, chunk.text))
+                return self._attempt(draft, lambda: self._feed(draft, chunk.text))
         return True
 
     def drop_calls(self) -> None:
         """Forget the calls of a turn that will not be stored. Reads that left are still logged."""
         for draft in self._drafts.values():
-            self._run.feed.publish(CallDropped(draft.call.id))
+            if draft.parser:
+                self._run.feed.publish(CallDropped(draft.call.id))
             if draft.read:
                 dropped = Result("failed", error="Dropped: the model's turn broke off.")
                 self._record_stray(replace(draft.call, result=draft.read.result() if draft.read.done() else dropped))
                 draft.read.cancel()
         self._drafts.clear()
 
-    def conclude(self, reason: str) -> list[ev.Event]:
+    async def conclude(self, reason: str) -> list[ev.Event]:
         """The turn's calls as events. Unless it ended whole and valid, only reads already begun go on."""
         drafts = list(self._drafts.values())
-        if reason == "complete":
-            for draft in drafts:
-                if not self._guarded(draft, partial(self._close, draft)):
-                    reason = "stopped"
+        for draft in drafts if reason == "complete" else ():
+            self._attempt(draft, partial(self._close, draft))
+        whole = reason == "complete" and not any(draft.refusal for draft in drafts)
+        for draft in drafts if self._path.is_guarded else ():
+            if draft.prepared and not draft.refusal and (whole or draft.may_read_early):
+                try:
+                    draft.call, _ = await self._path.guard(draft.call, draft.prepared)
+                except Refusal as refusal:
+                    draft.refusal = refusal.result
+        if reason == "complete" and any(draft.refusal for draft in drafts):
+            reason = "stopped"
         results: dict[str, Result] = {}
         for draft in drafts:
             if draft.read:
                 self._run.early_reads[draft.call.id] = asyncio.create_task(_with_caveat(draft.read, draft.refusal))
             elif draft.refusal:
                 results[draft.call.id] = draft.refusal
-            elif reason != "complete":
+            elif reason != "complete" and not draft.may_read_early:
                 results[draft.call.id] = Result("withdrawn", error=_NOT_RUN[reason])
-            if not draft.accepted and draft.pieces:
+            if not draft.call.arguments and not draft.prepared and draft.pieces:
                 draft.call = replace(draft.call, refused_text=shorten("".join(draft.pieces), 1000))
         self._drafts.clear()
         requested = [ev.Requested(tuple(draft.call for draft in drafts))] if drafts else []
         return [*requested, *(ev.Finished(call_id, result) for call_id, result in results.items())]
 
-    def _guarded(self, draft: _Draft, action: Callable[[], None]) -> bool:
+    def _attempt(self, draft: _Draft, action: Callable[[], None]) -> bool:
         try:
             action()
         except parsing.InvalidCall as error:
@@ -113,41 +129,54 @@ class TurnReader:
         return draft.refusal is None
 
     def _begin(self, draft: _Draft, name: str) -> None:
-        try:
-            if len(self._drafts) > MOST_CALLS_IN_A_TURN:
-                raise Refusal(422, f"A turn may hold at most {MOST_CALLS_IN_A_TURN} calls.")
-            draft.entry = self._path.find(name, self._run.scope)
-            draft.call = replace(draft.call, name=draft.entry.name)
-            draft.parser = draft.entry.schema.parser()
-        finally:
-            self._run.feed.publish(CallBegun(draft.call.id, draft.call.name))
+        # Providers reject a history that holds a name outside their alphabet.
+        draft.call = replace(draft.call, name=re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_")
+        if len(self._drafts) > MOST_CALLS_IN_A_TURN:
+            raise Refusal(422, f"A turn may hold at most {MOST_CALLS_IN_A_TURN} calls.")
+        entry = self._path.find(name, self._run.scope)
+        if entry.wraps_a_call and draft.unwrapper is None:
+            draft.unwrapper, draft.call = Unwrapper(), replace(draft.call, via=entry.name)
+            return
+        draft.entry, draft.parser, draft.call = entry, entry.schema.parser(), replace(draft.call, name=entry.name)
+        self._run.feed.publish(CallBegun(draft.call.id, entry.name))
 
     def _feed(self, draft: _Draft, text: str) -> None:
-        assert draft.parser
-        draft.pieces.append(text)
-        self._run.feed.publish(CallPiece(draft.call.id, text))
-        draft.parser.feed(text)
-        if draft.parser.result and not draft.accepted:
-            self._accept(draft, draft.parser.result, may_start=True)
+        if draft.unwrapper:
+            text = draft.unwrapper.feed(text)
+            if draft.parser is None and draft.unwrapper.name is not None:
+                self._begin(draft, draft.unwrapper.name)
+        if draft.parser and text:
+            draft.pieces.append(text)
+            self._run.feed.publish(CallPiece(draft.call.id, text))
+            draft.parser.feed(text)
+            if draft.parser.result and not draft.prepared:
+                self._accept(draft, draft.parser.result)
+                self._start_if_a_read(draft)
 
     def _close(self, draft: _Draft) -> None:
+        if draft.unwrapper:
+            draft.unwrapper.close()
         assert draft.parser
         if not any(piece.strip() for piece in draft.pieces):
             draft.parser.feed("{}")
         parsed = draft.parser.close()
-        if not draft.accepted:
-            self._accept(draft, parsed, may_start=False)
+        if not draft.prepared:
+            self._accept(draft, parsed)
 
-    def _accept(self, draft: _Draft, parsed: parsing.Parsed, may_start: bool) -> None:
-        assert draft.entry
-        draft.accepted = True
+    def _accept(self, draft: _Draft, parsed: parsing.Parsed) -> None:
         draft.call = replace(draft.call, arguments=parsed.value, repairs=repair_notes(parsed))
         # The catalog or the settings may have changed while the model was writing.
-        prepared = self._path.prepare_again(draft.call, self._run.scope)
+        draft.prepared = self._path.prepare_again(draft.call, self._run.scope)
+
+    def _start_if_a_read(self, draft: _Draft) -> None:
+        prepared = draft.prepared
+        assert prepared
         so_far = [each for each in self._drafts.values() if each.call.index <= draft.call.index]
         only_reads = not prepared.entry.writes and all(each.entry and not each.entry.writes for each in so_far)
-        if may_start and only_reads and prepared.rule is None and not prepared.lacks_user_token:
-            draft.read = asyncio.create_task(self._path.send(prepared, draft.call, self._run.deadline))
+        draft.may_read_early = only_reads and prepared.rule is None and not prepared.lacks_user_token
+        # Hooks may change the call, and they see it only when the turn has ended.
+        if draft.may_read_early and not self._path.is_guarded:
+            draft.read = asyncio.create_task(self._sender.send(prepared, draft.call, self._run.deadline))
 
 
 async def _with_caveat(read: asyncio.Task[Result], refusal: Result | None) -> Result:

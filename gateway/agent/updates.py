@@ -1,5 +1,6 @@
 """A run retold as the few things that a frontend shows. Each door words these in its own format."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -73,12 +74,16 @@ def opening_notices(exchange: Exchange) -> list[str]:
 
 
 def closing_notices(exchange: Exchange) -> list[str]:
-    message = exchange.asked.text
+    message, answer = exchange.asked.text, exchange.answer
     unknown = [call for call in exchange.calls if call.result and call.result.outcome == "unknown"]
-    cut_off = exchange.answer and exchange.answer.stop == "cut_off"
-    return [phrase("unknown", message, tool=call.name) for call in unknown] + (
-        [phrase("cut_off", message)] if cut_off else []
-    )
+    notices = [phrase("unknown", message, tool=call.name) for call in unknown]
+    if answer and answer.stop == "cut_off":
+        notices.append(phrase("cut_off", message))
+    if answer and answer.age is not None:
+        notices.append(phrase("recent_answer", message, minutes=math.ceil(answer.age / 60)))
+    elif answer and answer.fallback:
+        notices.append(phrase("fallback", message))
+    return notices
 
 
 def notices_at_rest(conversation: Conversation) -> list[str]:

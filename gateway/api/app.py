@@ -22,6 +22,7 @@ from gateway.api import (
     health,
     mcp,
     openai,
+    operating,
     tokens,
     tools,
 )
@@ -34,7 +35,21 @@ from gateway.store.database import StoreUnavailable
 
 log = structlog.get_logger()
 
-_DOORS = (tools, chat, openai, ai_sdk, ag_ui, mcp, approvals, conversations, tokens, health, description, console)
+_DOORS = (
+    tools,
+    chat,
+    openai,
+    ai_sdk,
+    ag_ui,
+    mcp,
+    approvals,
+    conversations,
+    tokens,
+    health,
+    operating,
+    description,
+    console,
+)
 ROUTES: list[Route] = [route for door in _DOORS for route in door.ROUTES]
 
 

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from gateway.api import views
 from gateway.api.http import Route, Visit, json_response
-from gateway.calls.registry import Source
+from gateway.calls.source import Source
 from gateway.core import Gateway
 from gateway.store.database import StoreUnavailable
 
@@ -65,9 +65,10 @@ async def details(visit: Visit) -> Response:
     models = gateway.steps.models.health()
     usable = store and bool(registry.catalog.entries)
     all_well = all(status == "ok" for status in (*models.values(), *map(_source_status, registry.sources.values())))
-    status = "failing" if not usable else "ok" if all_well else "degraded"
+    faults = gateway.settings_file.faults
+    status = "failing" if not usable else "ok" if all_well and not faults else "degraded"
     body = {"status": status, "store": "ok" if store else "failing", "models": models, "services": services}
-    return json_response(body, 200 if usable else 503)
+    return json_response({**body, "settingsFaults": faults}, 200 if usable else 503)
 
 
 async def jwks(visit: Visit) -> Response:

@@ -49,7 +49,10 @@ class Visit:
     def scope(
         self, door: str, agent: str | None = None, conversation: str | None = None, user_id: str | None = None
     ) -> Scope:
-        return Scope(self.caller(user_id), door, continue_trace(self.request.headers), agent, conversation)
+        headers = self.request.headers
+        return Scope(
+            self.caller(user_id), door, continue_trace(headers), agent, conversation, headers.get("x-prompt-version")
+        )
 
     def path(self, name: str) -> str:
         return str(self.request.path_params[name])

@@ -121,6 +121,36 @@ paths:
       responses:
         "200": {description: The reply as far as it came., content: {application/json: {schema: *reply}}}
         default: *problem
+  /v1/conversations/{id}/feedback:
+    post:
+      operationId: giveFeedback
+      summary: Rate the latest answer, or the one with this trace id
+      parameters: [*id, *user]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [rating]
+              additionalProperties: false
+              properties: {rating: {enum: [good, bad]}, comment: {type: string, maxLength: 2000}, traceId: {type: string}}
+      responses: {"204": {description: It is stored.}, default: *problem}
+  /v1/feedback:
+    get:
+      operationId: compareVersions
+      summary: Give operators the ratings of each prompt version
+      responses:
+        "200":
+          description: The counts, and the latest comments.
+          content: {application/json: {schema: {type: object, required: [versions, comments]}}}
+        default: *problem
+  /v1/cache:
+    delete:
+      operationId: clearCache
+      summary: Let operators clear the cached reads of one service or all
+      parameters: [{name: service, in: query, schema: {type: string}}]
+      responses: {"204": {description: They are cleared.}, default: *problem}
   /v1/tools:
     get:
       operationId: listTools

@@ -55,6 +55,10 @@ schemas:
       withdrawnToolCalls: *calls
       notices: &texts {type: array, items: *text}
       stopReason: *text
+      promptVersion: {type: [string, "null"]}
+      fallback:
+        type: [object, "null"]
+        properties: {kind: {enum: [rules, recent_answer, reply]}, ageSeconds: {type: [integer, "null"]}}
       usage: {type: object, properties: {inputTokens: *whole, outputTokens: *whole, estimated: *flag}}
       traceId: *text
   Result:
@@ -67,6 +71,8 @@ schemas:
         body: {description: What the service answered.}
         error: *text
         headers: *object
+        cut: *flag
+        cached: *flag
         repairs: *texts
       callId: *text
   Call:

@@ -1,5 +1,7 @@
 """Listing tools, and calling one without a model."""
 
+import asyncio
+
 from pydantic import PositiveInt
 from starlette.responses import Response
 
@@ -19,13 +21,14 @@ class ToolQuery(Body):
 async def list_tools(visit: Visit) -> Response:
     query, desk = visit.query(ToolQuery), visit.gateway.desk
     await desk.registry.settle()
-    words = query.q.casefold().split()
-    scored = [
-        (sum(2 * (word in entry.name) + (word in entry.tool.description.casefold()) for word in words), entry)
-        for entry in desk.path.offered(visit.scope("rest"))
-    ]
-    best = [entry for score, entry in sorted(scored, key=lambda pair: -pair[0]) if score or not words]
-    return json_response({"tools": [tool_view(entry) for entry in best[: query.limit]]})
+    scope = visit.scope("rest")
+    if query.q.strip():
+        best = await visit.gateway.finder.search(scope, query.q, query.limit or 20)
+    else:
+        best = list(desk.path.offered(scope).values())[: query.limit]
+    # Thousands of schemas take a while to make.
+    listed = await asyncio.to_thread(lambda: [tool_view(entry) for entry in best])
+    return json_response({"tools": listed})
 
 
 async def call_tool(visit: Visit) -> Response:

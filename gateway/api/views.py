@@ -24,6 +24,10 @@ def result(value: Result) -> Json:
     view = {"outcome": value.outcome, "status": value.status, "body": value.body}
     if value.error:
         view["error"] = value.error
+    if value.cut:
+        view["cut"] = True
+    if value.cached:
+        view["cached"] = True
     if value.headers:
         view["headers"] = value.headers
     return view
@@ -91,6 +95,8 @@ def reply(conversation: Conversation) -> Json:
         "withdrawnToolCalls": [call(each) for each in exchange.withdrew],
         "notices": opening_notices(exchange) + notices_at_rest(conversation),
         "stopReason": stop,
+        "promptVersion": exchange.prompt_version,
+        "fallback": _fallback(exchange),
         "usage": {
             "inputTokens": usage.input_tokens,
             "outputTokens": usage.output_tokens,
@@ -98,6 +104,13 @@ def reply(conversation: Conversation) -> Json:
         },
         "traceId": conversation.scope.trace.id,
     }
+
+
+def _fallback(exchange: Exchange) -> Json | None:
+    answer = exchange.answer
+    if answer is None or answer.fallback is None:
+        return None
+    return {"kind": answer.fallback, "ageSeconds": None if answer.age is None else round(answer.age)}
 
 
 def failure(conversation: Conversation, members: Json | None = None) -> Problem | None:

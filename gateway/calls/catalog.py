@@ -10,7 +10,11 @@ import discovery
 import parsing
 from discovery.bundle import Bundle
 from gateway import templates
+from gateway.calls.executors import Executor
+from gateway.models.tokens import estimate_tokens
+from gateway.settings.root import FUNCTIONS
 from gateway.settings.services import Selector, ServiceSettings, ToolSettings
+from gateway.text import json_text
 
 READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
 
@@ -24,6 +28,9 @@ class Entry:
     service_settings: ServiceSettings
     settings: ToolSettings
     schemes: Mapping[str, discovery.SecurityScheme]
+    executor: Executor
+    builtin: bool = False
+    """One of the gateway's own tools."""
 
     @property
     def name(self) -> str:
@@ -33,6 +40,19 @@ class Entry:
     def writes(self) -> bool:
         effect = self.settings.effect
         return effect == "write" if effect else self.tool.method not in READ_METHODS
+
+    @property
+    def lacks_address(self) -> bool:
+        return self.tool.base_url is None and not self.service_settings.mock and self.service != FUNCTIONS
+
+    @property
+    def wraps_a_call(self) -> bool:
+        return self.builtin and self.tool.short_name == "call_tool"
+
+    @cached_property
+    def tokens(self) -> int:
+        """About what its definition costs in a prompt."""
+        return estimate_tokens(json_text([self.name, self.tool.description, self.tool.compact_schema])) + 15
 
     @cached_property
     def schema(self) -> parsing.Schema:
@@ -75,7 +95,7 @@ class Catalog:
                 yield f"services: {owners} both have the name {name!r}; set a `prefix` or rename one"
 
 
-def service_tools(name: str, settings: ServiceSettings, bundle: Bundle) -> ServiceTools:
+def service_tools(name: str, settings: ServiceSettings, bundle: Bundle, executor: Executor) -> ServiceTools:
     prefix = re.sub(r"\W", "_", name) if settings.prefix is None else settings.prefix
     prefix += "_" if prefix and not prefix.endswith("_") else ""
     options = discovery.Options(
@@ -102,7 +122,7 @@ def service_tools(name: str, settings: ServiceSettings, bundle: Bundle) -> Servi
             if len(prefix + (own.name or "")) > 64:
                 faults.append(f"tools.{keys[0]}.name: with its prefix it passes 64 characters")
             tool = tool.renamed(own.name and prefix + own.name, own.description)
-        entries.append(Entry(tool, name, settings, own, found.security_schemes))
+        entries.append(Entry(tool, name, settings, own, found.security_schemes, executor))
     skipped = {f"{operation.method} {operation.path}" for operation in found.skipped}
     faults += [
         f"tools: {key!r} matches no operation{_hint(key, found.tools)}"
@@ -138,14 +158,15 @@ def withhold_new(reloaded: ServiceTools, before: ServiceTools) -> ServiceTools:
     )
 
 
-def differences(before: ServiceTools, after: ServiceTools) -> dict[str, list[str]]:
+def differences(before: ServiceTools, after: ServiceTools, compare: bool = True) -> dict[str, list[str]]:
+    """To `compare` the tools that stay is slow for a large document."""
     old, new = ({entry.name: entry.tool for entry in tools.entries} for tools in (before, after))
     return {
         "added": sorted(new.keys() - old.keys()),
         "removed": sorted(old.keys() - new.keys()),
         "changed": sorted(
             name
-            for name in old.keys() & new.keys()
+            for name in (old.keys() & new.keys() if compare else ())
             if old[name].description != new[name].description or old[name].fingerprint != new[name].fingerprint
         ),
     }

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +14,7 @@ import discovery
 from gateway.calls import credentials
 from gateway.calls.catalog import Entry
 from gateway.calls.credentials import Credentials, CredentialsError, Placed
+from gateway.calls.executors import Outgoing
 from gateway.calls.outcomes import NoReply, Reply, Verdict, judge_read, judge_write
 from gateway.calls.values import Result
 from gateway.resilience import Breaker, backoff, retry_after
@@ -29,23 +29,13 @@ _KEPT_HEADERS = frozenset(
 _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
 
-@dataclass(frozen=True)
-class Outgoing:
-    entry: Entry
-    request: discovery.Request
-    deadline: float
-    context_headers: Callable[[Sequence[str]], list[tuple[str, str]]]
-    """Fresh identity and trace headers for an attempt, given the names of its query credentials."""
-    in_doubt: bool = False
-    user_token: str | None = field(default=None, repr=False)
-
-
 class ServiceClient:
     def __init__(self, name: str, settings: ServiceSettings) -> None:
         self.name = name
         self.settings = settings
         self.ssl_context = credentials.ssl_context(name, settings.tls)
         self.breaker = Breaker(cooldown=10)
+        self._under_way = 0
         self._slots = asyncio.Semaphore(settings.max_concurrency)
         self._reads = self._session(keep_alive=True)
         # A kept connection can die just as a request leaves, and for a write that would mean doubt.
@@ -68,11 +58,29 @@ class ServiceClient:
         await self._reads.close()
         await self._writes.close()
 
+    async def close_when_idle(self) -> None:
+        """For a client that the settings have replaced. Calls under way end on it."""
+        try:
+            await asyncio.sleep(5)  # A call may be between its last check and its sending.
+            while self._under_way:
+                await asyncio.sleep(1)
+        finally:
+            await self.aclose()
+
     async def execute(self, outgoing: Outgoing) -> Result:
+        if outgoing.entry.tool.base_url is None:
+            return Result("failed", error=f"The document of {self.name} names no server: set its base_url.")
+        if self._writes.closed:
+            closed = NoReply("has just been given new settings; try again", False)
+            return self._result(closed, self._judge(outgoing.entry, closed, outgoing.in_doubt))
         if not self.breaker.allow():
             paused = NoReply("has been failing, so calls to it are paused", False)
             return self._result(paused, self._judge(outgoing.entry, paused, outgoing.in_doubt))
-        attempt, verdict = await self._attempts(outgoing)
+        self._under_way += 1
+        try:
+            attempt, verdict = await self._attempts(outgoing)
+        finally:
+            self._under_way -= 1
         if isinstance(attempt, Reply) and attempt.status < 500:
             self.breaker.succeeded()
         elif isinstance(attempt, Reply) or not attempt.our_fault:
@@ -89,7 +97,9 @@ class ServiceClient:
             in_doubt = verdict.outcome == "unknown"
             if isinstance(attempt, Reply) and attempt.status == 401 and may_renew and not in_doubt:
                 may_renew = False
-                if "X-Agent-Sidecar" not in attempt.headers and self.credentials.forget(placed, outgoing.user_token):
+                if "X-Agent-Sidecar" not in attempt.headers and self.credentials.forget(
+                    placed, outgoing.scope.caller.token
+                ):
                     continue
             asked = retry_after(attempt.headers) if isinstance(attempt, Reply) else None
             wait = backoff(tries, cap=2) if asked is None else max(asked, 0.05)
@@ -113,9 +123,9 @@ class ServiceClient:
             async with asyncio.timeout(outgoing.deadline - time.time()), self._slots:
                 placed = await self.credentials.for_operation(entry.tool.security, entry.schemes)
                 if self.settings.auth.needs_user_token:
-                    if outgoing.user_token is None:
+                    if outgoing.scope.caller.token is None:
                         raise CredentialsError("the user's token is missing")
-                    placed.append(await self.credentials.for_user(outgoing.user_token))
+                    placed.append(await self.credentials.for_user(outgoing.scope.caller.token))
                 context = outgoing.context_headers([item.name for item in placed if item.location == "query"])
                 url, headers = credentials.apply(placed, request.url, [*request.headers, *context])
                 if time.time() >= outgoing.deadline:

@@ -23,14 +23,15 @@ def tool_view(entry: Entry) -> dict[str, Any]:
 
 
 def mcp_tool(entry: Entry) -> dict[str, Any]:
+    writes = entry.writes or entry.wraps_a_call
     return {
         "name": entry.name,
         "description": entry.tool.description,
         "inputSchema": entry.tool.compact_schema,
         "annotations": {
-            "readOnlyHint": not entry.writes,
+            "readOnlyHint": not writes,
             # A POST can cancel or pay as well as add, so no write is promised to be harmless.
-            "destructiveHint": entry.writes,
-            "idempotentHint": not entry.writes or entry.tool.method in ("PUT", "DELETE"),
+            "destructiveHint": writes,
+            "idempotentHint": not writes or entry.tool.method in ("PUT", "DELETE"),
         },
     }

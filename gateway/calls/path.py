@@ -1,23 +1,31 @@
-"""Find the tool, validate, bind, authorize, decide on approval, sign and send. Every door comes here."""
+"""The first half of a call's path: find the tool, validate, bind, authorize, and decide on approval."""
 
+import asyncio
+import functools
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cachetools
+
 import discovery
 import parsing
 from gateway.calls import policy
-from gateway.calls.catalog import Entry
-from gateway.calls.http import Outgoing
+from gateway.calls.catalog import Catalog, Entry
 from gateway.calls.registry import Registry
-from gateway.calls.signing import Issuer
-from gateway.calls.values import Call, Hold, Refusal, Result, Scope, idempotency_key, new_call_id
+from gateway.calls.unwrapping import unwrap
+from gateway.calls.values import Call, Hold, Refusal, Scope, new_call_id
+from gateway.extending.guards import Guards
+from gateway.extending.types import Refused
 from gateway.identity import Caller
+from gateway.results.masking import has_placeholder
 from gateway.settings.root import Settings
 from gateway.settings.services import ApprovalRule
 from gateway.text import digest, json_text, shorten
+
+_LONG_ARGUMENTS = 10_000  # Repairing more than this would hold up other streams.
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,10 @@ class Prepared:
     """The bound ones included."""
     request: discovery.Request
     rule: ApprovalRule | None
+
+    @property
+    def is_plain_read(self) -> bool:
+        return not self.entry.writes and self.rule is None
 
     @property
     def lacks_user_token(self) -> bool:
@@ -78,22 +90,55 @@ class CallPath:
     def __init__(
         self,
         registry: Registry,
-        issuer: Issuer | None,
         settings: Callable[[], Settings],
         current_rights: Callable[[Caller], Caller | None] = lambda caller: caller,
+        guards: Guards | None = None,
     ) -> None:
         self._registry = registry
-        self._issuer = issuer
         self._settings = settings
         self._current_rights = current_rights
+        self._guards = guards
+        self._builtins: Callable[[], list[Entry]] = list
+        self._offers: cachetools.LRUCache[object, dict[str, Entry]] = cachetools.LRUCache(64)
+        self._offers_from: tuple[Catalog, Settings] | None = None
 
-    def offered(self, scope: Scope) -> list[Entry]:
-        return [entry for entry in self._registry.catalog.entries.values() if self._permits(scope, entry)]
+    @property
+    def catalog(self) -> Catalog:
+        return self._registry.catalog
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self._guards and self._guards.hooks["before_call"])
+
+    def add_builtins(self, entries: Callable[[], list[Entry]]) -> None:
+        self._builtins = functools.cache(entries)
+
+    @property
+    def builtins(self) -> dict[str, Entry]:
+        """By their usual names. One whose name a service's tool has taken gives way."""
+        entries = {entry.name: entry for entry in self._builtins()}
+        for usual, entry in entries.items():
+            while entry.name in self.catalog.entries:
+                entry = entries[usual] = replace(entry, tool=entry.tool.renamed(entry.name + "_"))
+        return entries
+
+    def offered(self, scope: Scope) -> Mapping[str, Entry]:
+        catalog, settings = self.catalog, self._settings()
+        if not self._offers_from or self._offers_from[0] is not catalog or self._offers_from[1] is not settings:
+            self._offers.clear()
+            self._offers_from = catalog, settings
+        key = (scope.agent, scope.caller.roles)
+        if key not in self._offers:
+            self._offers[key] = {name: entry for name, entry in catalog.entries.items() if self._permits(scope, entry)}
+        return self._offers[key]
 
     def find(self, name: str, scope: Scope) -> Entry:
-        entry = self._registry.catalog.entries.get(name)
+        entry = self.catalog.entries.get(name)
         if entry is None:
-            entries = {entry.name: entry for entry in self.offered(scope)}
+            own = self.builtins.values() if scope.agent or scope.door == "mcp" else ()
+            if builtin := next((each for each in own if each.name == name), None):
+                return builtin
+            entries = self.offered(scope)
             try:
                 return entries[parsing.match_name(name, entries)]
             except parsing.InvalidCall as error:
@@ -108,21 +153,43 @@ class CallPath:
         except parsing.InvalidCall as error:
             raise invalid(error) from None
 
-    def check(self, name: str, text: str, scope: Scope) -> tuple[Call, Prepared | Refusal]:
+    async def check(self, name: str, text: str, scope: Scope) -> tuple[Call, Prepared | Refusal]:
         """A call whose arguments come whole. Even a refused one is returned, for the log."""
         call = Call(new_call_id(), name, {}, refused_text=shorten(text, 1000))
         try:
             if scope.agent is None and not policy.may_call_directly(self._settings().auth, scope):
                 raise Refusal(403, "This caller may not call tools directly: see `auth.direct_call_roles`.")
             entry = self.find(name, scope)
-            parsed = self.parse(entry, text)
+            if entry.wraps_a_call:
+                name, text = unwrap(text)
+                entry = self.find(name, scope)
+            parse = functools.partial(self.parse, entry, text)
+            parsed = await asyncio.to_thread(parse) if len(text) > _LONG_ARGUMENTS else parse()
             call = Call(call.id, entry.name, parsed.value, repairs=repair_notes(parsed))
-            return call, self.prepare(entry, parsed.value, scope)
+            prepared = self.prepare(entry, parsed.value, scope)
+            return await self.guard(call, prepared) if self.is_guarded else (call, prepared)
+        except parsing.InvalidCall as error:
+            return call, invalid(error)
         except Refusal as refusal:
             return call, refusal
 
+    async def guard(self, call: Call, prepared: Prepared) -> tuple[Call, Prepared]:
+        """The call as the hooks leave it. This happens once, before any approval."""
+        if self._guards is None or prepared.entry.builtin:
+            return call, prepared
+        try:
+            arguments = await self._guards.before_call(prepared.scope, call, prepared.entry)
+        except Refused as refused:
+            raise Refusal(403, str(refused)) from None
+        call = replace(call, arguments=arguments)
+        return call, self.prepare_again(call, prepared.scope)
+
     def prepare(self, entry: Entry, arguments: Mapping[str, Any], scope: Scope) -> Prepared:
         """For arguments that have just passed `entry.schema`."""
+        if self._settings().mask and not entry.builtin and has_placeholder(json_text(arguments)):
+            raise Refusal(
+                422, "An argument holds a [masked:...] placeholder. Leave it out, or ask the user for the value."
+            )
         policy.check_user_token(entry, scope)
         bound = policy.bound_values(entry, scope)
         try:
@@ -140,27 +207,6 @@ class CallPath:
         scope = replace(scope, caller=caller)
         entry = self.find(call.name, scope)
         return self.prepare(entry, self.parse(entry, json_text(call.arguments), strict=True).value, scope)
-
-    async def send(self, prepared: Prepared, call: Call, run_deadline: float, in_doubt: bool = False) -> Result:
-        entry, request, scope, issuer = prepared.entry, prepared.request, prepared.scope, self._issuer
-        assert issuer, "a path without an issuer only prepares calls"
-        if entry.tool.base_url is None:
-            return Result("failed", error=f"The document of {entry.service} names no server: set its base_url.")
-        if entry.writes:
-            request = replace(request, headers=(*request.headers, ("Idempotency-Key", idempotency_key(call.id))))
-        started = time.time()
-        deadline = min(started + (entry.settings.timeout or entry.service_settings.timeout), run_deadline)
-        claims = issuer.call_claims(entry.service, request, call, scope, deadline)
-        outgoing = Outgoing(
-            entry,
-            request,
-            deadline,
-            lambda query: issuer.headers(claims, query) + scope.trace.headers(),
-            in_doubt,
-            scope.caller.token,
-        )
-        result = await self._registry.sources[entry.service].client.execute(outgoing)
-        return replace(result, seconds=time.time() - started)
 
     def _permits(self, scope: Scope, entry: Entry) -> bool:
         if scope.agent is not None:

@@ -67,6 +67,11 @@ def approval_rule(entry: Entry, arguments: Mapping[str, Any]) -> ApprovalRule | 
     return rule
 
 
+def may_write_unasked(entry: Entry) -> bool:
+    policy = entry.settings.approval or entry.service_settings.approval
+    return entry.writes and (policy == "never" if isinstance(policy, str) else all(rule.when for rule in policy))
+
+
 def _applies(rule: ApprovalRule, arguments: Mapping[str, Any]) -> bool:
     try:
         return rule.when is None or templates.holds(rule.when, {"arguments": arguments, **arguments})

@@ -4,56 +4,50 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import structlog
 
-import discovery
 from discovery import sources
 from discovery.bundle import Bundle
-from gateway.calls import credentials
-from gateway.calls.catalog import Catalog, ServiceTools, differences, service_tools, withhold_new
-from gateway.calls.credentials import CredentialsError
+from gateway.calls.catalog import Catalog, ServiceTools, differences, withhold_new
 from gateway.calls.http import ServiceClient
 from gateway.calls.signing import Issuer
+from gateway.calls.source import Source
 from gateway.settings.services import ServiceSettings
 from gateway.text import digest
-from sidecar.token import join_target
 
 log = structlog.get_logger()
 
 _START_GRACE_SECONDS = 5
 
 
-@dataclass
-class Source:
-    client: ServiceClient
-    tools: ServiceTools | None = None
-    error: str | None = None
-    changed_at: float | None = None
-    change: dict[str, list[str]] = field(default_factory=dict)
-    tried: asyncio.Event = field(default_factory=asyncio.Event)
-
-
 class Registry:
-    def __init__(self, services: Mapping[str, ServiceSettings], issuer: Issuer | None) -> None:
-        self.catalog = Catalog()
+    def __init__(
+        self, services: Mapping[str, ServiceSettings], issuer: Issuer | None, fixed: Mapping[str, ServiceTools]
+    ) -> None:
+        """`fixed` are tools with no document to follow."""
+        self.catalog = Catalog(fixed)
         self.sources = {name: Source(ServiceClient(name, settings)) for name, settings in services.items()}
         self.on_change: list[Callable[[str, str, object, str], None]] = []
         """Told the service, the document's address, what changed, and the new version."""
         self._issuer = issuer
-        self._watchers: list[asyncio.Task[None]] = []
+        self._fixed = fixed
+        self._first_sources = list(self.sources.values())
+        self._cache: Path | None = None
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._configuring = asyncio.Lock()
         self._grace_ends = time.monotonic() + _START_GRACE_SECONDS
 
     @property
     def ready(self) -> bool:
-        return all(source.tried.is_set() for source in self.sources.values())
+        """Whether every source that was there at the start has been tried. One added later holds nothing up."""
+        return all(source.tried.is_set() for source in self._first_sources)
 
     async def until_ready(self) -> None:
-        for source in list(self.sources.values()):
+        for source in self._first_sources:
             await source.tried.wait()
+        self._first_sources = []
 
     async def settle(self) -> None:
         """Just after the start, give slow sources a moment, so that a first request finds its tools."""
@@ -63,12 +57,13 @@ class Registry:
 
     def watch(self, cache: Path) -> None:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._cache = cache
         for name, source in self.sources.items():
-            self._watchers.append(asyncio.create_task(self._follow(source, cache / f"{name}.json")))
+            source.watcher = source.watcher or asyncio.create_task(self._follow(source, cache / f"{name}.json"))
 
     async def read(self, name: str) -> Bundle:
         source = self.sources[name]
-        return await asyncio.to_thread(sources.read, source.client.settings.openapi, self._access(source))
+        return await asyncio.to_thread(sources.read, source.client.settings.openapi, source.access(self._issuer))
 
     async def read_once(self) -> None:
         async def read(name: str, source: Source) -> None:
@@ -80,16 +75,61 @@ class Registry:
 
         await asyncio.gather(*(read(name, source) for name, source in self.sources.items()))
 
+    async def configure(
+        self,
+        services: Mapping[str, ServiceSettings],
+        fixed: Mapping[str, ServiceTools] | None = None,
+        check: Callable[[Catalog], None] = lambda catalog: None,
+    ) -> None:
+        """Change to these services at once, unless `check` raises for the catalog that they give."""
+        async with self._configuring:
+            old, new = self.sources, {}
+            fixed = self._fixed if fixed is None else fixed
+            try:
+                for name, settings in services.items():
+                    same = name in old and old[name].client.settings == settings
+                    new[name] = old[name] if same else Source(ServiceClient(name, settings))
+                    if not same and name in old:
+                        await _inherit(new[name], old[name])
+                check(_catalog(new, fixed))
+            except BaseException:
+                for source in set(new.values()) - set(old.values()):
+                    await source.client.aclose()
+                raise
+            before, self.sources, self._fixed, self.catalog = self.catalog, new, fixed, _catalog(new, fixed)
+            for source in set(old.values()) - set(new.values()):
+                self._retire(source)
+            for name in before.services.keys() | self.catalog.services.keys():
+                tools, earlier = (
+                    self.catalog.services.get(name, ServiceTools()),
+                    before.services.get(name, ServiceTools()),
+                )
+                if tools is not earlier and name not in fixed:
+                    names = [entry.name for entry in tools.entries]
+                    change = differences(earlier, tools, compare=False)
+                    self._announce(name, "the settings", {"tools": len(names), **change}, digest(names))
+            if self._cache:
+                self.watch(self._cache)
+
     async def aclose(self) -> None:
-        for watcher in self._watchers:
-            watcher.cancel()
-        await asyncio.gather(*self._watchers, return_exceptions=True)
+        tasks = [*self._retiring, *(source.watcher for source in self.sources.values() if source.watcher)]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         for source in self.sources.values():
             await source.client.aclose()
 
+    def _retire(self, source: Source) -> None:
+        source.tried.set()
+        if source.watcher:
+            source.watcher.cancel()
+        task = asyncio.create_task(source.client.close_when_idle())
+        self._retiring.add(task)
+        task.add_done_callback(self._retiring.discard)
+
     async def _follow(self, source: Source, cache: Path) -> None:
         settings = source.client.settings
-        readings = sources.watch(settings.openapi, self._access(source), poll=settings.poll, cache=cache)
+        readings = sources.watch(settings.openapi, source.access(self._issuer), poll=settings.poll, cache=cache)
         async with contextlib.aclosing(readings):
             async for reading in readings:
                 try:
@@ -103,57 +143,40 @@ class Registry:
                 source.tried.set()
 
     async def _accept(self, source: Source, bundle: Bundle) -> None:
-        before = source.tools or ServiceTools()
+        name, first, before = source.client.name, source.tools is None, source.tools or ServiceTools()
 
         def build() -> tuple[ServiceTools, dict[str, list[str]], str]:
-            tools = service_tools(source.client.name, source.client.settings, bundle)
+            tools = source.build(bundle)
             tools = withhold_new(tools, before) if tools.faults else tools
             version = digest([entry.name for entry in tools.entries], bundle.documents) if self.on_change else ""
             return tools, differences(before, tools), version
 
         tools, change, version = await asyncio.to_thread(build)
-        first = source.tools is None
-        source.tools, source.error = tools, None
-        self.catalog = Catalog({name: each.tools for name, each in self.sources.items() if each.tools})
-        if not self._watchers:
+        source.bundle, source.tools, source.error = bundle, tools, None
+        self.catalog = _catalog(self.sources, self._fixed)
+        if source.watcher is None:
             return
-        name = source.client.name
         for fault in tools.faults:
             log.error("settings do not fit the document; new tools are withheld", service=name, fault=fault)
-        if first:
-            counts = {
-                "tools": len(tools.entries),
-                "skipped": len(tools.skipped),
-                "warnings": len(tools.warnings),
-            }
-            log.info("tools loaded", service=name, **counts)
-        elif any(change.values()):
-            log.info("tools changed", service=name, **change)
         if first or any(change.values()):
             source.changed_at, source.change = time.time(), change
-            for listener in self.on_change:
-                listener(name, bundle.root, {"tools": len(tools.entries), **({} if first else change)}, version)
+            counts = {"tools": len(tools.entries), "skipped": len(tools.skipped), "warnings": len(tools.warnings)}
+            self._announce(name, bundle.root, counts | ({} if first else change), version)
 
-    def _access(self, source: Source) -> sources.Access:
-        client, loop = source.client, asyncio.get_running_loop()
+    def _announce(self, name: str, origin: str, change: Mapping[str, object], version: str) -> None:
+        log.info("tools changed" if "added" in change else "tools loaded", service=name, **change)
+        for listener in self.on_change:
+            listener(name, origin, change, version)
 
-        async def authorize(url: str) -> tuple[str, Mapping[str, str]]:
-            entries = source.tools.entries if source.tools else ()
-            try:
-                placed = await client.credentials.for_document(entries[0].schemes if entries else {})
-            except CredentialsError as error:
-                raise discovery.SourceError(f"no credentials to fetch the document with: {error}") from None
-            signed = []
-            if self._issuer:
-                parts = urlsplit(url)
-                claims = self._issuer.document_claims(client.name, join_target(parts.path or "/", parts.query))
-                signed = self._issuer.headers(claims, [item.name for item in placed if item.location == "query"])
-            url, headers = credentials.apply(placed, url, signed)
-            return url, dict(headers)
 
-        return sources.Access(
-            overlays=client.settings.overlays,
-            allow_references=client.settings.allow_references,
-            ssl_context=client.ssl_context,
-            authorize=lambda url: asyncio.run_coroutine_threadsafe(authorize(url), loop).result(30),
-        )
+def _catalog(by_name: Mapping[str, Source], fixed: Mapping[str, ServiceTools]) -> Catalog:
+    return Catalog({**{name: source.tools for name, source in by_name.items() if source.tools}, **fixed})
+
+
+async def _inherit(source: Source, old: Source) -> None:
+    """With the same document, the new settings apply at once and no tool goes missing meanwhile."""
+    now, before = source.client.settings, old.client.settings
+    if old.bundle and (now.openapi, now.overlays) == (before.openapi, before.overlays):
+        source.bundle, source.tools = old.bundle, await asyncio.to_thread(source.build, old.bundle)
+        source.changed_at, source.change = old.changed_at, old.change
+        source.tried.set()

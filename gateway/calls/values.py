@@ -28,6 +28,10 @@ class Scope:
     trace: Trace
     agent: str | None = None
     conversation: str | None = None
+    prompt_version: str | None = None
+    """The one that the caller asked for."""
+    memory: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """A run's working memory, which has events of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,9 @@ class Result:
     error: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
     seconds: float = 0
+    cut: str | None = None
+    """If the body was cut for the model, how to get the rest."""
+    cached: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +82,8 @@ class Call:
     arguments: dict[str, Any]
     index: int = 0
     repairs: tuple[str, ...] = ()
+    via: str | None = None
+    """The tool that the model wrapped this call in."""
     refused_text: str | None = None
     """The start of argument text that did not parse."""
     hold: Hold | None = None

@@ -51,11 +51,13 @@ async def _show(settings: "Settings", scope: "Scope", tool: str, args: str) -> i
     from gateway.calls.path import CallPath, short_or_full_name
     from gateway.calls.values import Refusal
     from gateway.cli.reading import read_sources, require_usable
+    from gateway.extending.guards import Guards, load_hooks
 
     async with read_sources(settings) as registry:
         require_usable(registry)
         name = short_or_full_name(tool, registry.catalog.entries.values())
-        checked, prepared = CallPath(registry, None, lambda: settings).check(name, args, scope)
+        path = CallPath(registry, lambda: settings, guards=Guards(load_hooks(settings)))
+        checked, prepared = await path.check(name, args, scope)
     if isinstance(prepared, Refusal):
         raise prepared
     for repair in checked.repairs:
@@ -80,7 +82,7 @@ async def _send(settings: "Settings", scope: "Scope", tool: str, args: str, yes:
         require_usable(desk.registry)
         entries = desk.registry.catalog.entries
         name = short_or_full_name(tool, entries.values())
-        if name in entries and entries[name].tool.base_url is None:
+        if name in entries and entries[name].lacks_address:
             raise SettingsError("the document names no server: give --base-url")
         stop = stop_signal()
         started = await _see_through(stop, desk.call(scope, name, args))

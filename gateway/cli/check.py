@@ -26,7 +26,9 @@ async def _check(settings: "Settings", strict: bool) -> None:
     from gateway.agent.rules import unknown_tools
     from gateway.cli.reading import read_sources, require_usable
     from gateway.errors import SettingsError
+    from gateway.extending.guards import load_hooks
 
+    load_hooks(settings)
     failed = False
     async with read_sources(settings) as registry:
         for name, tools in registry.catalog.services.items():
@@ -35,11 +37,11 @@ async def _check(settings: "Settings", strict: bool) -> None:
                 say(f"  skipped {operation.method} {operation.path}: {operation.reason}")
             for warning in tools.warnings:
                 say(f"  warning: {warning}")
-            for argument in settings.services[name].bind:
+            for argument in settings.services[name].bind if name in settings.services else ():
                 if unbound := [entry.name for entry in tools.entries if argument not in entry.tool.bound]:
                     say(f"  {argument} is not bound in these, so the service must check ownership itself:")
                     say(f"    {', '.join(unbound)}")
-            if strict:
+            if strict and name in settings.services:
                 from discovery.conformance import violations
 
                 for violation in violations(await registry.read(name)):

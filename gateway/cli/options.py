@@ -51,27 +51,29 @@ def settings_from(
     model_url: str | None = None,
 ) -> "Settings":
     """The settings file with the command line laid over it. `only_sources` leaves out all other services."""
-    from gateway.settings.load import check_settings, read_file
+    from gateway.settings.load import check_settings, from_file
 
-    path = settings_file(config)
-    data = read_file(path) if path else {}
-    services = _section(data, "services")
-    given = [_add_source(services, source, base_url) for source in sources]
-    if len(set(given)) < len(given):
-        raise SettingsError("give each of several sources its own name, as NAME=SOURCE")
-    if base_url and not given:
-        if len(services) != 1:
-            raise SettingsError("--base-url needs a SOURCE, or settings with exactly one service")
-        _section(services, next(iter(services)))["base_url"] = base_url
-    if only_sources:
-        data = {key: value for key, value in data.items() if key not in ("agents", "models")}
-        data["services"] = {name: services[name] for name in given} or services
-    if model or model_url:
-        set_default_model(data, model, model_url)
-    if data_dir:
-        data["data_dir"] = str(data_dir.absolute())
-    origin = " and ".join(filter(None, [str(path or ""), "the command line" if model or model_url or not path else ""]))
-    return check_settings(data, path.absolute().parent if path else Path.cwd(), origin)
+    def amend(data: dict[str, Any]) -> dict[str, Any]:
+        services = _section(data, "services")
+        given = [_add_source(services, source, base_url) for source in sources]
+        if len(set(given)) < len(given):
+            raise SettingsError("give each of several sources its own name, as NAME=SOURCE")
+        if base_url and not given:
+            if len(services) != 1:
+                raise SettingsError("--base-url needs a SOURCE, or settings with exactly one service")
+            _section(services, next(iter(services)))["base_url"] = base_url
+        if only_sources:
+            data = {key: value for key, value in data.items() if key not in ("agents", "models", "functions")}
+            data["services"] = {name: services[name] for name in given} or services
+        if model or model_url:
+            set_default_model(data, model, model_url)
+        if data_dir:
+            data["data_dir"] = str(data_dir.absolute())
+        return data
+
+    if path := settings_file(config):
+        return from_file(path.absolute(), f"{path} and the command line" if model or model_url else str(path), amend)
+    return check_settings(amend({}), Path.cwd(), "the command line")
 
 
 def store_settings(config: Path | None, data_dir: Path | None) -> "Settings":

@@ -11,6 +11,7 @@ from gateway.calls.registry import Registry
 from gateway.calls.signing import Issuer
 from gateway.cli.output import complain
 from gateway.errors import SettingsError
+from gateway.extending.offering import function_tools
 from gateway.keys import KeyRing, key_path
 from gateway.settings.root import Settings
 
@@ -19,10 +20,10 @@ from gateway.settings.root import Settings
 async def read_sources(settings: Settings) -> AsyncIterator[Registry]:
     """Leaves nothing on disk. Fetches are signed if the gateway already has a key."""
     logs.configure(plain=True, level=logging.WARNING)
-    if not settings.services:
+    if not settings.services and not settings.functions.modules:
         raise SettingsError("name a SOURCE, or list `services` in toolway.yaml")
     issuer = Issuer(settings.issuer, KeyRing(settings)) if key_path(settings).exists() else None
-    async with contextlib.aclosing(Registry(settings.services, issuer)) as registry:
+    async with contextlib.aclosing(Registry(settings.services, issuer, function_tools(settings))) as registry:
         await registry.read_once()
         yield registry
 

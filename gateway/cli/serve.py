@@ -72,10 +72,10 @@ async def _started(gateway: "Gateway") -> bool:
         for source in sources:
             complain(source.error or "")
         return False
-    if not sources:
+    if not sources and not gateway.desk.registry.catalog.entries:
         complain("there are no services: name a SOURCE, or list `services` in toolway.yaml", "warning")
     for name, tools in gateway.desk.registry.catalog.services.items():
-        if any(entry.tool.base_url is None for entry in tools.entries):
+        if any(entry.lacks_address for entry in tools.entries):
             complain(f"the document of {name} names no server: give --base-url, or set its base_url", "warning")
     if not gateway.settings.models:
         say(f"The tool routes work. {NO_MODEL}")

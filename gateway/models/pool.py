@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from gateway.models.endpoint import Endpoint
+from gateway.models.mock import MockStream
 from gateway.models.stream import Stream
 from gateway.models.types import ModelError, Prompt
 from gateway.settings.models import ModelSettings
@@ -29,11 +30,13 @@ class Models:
     def health(self) -> dict[str, Literal["ok", "failing"]]:
         return {name: "failing" if it.breaker.is_open else "ok" for name, it in self._endpoints.items()}
 
-    def stream(self, names: Sequence[str], prompt: Prompt) -> Stream:
+    def stream(self, names: Sequence[str], prompt: Prompt) -> Stream | MockStream:
         """One turn from the first of `names` that can give it. Use it with `async with`."""
         endpoints = [self._endpoints[name] for name in names if name in self._endpoints]
         if not endpoints:
             raise ModelError(f"No model is set under the name {' or '.join(names) or 'default'}")
+        if script := endpoints[0].settings.script:
+            return MockStream(endpoints[0].name, script, prompt)
         return Stream(endpoints, prompt, self._connect)
 
     async def aclose(self) -> None:

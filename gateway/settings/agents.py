@@ -1,9 +1,9 @@
 """The `agents` section."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from gateway import templates
 from gateway.settings.base import Pattern, Seconds, Section, Template, Words
@@ -15,19 +15,46 @@ DEFAULT_PROMPT = (
 )
 
 
+_CONTEXT = {"user", "tenant", "roles", "claims", "agent", "memory", "today"}
+
+
+def _uses_only_the_context(template: str) -> str:
+    if unknown := templates.variables(template) - _CONTEXT:
+        raise ValueError(f"it uses {', '.join(sorted(unknown))}, but only these exist: {', '.join(sorted(_CONTEXT))}")
+    return template
+
+
+VersionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,40}$")]
+PromptText = Annotated[str, AfterValidator(_uses_only_the_context)]
+
+
+class PromptVersion(Section):
+    text: PromptText
+    weight: NonNegativeFloat = 1
+
+
+class Fallback(Section):
+    rules: bool = False
+    recent_answer: Seconds | None = None
+    reply: PromptText | None = None
+
+
 class Rule(Section):
     pattern: Pattern
     tool: str | None = None
     arguments: dict[str, Any] | None = None
     """Text values are templates over the groups. By default each named group is an argument."""
     reply: Template = "{{ result }}"
+    remember: dict[str, Template] = {}
     example: str | None = None
+    only_as_fallback: bool = False
 
     @model_validator(mode="after")
     def _templates_use_known_names(self) -> Self:
-        groups = set(re.compile(self.pattern).groupindex) | {"user", "tenant", "memory"}
+        groups = set(re.compile(self.pattern).groupindex) | _CONTEXT
         results = {"result", "status"} if self.tool else set()
-        unknown = templates.variables(self.reply) - groups - results
+        used = {name for template in (self.reply, *self.remember.values()) for name in templates.variables(template)}
+        unknown = used - groups - results
         for template in _texts(self.arguments):
             unknown |= templates.variables(template) - groups
         if unknown:
@@ -46,9 +73,23 @@ class AgentSettings(Section):
     """Models in order of failover. By default the one named `default`, if there is one."""
     services: Words | None = None
     roles: Words = ()
-    prompt: Template = DEFAULT_PROMPT
+    prompt: PromptText = DEFAULT_PROMPT
+    prompts: dict[VersionName, PromptVersion] = {}
+    fallback: Fallback = Field(default_factory=Fallback)
     rules: tuple[Rule, ...] = ()
     expose: Literal["details", "names"] = "details"
     max_steps: PositiveInt = 10
     max_corrections: NonNegativeInt = 3
     timeout: Seconds = 600
+
+    @property
+    def versions(self) -> dict[str, PromptVersion]:
+        return self.prompts or {"default": PromptVersion.model_construct(text=self.prompt, weight=1)}
+
+    @model_validator(mode="after")
+    def _one_way_to_a_prompt(self) -> Self:
+        if self.prompts and "prompt" in self.model_fields_set:
+            raise ValueError("give `prompt` or `prompts`, not both")
+        if not any(version.weight for version in self.versions.values()):
+            raise ValueError("one of `prompts` needs a weight above 0")
+        return self

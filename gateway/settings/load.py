@@ -3,9 +3,9 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -13,13 +13,13 @@ from pydantic_core import ErrorDetails
 from discovery.sources import SourceError, parse_text
 from gateway.errors import SettingsError
 from gateway.settings.base import Section
-from gateway.settings.root import Settings
+from gateway.settings.root import Origin, Settings
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 # YAML reads `{bearer:abc}` as one key, which then holds a secret.
 _JOINED = re.compile(r"^([\w-]+[:=]).+", re.DOTALL)
 _NAMED_SECTIONS = ("services", "models", "agents")
-_NAMED_VALUES = ("tools", "bind", "headers", "schemes")
+_NAMED_VALUES = ("tools", "bind", "headers", "schemes", "prompts", "patterns", "remember")
 
 _Place = tuple[str | int, ...]
 
@@ -41,11 +41,22 @@ def load_settings(source: Settings | Mapping[str, Any] | str | Path | None = Non
     if isinstance(source, Settings):
         return source
     if isinstance(source, str | Path):
-        return check_settings(read_file(Path(source)), Path(source).absolute().parent, str(source))
+        path = Path(source).absolute()
+        return from_file(path, str(source), lambda data: data)
     return check_settings(source or {}, Path.cwd())
 
 
-def check_settings(data: Mapping[str, Any], folder: Path, origin: str = "the program") -> Settings:
+def from_file(path: Path, name: str, amend: Callable[[dict[str, Any]], dict[str, Any]]) -> Settings:
+    """`amend` lays the command line over the file, now and at each reload."""
+    content = path.read_bytes() if path.is_file() else b""
+    settings = check_settings(amend(read_file(path)), path.parent)
+    # A pipe can be read only once.
+    watched = path if path.is_file() else None
+    settings._origin = Origin(name, path.parent, watched, content, lambda: from_file(path, name, amend))
+    return settings
+
+
+def check_settings(data: Mapping[str, Any], folder: Path, name: str = "the program") -> Settings:
     unset: list[tuple[str, str]] = []
     expanded = _expand(dict(data), (), unset)
     faults = [f"{where}: {cause}" for where, cause in dict.fromkeys(unset)]
@@ -57,7 +68,7 @@ def check_settings(data: Mapping[str, Any], folder: Path, origin: str = "the pro
         raise SettingsError(dict.fromkeys(faults)) from None
     if faults := [*faults, *settings.dangling_names()]:
         raise SettingsError(faults)
-    settings._origin = origin
+    settings._origin = Origin(name, folder)
     return settings
 
 
@@ -97,7 +108,7 @@ def _absent_when_empty(place: _Place, key: str) -> bool:
 
     Not so a misspelt one, a name that the user chose, or one whose absence would let more through.
     """
-    if key in ("auth", "include") or {"params", "arguments"} & set(place[2:]):
+    if key in ("auth", "include", "mask") or {"params", "arguments"} & set(place[2:]):
         return False
     if (len(place) == 1 and place[0] in _NAMED_SECTIONS) or (len(place) > 2 and place[-1] in _NAMED_VALUES):
         return False
@@ -115,11 +126,30 @@ def _describe(fault: ErrorDetails) -> str:
         message = "write it as `name: value`, with a space after the colon"
     elif fault["type"] == "extra_forbidden":
         key = str(fault["loc"][-1])
-        nearest = difflib.get_close_matches(key, set(_known_keys()) - {key}, 1, 0.75)
+        nearest = difflib.get_close_matches(key, _keys_at(fault["loc"][:-1]), 1, 0.75)
         message = "unknown setting" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
     elif fault["type"] in ("model_type", "dict_type"):
         message = "expected a mapping of settings"
     return f"{_place(fault['loc'])}: {message}"
+
+
+def _keys_at(location: _Place) -> list[str]:
+    section: type[Section] = Settings
+    named = False
+    for part in location:
+        if not named and isinstance(part, str) and part in section.model_fields:
+            annotation = section.model_fields[part].annotation
+            section, named = next(_sections_in(annotation), section), get_origin(annotation) is dict
+        else:
+            named = False
+    return list(section.model_fields)
+
+
+def _sections_in(annotation: object) -> Iterator[type[Section]]:
+    if isinstance(annotation, type) and get_origin(annotation) is None and issubclass(annotation, Section):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)
 
 
 def _known_keys(section: type[Section] = Section) -> Iterator[str]:

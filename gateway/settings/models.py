@@ -27,9 +27,10 @@ class Quirks(Section):
 
 
 class ModelSettings(Section):
-    api: Literal["openai-chat", "openai-responses", "anthropic", "text"] = "openai-chat"
+    api: Literal["openai-chat", "openai-responses", "anthropic", "text", "mock"] = "openai-chat"
     url: Url
     name: str
+    script: Location | None = None
     key: SecretStr | None = None
     key_file: Location | None = None
     headers: dict[str, SecretStr] = Field(default_factory=dict)
@@ -51,6 +52,12 @@ class ModelSettings(Section):
         """The part of the window that is kept for the model's reply."""
         return self.max_output_tokens or min(self.context_window // 4, 16384)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_mock_has_no_server(cls, data: Any) -> Any:
+        is_mock = isinstance(data, dict) and data.get("api") == "mock"
+        return {"url": "http://mock.invalid", "name": "mock", **data} if is_mock else data
+
     @field_validator("params")
     @classmethod
     def _leave_own_params(cls, params: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +75,12 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if (self.api == "mock") != (self.script is not None):
+            raise ValueError("`api: mock` and `script` go together")
+        if self.script:
+            from gateway.models.mock import read_script
+
+            read_script(self.script)
         if self.key and self.key_file:
             raise ValueError("set key or key_file, not both")
         if self.max_output_tokens and self.max_output_tokens >= self.context_window:

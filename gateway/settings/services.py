@@ -70,6 +70,8 @@ class ToolSettings(Section):
     roles: Words = ()
     approval: Approval | None = None
     confirm: Template | None = None
+    fields: Words = ()
+    cache: Seconds | None = None
 
 
 class ApiKey(Section):
@@ -159,3 +161,9 @@ class ServiceSettings(Section):
     retries: NonNegativeInt = 2
     max_concurrency: PositiveInt = 64
     max_reply_size: Bytes = 16 * 1024**2
+    cache: Seconds | None = None
+    mock: bool = False
+
+    @property
+    def caches(self) -> bool:
+        return bool(self.cache or any(tool.cache for tool in self.tools.values()))

@@ -34,9 +34,10 @@ class ChangeLog:
             # Not the whole URL, which can hold a key.
             host = model.url.partition("://")[2].partition("/")[0].rpartition("@")[2]
             detail = {"api": model.api, "host": host, "name": model.name, "params": model.params}
-            self.note("model", name, settings.origin, detail)
+            self.note("model", name, settings.origin.name, detail)
         for name, agent in settings.agents.items():
-            self.note("prompt", name, settings.origin, {"model": settings.models_of(agent), "prompt": agent.prompt})
+            prompts = {key: version.model_dump() for key, version in agent.versions.items()}
+            self.note("prompt", name, settings.origin.name, {"model": settings.models_of(agent), "prompts": prompts})
 
     async def flush(self) -> None:
         async with self._flushing:

@@ -70,6 +70,8 @@ class Batch:
     events: list[EventRow]
     snapshot: tuple[int, str] | None = None
     """Its format and data."""
+    results: list[tuple[str, str]] = field(default_factory=list)
+    """The call and the whole body, for each result that was cut."""
     approvals: list[ApprovalRow] = field(default_factory=list)
     executions: list[Execution] = field(default_factory=list)
 
@@ -132,6 +134,8 @@ class Conversations:
                 " DO UPDATE SET waits_until = excluded.waits_until, data = excluded.data",
                 batch.approvals,
             )
+        for call, body in batch.results:
+            transaction.change("INSERT INTO results VALUES (?, ?, ?, ?)", call, batch.key, last, body)
         if batch.executions:
             insert_executions(transaction, batch.executions)
 

@@ -61,7 +61,7 @@ def execution(call: Call, scope: Scope, conversation_key: str | None) -> Executi
         input=printable(shorten(arguments, _LONGEST_TEXT)),
         input_sha256=hashlib.sha256(arguments.encode(errors="backslashreplace")).hexdigest(),
         output=shorten(output, _LONGEST_TEXT),
-        output_cut=int(len(output) > _LONGEST_TEXT),
+        output_cut=int(len(output) > _LONGEST_TEXT or result.cut is not None),
         outcome=result.outcome,
         status=result.status,
         duration_ms=round(result.seconds * 1000, 2),

@@ -57,6 +57,24 @@ MIGRATIONS = (
         value TEXT NOT NULL
     );
     CREATE INDEX aliases_of_conversation ON aliases (conversation);
+    CREATE TABLE results (
+        call TEXT PRIMARY KEY,
+        conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        data TEXT NOT NULL
+    );
+    CREATE INDEX results_of_conversation ON results (conversation, seq);
+    CREATE TABLE feedback (
+        conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        tenant TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        version TEXT NOT NULL,
+        good INTEGER NOT NULL,
+        comment TEXT,
+        at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (conversation, seq)
+    );
     CREATE TABLE executions (
         call TEXT PRIMARY KEY,
         at DOUBLE PRECISION NOT NULL,

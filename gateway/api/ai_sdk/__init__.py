@@ -30,7 +30,7 @@ async def history(visit: Visit) -> Response:
 
 async def resume(visit: Visit) -> Response:
     """`useChat` asks this of a chat that has not begun too, and takes anything but 204 as an error."""
-    thread = await find_thread(visit, visit.scope(DOOR, visit.path("agent"), visit.path("name")))
+    thread = await find_thread(visit, visit.scope(DOOR, visit.path("agent"), visit.path("id")))
     if thread is None or thread.conversation.at_rest:
         return Response(status_code=204, headers={"Cache-Control": "no-store"})
     return _stream(visit, UIMessageWriter(retelling(thread)))
@@ -49,5 +49,5 @@ def _stream(visit: Visit, writer: UIMessageWriter) -> Response:
 ROUTES = [
     Route("POST", "/v1/agents/{agent}/ai-sdk", chat, "chat"),
     Route("GET", "/v1/agents/{agent}/ai-sdk/{id}", history, "chat"),
-    Route("GET", "/v1/agents/{agent}/ai-sdk/{name}/stream", resume, "chat"),
+    Route("GET", "/v1/agents/{agent}/ai-sdk/{id}/stream", resume, "chat"),
 ]

@@ -6,7 +6,6 @@ Until its result has been handed over, the same call again is that call. All thi
 import time
 from dataclasses import dataclass, replace
 
-from gateway.agent import events as ev
 from gateway.agent.phrases import phrase
 from gateway.agent.run import load
 from gateway.agent.runner import Cursor
@@ -32,21 +31,17 @@ class Attempt:
     is_new: bool = False
 
 
-async def start_or_join(
-    gateway: Gateway, prepared: Prepared, call: Call, text: str, request_key: str | None
-) -> Attempt:
-    """`text` holds the arguments as they came, before any repair."""
+async def start_or_join(gateway: Gateway, prepared: Prepared, call: Call, request_key: str | None) -> Attempt:
     scope = prepared.scope
     alias = digest("mcp call", scope.caller.tenant, scope.caller.user, call.name, call.arguments)
     latest_id = await aliases.recall(gateway.database, alias)
     latest = await find(gateway, scope, latest_id) if latest_id else None
     if latest and not request_key and await _is_open(gateway, latest):
-        await gateway.desk.rates.spend(gateway.settings.limits, scope.caller)
         return latest
     while True:
         # Twins derive the same key, so the store lets only one of them start.
         key = request_key or digest(alias, latest and latest.call.id)
-        cursor = await _start(gateway, prepared, call, text, key, _warning(prepared, latest.call) if latest else "")
+        cursor = await gateway.desk.start(call, prepared, key, _warning(prepared, latest.call) if latest else "")
         if cursor.run:
             await aliases.remember(gateway.database, alias, cursor.key, cursor.run.conversation.calls[0].id)
         latest = replace(await at_rest(gateway, cursor), is_new=cursor.run is not None)
@@ -104,18 +99,3 @@ def _warning(prepared: Prepared, earlier: Call) -> str:
         return _DONE_BEFORE if prepared.rule and _is_recent(earlier) else ""
     was_in_doubt = earlier.hold is not None and earlier.hold.confirm.startswith(_IN_DOUBT)
     return _IN_DOUBT if outcome == "unknown" or was_in_doubt else ""
-
-
-async def _start(gateway: Gateway, prepared: Prepared, call: Call, text: str, request_key: str, warning: str) -> Cursor:
-    """With a warning, the call is held whatever the policy."""
-    desk, scope = gateway.desk, prepared.scope
-    if not warning:
-        started = await desk.call(scope, call.name, text, request_key=request_key)
-        if isinstance(started, Call):
-            raise Problem(409, "busy", "This tool has just changed. Try again.")
-        return started
-    await desk.rates.spend(gateway.settings.limits, scope.caller)
-    scope = replace(scope, conversation=call.id)
-    hold = prepared.hold(gateway.settings.approval_expiry, warning)
-    events = (ev.Asked(scope, ""), ev.Requested((call,)), ev.Held(call.id, hold))
-    return await desk._begin(scope, lambda run: run.add(*events), request_key, digest(call.name, call.arguments))

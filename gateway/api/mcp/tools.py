@@ -1,12 +1,12 @@
 """`tools/list` and `tools/call`."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from mcp.shared.exceptions import MCPError
 from mcp_types import INVALID_PARAMS
 
+from gateway.agent import builtins
 from gateway.api.http import Visit
 from gateway.api.mcp import repeats, results
 from gateway.api.mcp.asking import Asking
@@ -30,7 +30,10 @@ async def list_tools(visit: Visit, cursor: str | None) -> Json:
         raise MCPError(INVALID_PARAMS, "This cursor did not come from tools/list.")
     desk, scope, after = visit.gateway.desk, visit.scope("mcp"), (cursor or "").removeprefix(_AFTER)
     await desk.registry.settle()
-    offered = desk.path.offered(scope) if policy.may_call_directly(desk.settings().auth, scope) else []
+    settings = desk.settings()
+    offered = list(desk.path.offered(scope).values()) if policy.may_call_directly(settings.auth, scope) else []
+    if settings.mcp.search_above is not None and len(offered) > settings.mcp.search_above:
+        offered = [desk.path.builtins[name] for name in (builtins.SEARCH, builtins.DESCRIBE, builtins.CALL)]
     rest = sorted((entry for entry in offered if entry.name > after), key=lambda entry: entry.name)
     more = {"nextCursor": _AFTER + rest[PAGE_SIZE - 1].name} if len(rest) > PAGE_SIZE else {}
     return {"tools": [mcp_tool(entry) for entry in rest[:PAGE_SIZE]], "ttlMs": 0, "cacheScope": "private", **more}
@@ -51,20 +54,14 @@ async def call_tool(
     texts = {key: value for key, value in meta.items() if isinstance(value, str)}
     scope = Scope(visit.caller(), "mcp", continue_trace(texts if "traceparent" in texts else visit.request.headers))
     try:
-        if not is_plain_read(visit, name):
-            await desk.registry.settle()
-            call, prepared = await asyncio.to_thread(desk.path.check, name, text, scope)
-            if not isinstance(prepared, Refusal) and (prepared.entry.writes or prepared.rule):
-                if asking and asking.resumes:
-                    attempt = await _resumed(visit, scope, call, asking.resumes)
-                else:
-                    key = texts.get(_KEY) or visit.request_key
-                    attempt = await repeats.start_or_join(visit.gateway, prepared, call, text, key)
-                return await _see_through(visit, scope, attempt, asking)
-        started = await desk.call(scope, name, text)
-        if isinstance(started, Call):
-            return results.ended(started)
-        return await _see_through(visit, scope, await repeats.at_rest(visit.gateway, started), asking)
+        call, prepared = await desk.check(scope, name, text)
+        if prepared.is_plain_read:
+            return results.ended(await desk.read(call, prepared))
+        if asking and asking.resumes:
+            attempt = await _resumed(visit, scope, call, asking.resumes)
+        else:
+            attempt = await repeats.start_or_join(visit.gateway, prepared, call, texts.get(_KEY) or visit.request_key)
+        return await _see_through(visit, scope, attempt, asking)
     except Refusal as refusal:
         if refusal.status == 404:
             raise MCPError(INVALID_PARAMS, str(refusal)) from None

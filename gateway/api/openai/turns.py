@@ -15,7 +15,8 @@ from gateway.agent.state import Conversation
 from gateway.api import views
 from gateway.api.openai.places import Found, Place, Places, acted
 from gateway.api.openai.request import Chat
-from gateway.api.openai.words import APPROVAL, code_of, say, sent_tools, write_outcomes
+from gateway.api.openai.words import APPROVAL, code_of, sent_tools, write_outcomes
+from gateway.calls import policy
 from gateway.calls.values import Scope
 from gateway.errors import Problem, not_found
 from gateway.text import digest
@@ -61,7 +62,7 @@ class Turns:
         if twin:
             turn = await self._repeat(twin, end, is_retry) or (await self._ask(name, secrets.token_hex(), end))[0]
         if tools := sent_tools(before.exchange):
-            turn = replace(turn, opening=(say("sent_before", self.chat.message, tools=tools), *turn.opening))
+            turn = replace(turn, opening=(phrase("sent_before", self.chat.message, tools=tools), *turn.opening))
         return turn
 
     def _followed_by_this(self, end: Found | None) -> Found | None:
@@ -94,7 +95,7 @@ class Turns:
             return await self._retell(before)
         if any(call.intent and (same_chat or call.hold is None) for call in calls):
             # The time and the place make what the user says next a new message, however often they have said it.
-            notice = say(
+            notice = phrase(
                 "not_again", self.chat.message, tools=sent_tools(before.exchange), at=views.moment(time.time())
             )
             place = replace(before.place, seq=before.loaded.conversation.exchange.seq)
@@ -104,9 +105,7 @@ class Turns:
         return None
 
     def _can_write_unasked(self) -> bool:
-        writes = (entry for entry in self.desk.path.offered(self.scope) if entry.writes)
-        policies = (entry.settings.approval or entry.service_settings.approval for entry in writes)
-        return any(each == "never" if isinstance(each, str) else all(rule.when for rule in each) for each in policies)
+        return any(map(policy.may_write_unasked, self.desk.path.offered(self.scope).values()))
 
     async def _ask(self, name: str, key: str, end: Found | None) -> tuple[Turn, Found | None]:
         """A new message. If a twin request was first with the key, also the exchange that it began."""
@@ -154,7 +153,7 @@ class Turns:
         if held and approved and (code in self.chat.last_reply or not self.chat.last_reply):
             return await self._retell(held)
         about = held or end
-        notice = say("no_code", about.exchange.asked.text if about else "")
+        notice = phrase("no_code", about.exchange.asked.text if about else "")
         outcomes = write_outcomes(held.exchange, done_too=True) if held and approved else ()
         return Turn(end.place if end else None, None, (notice, *outcomes, *(await self._withdraw(end) if end else ())))
 

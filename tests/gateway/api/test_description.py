@@ -99,6 +99,8 @@ async def test_real_replies_fit_the_document(world, provider):
     for url in (approval, "/v1/conversations", "/v1/conversations/c", "/v1/conversations/c/events"):
         await send("GET", url)
     await send("POST", "/v1/conversations/c/cancel")
+    await send("POST", "/v1/conversations/c/feedback", {"rating": "bad", "comment": "Slow"}, 204)
+    await send("DELETE", "/v1/cache", status=204)
     await send("DELETE", "/v1/conversations/c", status=204)
 
     world.bank.replies.append(JSONResponse({"detail": "no"}, 404))

@@ -41,7 +41,8 @@ async def test_every_route_keeps_strangers_out(world, stranger):
                 assert "private" not in response.text, path
                 assert response.status_code != 500, path
                 if re.search(r"\{(id|call_id)\}", route.path):
-                    assert response.status_code in (404, 422), path
+                    # To `useChat`, a chat that does not exist has no stream to resume.
+                    assert response.status_code in ((204,) if path.endswith("/stream") else (404, 422)), path
 
     assert "private" not in str(world.model.requests) and not world.bank.writes
     assert (await owner.get("/v1/conversations/c")).json() == before

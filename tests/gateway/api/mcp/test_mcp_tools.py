@@ -117,3 +117,14 @@ async def test_a_read_that_needs_approval_is_held(world, era):
     async with connected(gateway, era, elicitation_callback=person) as client:
         assert (await call(client, "list_payments"))["outcome"] == "done"
     assert len(person.questions) == len(world.bank.requests) == 1
+
+
+async def test_a_long_list_gives_way_to_search_with_the_same_policy(world, era):
+    async with connected(await world.start(mcp={"search_above": 3}), era) as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert tools.keys() == {"search_tools", "describe_tool", "call_tool"}
+        assert tools["search_tools"].annotations.read_only_hint and not tools["call_tool"].annotations.read_only_hint
+        assert (await call(client, "search_tools", query="list payments"))["body"][0].startswith("list_payments(")
+        for name, arguments in (("list_payments", {}), ("pay", {"to": "x"}), ("pay", {"too": "x"})):
+            await client.call_tool("call_tool", {"name": name, "arguments": arguments})
+    assert [request.method for request in world.bank.requests] == ["GET"]

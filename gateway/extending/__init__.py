@@ -1,0 +1,1 @@
+"""Python of the operator's own: functions as tools, and hooks."""

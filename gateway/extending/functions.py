@@ -1,0 +1,90 @@
+"""Typed functions as tools. They are described as a small OpenAPI document, and so take every tool's path."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, get_type_hints
+
+import pydantic
+import pydantic_core
+import structlog
+
+from discovery.bundle import Bundle
+from gateway.calls.executors import Outgoing
+from gateway.calls.values import Outcome, Result
+from gateway.extending.running import context_of, invoke
+from gateway.extending.types import Context, Refused
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    code: Callable[..., Any]
+    arguments: type[pydantic.BaseModel]
+    context_parameter: str | None
+
+
+def describe(code: Callable[..., Any], name: str | None = None) -> Function:
+    hints, context_parameter = get_type_hints(code, include_extras=True), None
+    fields: dict[str, Any] = {}
+    for position, parameter in enumerate(inspect.signature(code).parameters.values()):
+        named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if not named or parameter.name not in hints:
+            raise TypeError(f"{code.__name__}: a tool's parameters need names and types, and {parameter} has not both")
+        if hints[parameter.name] is Context:
+            context_parameter = parameter.name
+            continue
+        # Aliases let a parameter be called `json` or `schema`, which a model's own fields cannot.
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[f"field{position}"] = (Annotated[hints[parameter.name], pydantic.Field(alias=parameter.name)], default)
+    name = name or code.__name__
+    config = pydantic.ConfigDict(extra="forbid")
+    return Function(name, code, pydantic.create_model(name, __config__=config, **fields), context_parameter)
+
+
+class Functions:
+    """The executor of a set of functions, and the document that describes them."""
+
+    def __init__(self, functions: Iterable[Function]) -> None:
+        self._by_path = {f"/{function.name}": function for function in functions}
+
+    def bundle(self) -> Bundle:
+        paths: dict[str, Any] = {}
+        schemas: dict[str, Any] = {}
+        for path, function in self._by_path.items():
+            operation: dict[str, Any] = {"operationId": function.name, "description": inspect.getdoc(function.code)}
+            schema = function.arguments.model_json_schema(
+                ref_template=f"#/components/schemas/{function.name}.{{model}}"
+            )
+            schemas |= {f"{function.name}.{name}": part for name, part in schema.pop("$defs", {}).items()}
+            if schema["properties"]:
+                operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+            paths[path] = {"post": operation}
+        document = {"openapi": "3.1.0", "info": {}, "paths": paths, "components": {"schemas": schemas}}
+        return Bundle("file:///functions", {"file:///functions": document})
+
+    async def execute(self, outgoing: Outgoing) -> Result:
+        function = self._by_path[outgoing.entry.tool.path]
+        try:
+            checked = function.arguments.model_validate_json(outgoing.request.body or b"{}")
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            return Result("invalid", error=f"/{'/'.join(map(str, fault['loc']))}: {fault['msg']}")
+        named = {str(field.alias): getattr(checked, key) for key, field in function.arguments.model_fields.items()}
+        if function.context_parameter:
+            named[function.context_parameter] = context_of(outgoing.scope)
+        try:
+            async with asyncio.timeout(outgoing.deadline - time.time()):
+                value = await invoke(function.code, **named)
+        except Refused as refusal:
+            return Result("failed", error=str(refusal))
+        except Exception as error:
+            log.exception("a function failed", tool=function.name)
+            # It may have acted before it raised, and a thread that is out of time goes on.
+            outcome: Outcome = "unknown" if outgoing.entry.writes else "failed"
+            return Result(outcome, error=f"{function.name} failed with {type(error).__name__}.")
+        return Result("done", body=pydantic_core.to_jsonable_python(value, inf_nan_mode="null", fallback=repr))

@@ -1,0 +1,52 @@
+"""What users thought of answers, by the version of the prompt that gave them."""
+
+from typing import NamedTuple
+
+from gateway.store.database import Database, Transaction
+
+
+class Feedback(NamedTuple):
+    conversation: str
+    seq: int
+    tenant: str
+    agent: str
+    version: str
+    good: int
+    comment: str | None
+
+
+class Tally(NamedTuple):
+    agent: str
+    version: str
+    good: int
+    bad: int
+
+
+async def give(database: Database, feedback: Feedback) -> None:
+    """A second opinion on one answer replaces the first."""
+
+    def work(transaction: Transaction) -> None:
+        transaction.change(
+            "INSERT INTO feedback SELECT key, ?, ?, ?, ?, ?, ?, clock() FROM conversations WHERE key = ?"
+            " ON CONFLICT (conversation, seq) DO UPDATE SET"
+            " version = excluded.version, good = excluded.good, comment = excluded.comment, at = excluded.at",
+            *(*feedback[1:], feedback.conversation),
+        )
+
+    await database.run(work)
+
+
+async def tallies(database: Database, tenant: str) -> list[Tally]:
+    sql = (
+        "SELECT agent, version, sum(good), sum(1 - good) FROM feedback WHERE tenant = ?"
+        " GROUP BY agent, version ORDER BY agent, version"
+    )
+    return [Tally(*row) for row in await database.run(lambda transaction: transaction.rows(sql, tenant))]
+
+
+async def latest_comments(database: Database, tenant: str) -> list[Feedback]:
+    sql = (
+        f"SELECT {', '.join(Feedback._fields)} FROM feedback WHERE tenant = ? AND comment IS NOT NULL"
+        " ORDER BY at DESC LIMIT 50"
+    )
+    return [Feedback(*row) for row in await database.run(lambda transaction: transaction.rows(sql, tenant))]

@@ -1,0 +1,1 @@
+"""Short samples of extending the gateway in Python."""
