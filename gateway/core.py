@@ -27,6 +27,7 @@ from gateway.extending.guards import Guards, load_hooks
 from gateway.extending.offering import function_tools
 from gateway.keys import KeyRing
 from gateway.models import Models
+from gateway.observing import observe
 from gateway.reloading import SettingsFile
 from gateway.settings.root import Settings
 from gateway.store.changes import ChangeLog
@@ -96,6 +97,8 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
     """Without `serving`, for one command beside a running gateway: it reads sources once and resumes nothing."""
     async with contextlib.AsyncExitStack() as stack:
         gateway = Gateway(settings, await stack.enter_async_context(open_store(settings, serving=serving)), serving)
+        if serving:
+            await stack.enter_async_context(observe(gateway))
         desk, runner = gateway.desk, gateway.desk.runner
         for part in (desk.executions, desk.registry, desk.sender.cache, gateway.steps.models):
             stack.push_async_callback(part.aclose)

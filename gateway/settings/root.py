@@ -95,6 +95,7 @@ class Settings(Section):
     auth: AuthSettings | None = None
     cors_origins: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], BeforeValidator(one_or_many)] = ()
     refuse_messages: Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)] = ()
+    metrics_token: Secret | None = None
     store: Annotated[Secret, _server_url(("postgresql", "postgres"), "psycopg", "postgres")] | None = None
     redis: Annotated[Secret, _server_url(("redis", "rediss"), "redis", "redis")] | None = None
     retention: Seconds | None = None
