@@ -97,7 +97,8 @@ class Calling:
             return _IN_DOUBT if call.intent else refusal.result
         if call.intent:
             may_resend = (
-                prepared.entry.service_settings.idempotent
+                call.intent.idempotent
+                and prepared.entry.service_settings.idempotent
                 and prepared.request_digest == call.intent.digest
                 and time.time() - call.intent.at < _RESEND_WINDOW_SECONDS
             )
@@ -113,7 +114,11 @@ class Calling:
         if prepared.lacks_user_token:
             return None
         if prepared.entry.writes and not call.intent:
-            run.add(ev.Sending(call.id, Intent(prepared.request_digest, time.time())))
+            run.add(
+                ev.Sending(
+                    call.id, Intent(prepared.request_digest, time.time(), prepared.entry.service_settings.idempotent)
+                )
+            )
             await run.commit()
         return await self.sender.send(prepared, call, run.deadline, in_doubt=call.intent is not None)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import re
 import time
 import uuid
@@ -121,7 +122,13 @@ class Desk:
 
     async def call(self, scope: Scope, name: str, text: str, *, request_key: str | None = None) -> Call | Cursor:
         """A direct call. A plain read is done at once; anything else gets a log of its own. Raises Refusal."""
-        call, prepared = await self.check(scope, name, text)
+        try:
+            call, prepared = await self.check(scope, name, text)
+        except Refusal:
+            # The tool or the caller's rights may have changed since a first try that ran.
+            if request_key and (earlier := await self._earlier(scope.caller, request_key, _as_written(name, text))):
+                return earlier
+            raise
         return await (self.read(call, prepared) if prepared.is_plain_read else self.start(call, prepared, request_key))
 
     async def check(self, scope: Scope, name: str, text: str) -> tuple[Call, Prepared]:
@@ -137,7 +144,8 @@ class Desk:
 
     async def read(self, call: Call, prepared: Prepared) -> Call:
         assert prepared.is_plain_read
-        call = replace(call, result=await self.sender.send(prepared, call, float("inf")))
+        with self.runner.admitted():
+            call = replace(call, result=await self.sender.send(prepared, call, float("inf")))
         self._record(prepared.scope, call)
         return call
 
@@ -159,7 +167,7 @@ class Desk:
         return row.conversation, approval
 
     async def approvals(self, caller: Caller) -> list[Approval]:
-        rows = await self.runner.store.waiting_approvals(caller.tenant)
+        rows = await self.runner.store.waiting_approvals(caller.tenant, None if caller.acts_for_users else caller.user)
         return [approval for approval in map(read_approval, rows) if _visible(caller, approval)]
 
     async def decide(self, caller: Caller, door: str, verdicts: Mapping[str, Verdict]) -> Cursor:
@@ -253,7 +261,8 @@ class Desk:
     async def expire_approvals(self) -> None:
         for key in await self.runner.store.with_expired_approvals():
             run = self.runner.new_run(await load(self.runner.store, key))
-            if run.conversation.phase == "awaiting_approval":
+            statuses = [approval_status(call) for call in run.conversation.calls if call.waiting]
+            if run.conversation.phase == "awaiting_approval" and "expired" in statuses:
                 names = ", ".join(call.name for call in run.conversation.open_calls)
                 abandon_calls(run, "expired", EXPIRED.error or "")
                 text = phrase("expired", run.conversation.exchange.asked.text, tool=names)
@@ -298,21 +307,27 @@ class Desk:
     async def _begin(self, scope: Scope, add: Callable[[Run], None], request_key: str | None, content: str) -> Cursor:
         store, caller = self.runner.store, scope.caller
         key = conversation_key(caller.tenant, caller.user, scope.conversation or "")
-        request_key = request_key and digest(caller.tenant, caller.user, request_key)
         for _ in range(_RACES):
             # In this order: a twin request that commits in between is then either seen or conflicts.
             loaded = await load(store, key)
-            if request_key and (earlier := await store.request(request_key)):
-                if earlier.digest != content:
-                    raise Problem(422, "key_reused", "This Idempotency-Key was used for a different request.")
-                before = await load(store, earlier.conversation, earlier.after_seq)
-                return Cursor(before.key, before.conversation)
+            if request_key and (earlier := await self._earlier(caller, request_key, content)):
+                return earlier
             run = self.runner.new_run(loaded)
             add(run)
-            request = RequestRow(request_key, key, loaded.conversation.seq, content) if request_key else None
+            own_key = digest(caller.tenant, caller.user, request_key)
+            request = RequestRow(own_key, key, loaded.conversation.seq, content) if request_key else None
             with contextlib.suppress(Conflict):
                 return await self.runner.start(loaded, run, request)
         raise _contended()
+
+    async def _earlier(self, caller: Caller, request_key: str, content: str) -> Cursor | None:
+        earlier = await self.runner.store.request(digest(caller.tenant, caller.user, request_key))
+        if earlier is None:
+            return None
+        if earlier.digest != content:
+            raise Problem(422, "key_reused", "This Idempotency-Key was used for a different request.")
+        before = await load(self.runner.store, earlier.conversation, earlier.after_seq)
+        return Cursor(before.key, before.conversation)
 
     async def _check_verdict(self, caller: Caller, call_id: str, verdict: Verdict) -> str:
         key, approval = await self.approval(caller, call_id)
@@ -333,6 +348,13 @@ class Desk:
             await asyncio.wait_for(self.runner.rest(Cursor(loaded.key, loaded.conversation)), _WAIT_FOR_REST_SECONDS)
         except TimeoutError:
             raise _contended() from None
+
+
+def _as_written(name: str, text: str) -> str:
+    try:
+        return digest(name, json.loads(text))
+    except (ValueError, RecursionError):
+        return ""
 
 
 def _make_way(run: Run, scope: Scope, why: str) -> None:

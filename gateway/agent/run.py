@@ -163,8 +163,9 @@ class Run:
         assert call
         if call.hold:
             waits_until = call.hold.expires_at if call.waiting else None
+            only_for = None if call.hold.roles or call.hold.second_person else scope.caller.user
             data = json_text(Approval(scope, call))
-            batch.approvals.append(ApprovalRow(call.id, self.key, scope.caller.tenant, waits_until, data))
+            batch.approvals.append(ApprovalRow(call.id, self.key, scope.caller.tenant, only_for, waits_until, data))
         if isinstance(event, ev.Finished):
             batch.executions.append(execution(call, scope, self.key))
 

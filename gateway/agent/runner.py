@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,7 @@ class Runner:
         self._steps = steps
         self._live: dict[str, _Live] = {}
         self._starting = 0
+        self._reading = 0
         self._store_was_down = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -56,13 +57,26 @@ class Runner:
     def active(self) -> int:
         return len(self._live) + self._starting
 
+    @contextlib.contextmanager
+    def admitted(self) -> Iterator[None]:
+        """For a direct read, which has no run but counts against capacity and is waited for at shutdown."""
+        self._check_room()
+        self._reading += 1
+        try:
+            yield
+        finally:
+            self._reading -= 1
+
+    def _check_room(self) -> None:
+        if self.draining or self.active + self._reading >= self._steps.settings().limits.active_runs:
+            raise Problem(503, "overloaded", "The gateway can take no more work now.", headers={"Retry-After": "1"})
+
     def new_run(self, loaded: Loaded) -> Run:
         return Run(self.store, loaded, self.observers)
 
     async def start(self, loaded: Loaded, run: Run, request: RequestRow | None = None) -> Cursor:
         """Store the events added to `run`, and carry on with it whether or not the caller stays."""
-        if self.draining or self.active >= self._steps.settings().limits.active_runs:
-            raise Problem(503, "overloaded", "The gateway can take no more work now.", headers={"Retry-After": "1"})
+        self._check_room()
 
         async def begin() -> None:
             try:
@@ -154,8 +168,8 @@ class Runner:
         self.draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._tasks:
-                    await asyncio.wait(self._tasks)
+                while self._tasks or self._reading:
+                    await asyncio.sleep(0.02)
         leases = [(key, live.run.lease) for key, live in self._live.items()]
         for task in self._tasks:
             task.cancel()

@@ -175,9 +175,11 @@ class ServiceClient:
         error = None
         if attempt.flaw or verdict.outcome != "done":
             error = f"The service {self.name} {attempt.flaw or f'answered {attempt.status}'}."
-        if attempt.status in (401, 403) and (reason := attempt.headers.get("X-Agent-Sidecar")):
+        reason = attempt.headers.get("X-Agent-Sidecar")
+        if attempt.status in (401, 403) and reason and reason != "stored_reply":
             error = f"The sidecar of {self.name} refused the signed call ({printable(shorten(reason, 40))})."
-            error += f" It must have the audience {self.name!r} and this gateway's keys."
+            if reason in ("wrong_audience", "unknown_key"):
+                error += f" It must have the audience {self.name!r} and this gateway's keys."
         headers = {
             name.lower(): printable(shorten(value, 2000))
             for name, value in attempt.headers.items()

@@ -73,6 +73,8 @@ class Intent:
 
     digest: str
     at: float
+    idempotent: bool = False
+    """Whether the service was known to honour the key at the time."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,8 @@ class ApprovalRow(NamedTuple):
     call: str
     conversation: str
     tenant: str
+    only_for: str | None
+    """The requester, unless others may approve it."""
     waits_until: float | None
     data: str
 
@@ -130,7 +132,7 @@ class Conversations:
             )
         if batch.approvals:
             transaction.change_many(
-                "INSERT INTO approvals VALUES (?, ?, ?, ?, ?) ON CONFLICT (call)"
+                "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (call)"
                 " DO UPDATE SET waits_until = excluded.waits_until, data = excluded.data",
                 batch.approvals,
             )
@@ -169,9 +171,12 @@ class Conversations:
         rows = await self._run(lambda transaction: transaction.rows("SELECT * FROM approvals WHERE call = ?", call_id))
         return ApprovalRow(*rows[0]) if rows else None
 
-    async def waiting_approvals(self, tenant: str) -> list[ApprovalRow]:
-        sql = "SELECT * FROM approvals WHERE tenant = ? AND waits_until > clock() ORDER BY waits_until, call"
-        return [ApprovalRow(*row) for row in await self._run(lambda transaction: transaction.rows(sql, tenant))]
+    async def waiting_approvals(self, tenant: str, user: str | None) -> list[ApprovalRow]:
+        """Those that could concern the user, or with no user all of the tenant's."""
+        mine = "AND (only_for IS NULL OR only_for = ?)" if user else ""
+        sql = f"SELECT * FROM approvals WHERE tenant = ? {mine} AND waits_until > clock() ORDER BY waits_until, call"
+        values = [tenant, user] if user else [tenant]
+        return [ApprovalRow(*row) for row in await self._run(lambda transaction: transaction.rows(sql, *values))]
 
     async def with_expired_approvals(self) -> list[str]:
         sql = "SELECT DISTINCT conversation FROM approvals WHERE waits_until < clock() LIMIT 100"

@@ -39,6 +39,7 @@ MIGRATIONS = (
         call TEXT PRIMARY KEY,
         conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
         tenant TEXT NOT NULL,
+        only_for TEXT,
         waits_until DOUBLE PRECISION,
         data TEXT NOT NULL
     );

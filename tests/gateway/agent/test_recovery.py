@@ -58,12 +58,14 @@ async def test_a_write_interrupted_while_sending(world, store_settings, idempote
     assert len({request.headers["idempotency-key"] for request in world.bank.writes}) == 2
 
 
-async def test_a_write_in_doubt_stays_unknown_if_its_request_would_now_differ(world):
-    service = {**NEVER, "idempotent": True}
+@pytest.mark.parametrize("change", ["address", "newly idempotent"])
+async def test_a_write_in_doubt_stays_unknown_after_a_change(world, change):
+    service = {**NEVER, "idempotent": change == "address"}
+    later = {"base_url": f"{world.bank_url}/v2"} if change == "address" else {"idempotent": True}
     world.bank.replies.append(asyncio.Event())
     world.model.add(PAY, "Unsure")
     await interrupt(world, lambda: world.bank.requests, service=service)
-    messages = await until_state(await world.start(service={**service, "base_url": f"{world.bank_url}/v2"}), "idle")
+    messages = await until_state(await world.start(service=service | later), "idle")
     assert (messages[1]["toolCalls"][0]["outcome"], len(world.bank.writes)) == ("unknown", 1)
 
 
@@ -116,6 +118,25 @@ async def test_a_repeated_request_gets_the_first_ones_answer(world, store_settin
     direct = await asyncio.gather(*(client.tool("pay", {"Idempotency-Key": '"d"'}, to="y") for _ in range(4)))
     assert len({response.text for response in direct}) == 1
     assert [request.json["to"] for request in world.bank.writes] == ["x", "y"]
+
+
+async def test_a_repeat_gets_its_answer_even_if_the_tool_has_gone(world):
+    async with world.running(service=NEVER) as client:
+        first = await client.tool("pay", {"Idempotency-Key": "k"}, to="x")
+    client = await world.start(service={"exclude": {"names": "pay"}})
+    assert (await client.tool("pay", {"Idempotency-Key": "k"}, to="x")).json() == first.json()
+
+
+async def test_draining_waits_for_a_direct_read_and_refuses_the_next(world):
+    client, gate = await world.start(), asyncio.Event()
+    world.bank.replies.append(gate)
+    read = asyncio.create_task(client.tool("list_payments"))
+    await eventually(lambda: world.bank.requests)
+    draining = asyncio.create_task(client.gateway.desk.runner.drain(20))
+    assert (await client.tool("list_payments")).status_code == 503 and not draining.done()
+    gate.set()
+    assert (await read).json()["outcome"] == "done"
+    await draining
 
 
 async def test_a_long_conversation_loads_from_its_snapshot_and_still_shows_whole(world):

@@ -106,12 +106,20 @@ async def test_a_used_request_key_undoes_the_whole_beginning(store):
 
 
 async def test_approvals_are_found_while_they_wait_and_when_they_expire(store):
-    waiting, expired = ApprovalRow("w", "k", "t", time.time() + 60, "{}"), ApprovalRow("e", "k", "t", 1.0, "{}")
+    waiting, expired = (
+        ApprovalRow("w", "k", "t", "u", time.time() + 60, "{}"),
+        ApprovalRow("e", "k", "t", None, 1.0, "{}"),
+    )
     await store.begin(batch(1, approvals=[waiting, expired]), HEADING)
-    assert (await store.waiting_approvals("t"), await store.waiting_approvals("other")) == ([waiting], [])
+    assert [await store.waiting_approvals(*who) for who in (("t", "u"), ("t", None), ("t", "v"), ("x", "u"))] == [
+        [waiting],
+        [waiting],
+        [],
+        [],
+    ]
     assert await store.with_expired_approvals() == ["k"]
     await store.append(batch(2, approvals=[each._replace(waits_until=None) for each in (waiting, expired)]))
-    assert (await store.waiting_approvals("t"), await store.with_expired_approvals()) == ([], [])
+    assert (await store.waiting_approvals("t", None), await store.with_expired_approvals()) == ([], [])
 
 
 async def test_like_failures_are_grouped(store, database):
@@ -124,7 +132,7 @@ async def test_like_failures_are_grouped(store, database):
 
 
 async def test_deleting_leaves_only_a_bare_audit_row(store, database):
-    more = {"snapshot": (1, "s"), "approvals": [ApprovalRow("w", "k", "t", None, "{}")]}
+    more = {"snapshot": (1, "s"), "approvals": [ApprovalRow("w", "k", "t", None, None, "{}")]}
     await store.begin(batch(1, at_rest=True, executions=[row(1, Result("done", 200, "out"))], **more), HEADING)
     assert await store.delete("k")
     assert (await store.load("k", 1), await store.approval("w")) == ((None, []), None)
