@@ -10,7 +10,6 @@ from typing import Any
 from gateway.agent.briefing import Briefing
 from gateway.agent.builtins import Builtins
 from gateway.agent.desk import Desk
-from gateway.agent.rules import unknown_tools
 from gateway.agent.runner import Runner, repeat
 from gateway.agent.steps import Steps
 from gateway.auth.callers import Callers
@@ -26,6 +25,8 @@ from gateway.errors import SettingsError
 from gateway.extending.guards import Guards, load_hooks
 from gateway.extending.offering import function_tools
 from gateway.keys import KeyRing
+from gateway.kubernetes.cluster import Cluster, check_access
+from gateway.kubernetes.faults import settings_faults
 from gateway.models import Models
 from gateway.observing import observe
 from gateway.reloading import SettingsFile
@@ -59,6 +60,7 @@ class Gateway:
         self.changes, executions = ChangeLog(database), ExecutionLog(database)
         issuer = Issuer(settings.issuer, self.keys)
         registry = Registry(settings.services, issuer, function_tools(settings))
+        self.cluster = Cluster(registry, current)
         path = CallPath(registry, current, self.callers.current_rights, self.guards)
         sender = Sender(issuer, current, ReadCache(redis), self.guards)
         self.finder = Finder(path, current, sender.last_success)
@@ -81,11 +83,15 @@ class Gateway:
         hooks = self.guards.hooks if settings.hooks == self.settings.hooks else load_hooks(settings)
 
         def check(catalog: Catalog) -> None:
-            if faults := [*catalog.faults(), *unknown_tools(settings, catalog)]:
+            if faults := settings_faults(settings, catalog):
                 raise SettingsError(faults)
 
-        await self.desk.registry.configure(settings.services, function_tools(settings), check)
-        self.settings_file.current, self.guards.hooks = settings, hooks
+        check_access(settings)
+        async with self.cluster.changing:
+            services, _ = self.cluster.services(settings)
+            await self.desk.registry.configure(services, function_tools(settings), check)
+            self.settings_file.current, self.guards.hooks = settings, hooks
+        self.cluster.refresh()
         self.callers.configure(settings.auth)
         self.steps.models.reconfigure(settings.models)
         self.desk.sender.cache.clear_local()
@@ -119,12 +125,14 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
 async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
     """Start following the sources, and return the other chores of a gateway that serves."""
     desk, database = gateway.desk, gateway.database
+    check_access(gateway.settings)
     if database.exclusive:
         await desk.runner.store.abandon()
     gateway.changes.note_settings(gateway.settings)
     desk.registry.on_change.append(partial(gateway.changes.note, "catalog"))
     desk.registry.watch(Path(gateway.settings.data_dir, "documents"))
     return [
+        gateway.cluster.follow(desk.registry.expect() if gateway.settings.kubernetes else asyncio.Event()),
         _resume_runs(desk.registry, desk.runner),
         gateway.settings_file.follow(gateway.apply),
         repeat(desk.expire_approvals, 1),

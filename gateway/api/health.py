@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from gateway.api import views
 from gateway.api.http import Route, Visit, json_response
+from gateway.calls.catalog import ServiceTools
 from gateway.calls.source import Source
 from gateway.core import Gateway
 from gateway.store.database import StoreUnavailable
@@ -48,14 +49,15 @@ async def ready(visit: Visit) -> Response:
 async def details(visit: Visit) -> Response:
     gateway = visit.gateway
     registry, store = gateway.desk.registry, await _store_answers(gateway)
+    offered = {name: registry.catalog.services.get(name, ServiceTools()) for name in registry.sources}
     services = {
         name: {
             "status": _source_status(source),
             "error": source.error,
-            "tools": len(source.tools.entries) if source.tools else 0,
-            "skipped": source.tools.skipped if source.tools else (),
-            "warnings": source.tools.warnings if source.tools else (),
-            "faults": source.tools.faults if source.tools else (),
+            "tools": len(offered[name].entries),
+            "skipped": offered[name].skipped,
+            "warnings": offered[name].warnings,
+            "faults": offered[name].faults,
             "breaker": "open" if source.client.breaker.is_open else "closed",
             "changedAt": source.changed_at and views.moment(source.changed_at),
             "change": source.change,
@@ -65,9 +67,12 @@ async def details(visit: Visit) -> Response:
     models = gateway.steps.models.health()
     usable = store and bool(registry.catalog.entries)
     all_well = all(status == "ok" for status in (*models.values(), *map(_source_status, registry.sources.values())))
+    namespaces = gateway.cluster.health()
+    all_well &= all(namespace["status"] == "ok" and not namespace["refused"] for namespace in namespaces.values())
     faults = gateway.settings_file.faults
     status = "failing" if not usable else "ok" if all_well and not faults else "degraded"
     body = {"status": status, "store": "ok" if store else "failing", "models": models, "services": services}
+    body |= {"kubernetes": namespaces} if namespaces else {}
     return json_response({**body, "settingsFaults": faults}, 200 if usable else 503)
 
 

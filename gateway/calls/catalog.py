@@ -12,6 +12,7 @@ from discovery.bundle import Bundle
 from gateway import templates
 from gateway.calls.executors import Executor
 from gateway.models.tokens import estimate_tokens
+from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.root import FUNCTIONS
 from gateway.settings.services import Selector, ServiceSettings, ToolSettings
 from gateway.text import json_text
@@ -67,6 +68,9 @@ class ServiceTools:
     warnings: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     """Settings that do not fit this version of the document."""
+    matched: frozenset[str] = frozenset()
+    """The keys of `tools` and `bind` that this or an earlier version of the document has matched."""
+    discovered: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,17 +91,25 @@ class Catalog:
         return by_name
 
     def faults(self) -> Iterator[str]:
+        """The operator's to mend. What a discovered service gets wrong concerns that service alone."""
         for service in self.services.values():
-            yield from service.faults
+            yield from () if service.discovered else service.faults
         for name, entries in self._by_name.items():
-            if len(entries) > 1:
+            if len(entries) > 1 and not self.services[entries[0].service].discovered:
                 owners = " and ".join(f"{entry.service} ({_route(entry.tool)})" for entry in entries)
                 yield f"services: {owners} both have the name {name!r}; set a `prefix` or rename one"
 
 
-def service_tools(name: str, settings: ServiceSettings, bundle: Bundle, executor: Executor) -> ServiceTools:
+def prefix_of(name: str, settings: ServiceSettings) -> str:
     prefix = re.sub(r"\W", "_", name) if settings.prefix is None else settings.prefix
-    prefix += "_" if prefix and not prefix.endswith("_") else ""
+    return prefix + ("_" if prefix and not prefix.endswith("_") else "")
+
+
+def service_tools(
+    name: str, settings: ServiceSettings, bundle: Bundle, executor: Executor, matched: frozenset[str] = frozenset()
+) -> ServiceTools:
+    """A namespace's defaults serve many documents, so only a key that was `matched` before must match again."""
+    prefix, discovered = prefix_of(name, settings), isinstance(settings, DiscoveredService)
     options = discovery.Options(
         prefix=prefix,
         base_url=settings.base_url,
@@ -108,53 +120,62 @@ def service_tools(name: str, settings: ServiceSettings, bundle: Bundle, executor
     keyed = {_normal_key(key): key for key in settings.tools}
     faults: list[str] = []
     used: set[str] = set()
-    entries = []
+    entries, unfit = [], []
     for tool in found.tools:
         keys = [keyed[key] for key in (tool.short_name, _route(tool)) if key in keyed]
         used.update(keys)
-        if len(keys) > 1:
-            faults.append(f"tools: {keys[0]!r} and {keys[1]!r} name the same operation; keep one")
+        misfits = [f"tools: {keys[0]!r} and {keys[1]!r} name the same operation; keep one"] if len(keys) > 1 else []
         own = settings.tools[keys[0]] if keys else _NO_SETTINGS
         if own.hidden or not _selected(tool, settings):
+            faults += () if discovered else misfits
             continue
-        faults += [f"tools.{keys[0]}.{fault}" for fault in _unknown_arguments(tool, own)]
+        misfits += [f"tools.{keys[0]}.{fault}" for fault in _unknown_arguments(tool, own)]
         if own.name or own.description:
             if len(prefix + (own.name or "")) > 64:
-                faults.append(f"tools.{keys[0]}.name: with its prefix it passes 64 characters")
+                misfits.append(f"tools.{keys[0]}.name: with its prefix it passes 64 characters")
             tool = tool.renamed(own.name and prefix + own.name, own.description)
+        if misfits and discovered:
+            unfit.append(discovery.Skipped(tool.method, tool.path, f"the namespace's {misfits[0]}"))
+            continue
+        faults += misfits
         entries.append(Entry(tool, name, settings, own, found.security_schemes, executor))
     skipped = {f"{operation.method} {operation.path}" for operation in found.skipped}
-    faults += [
-        f"tools: {key!r} matches no operation{_hint(key, found.tools)}"
+    bound = {argument for tool in found.tools for argument in tool.bound}
+    idle = {
+        f"tools.{key}": f"tools: {key!r} matches no operation{_hint(key, found.tools)}"
         for normal, key in keyed.items()
         if key not in used and normal not in skipped
-    ]
-    bound = {argument for tool in found.tools for argument in tool.bound}
-    faults += [f"bind: no operation has an argument {key!r}" for key in settings.bind if key not in bound]
+    } | {f"bind.{key}": f"bind: no operation has an argument {key!r}" for key in settings.bind if key not in bound}
+    harmless = {key: message for key, message in idle.items() if discovered and key not in matched}
+    faults += [message for key, message in idle.items() if key not in harmless]
     return ServiceTools(
         tuple(entries),
-        found.skipped,
-        (*found.warnings, *_idle_patterns(found.tools, settings)),
+        (*found.skipped, *unfit),
+        (*found.warnings, *_idle_patterns(found.tools, settings), *harmless.values()),
         tuple(f"services.{name}.{fault}" for fault in faults),
+        matched.union((f"tools.{key}" for key in used), (f"bind.{key}" for key in bound)),
+        discovered,
     )
 
 
-def withhold_new(reloaded: ServiceTools, before: ServiceTools) -> ServiceTools:
+def withhold_new(reloaded: ServiceTools, before: ServiceTools, same_settings: bool = True) -> ServiceTools:
     """Keep only tools that were on offer under the same policy, so that a rename cannot shed one."""
 
     def identity(entry: Entry) -> tuple[object, ...]:
-        return (entry.name, _route(entry.tool), frozenset(entry.tool.bound), id(entry.settings))
+        policy = (frozenset(entry.tool.bound), id(entry.settings)) if same_settings else ()
+        return (entry.name, _route(entry.tool), *policy)
 
     known = {identity(entry) for entry in before.entries}
-    reason = "withheld until the settings fit the document again"
-    withheld = [entry.tool for entry in reloaded.entries if identity(entry) not in known]
+    withheld = [entry for entry in reloaded.entries if identity(entry) not in known]
+    return without(reloaded, withheld, "withheld until the settings fit the document again")
+
+
+def without(tools: ServiceTools, entries: list[Entry], reason: str) -> ServiceTools:
+    left_out = set(entries)
     return replace(
-        reloaded,
-        entries=tuple(entry for entry in reloaded.entries if identity(entry) in known),
-        skipped=(
-            *reloaded.skipped,
-            *(discovery.Skipped(tool.method, tool.path, reason) for tool in withheld),
-        ),
+        tools,
+        entries=tuple(entry for entry in tools.entries if entry not in left_out),
+        skipped=(*tools.skipped, *(discovery.Skipped(entry.tool.method, entry.tool.path, reason) for entry in entries)),
     )
 
 

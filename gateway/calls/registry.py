@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,16 +11,20 @@ import structlog
 
 from discovery import sources
 from discovery.bundle import Bundle
+from discovery.sources.errors import Unreachable
 from gateway.calls.catalog import Catalog, ServiceTools, differences, withhold_new
 from gateway.calls.http import ServiceClient
 from gateway.calls.signing import Issuer
 from gateway.calls.source import Source
+from gateway.kubernetes.precedence import Precedence
 from gateway.settings.services import ServiceSettings
 from gateway.text import digest
 
 log = structlog.get_logger()
 
 _START_GRACE_SECONDS = 5
+_SOONEST_RETRY_SECONDS = 0.25
+_LATEST_RECONNECT_SECONDS = 5
 
 
 class Registry:
@@ -33,7 +38,8 @@ class Registry:
         """Told the service, the document's address, what changed, and the new version."""
         self._issuer = issuer
         self._fixed = fixed
-        self._first_sources = list(self.sources.values())
+        self._first_tries = [source.tried for source in self.sources.values()]
+        self._precedence = Precedence()
         self._cache: Path | None = None
         self._retiring: set[asyncio.Task[None]] = set()
         self._configuring = asyncio.Lock()
@@ -42,12 +48,16 @@ class Registry:
     @property
     def ready(self) -> bool:
         """Whether every source that was there at the start has been tried. One added later holds nothing up."""
-        return all(source.tried.is_set() for source in self._first_sources)
+        return all(tried.is_set() for tried in self._first_tries)
+
+    def expect(self) -> asyncio.Event:
+        """Not to be ready until the event is set."""
+        self._first_tries.append(tried := asyncio.Event())
+        return tried
 
     async def until_ready(self) -> None:
-        for source in self._first_sources:
-            await source.tried.wait()
-        self._first_sources = []
+        for tried in self._first_tries:
+            await tried.wait()
 
     async def settle(self) -> None:
         """Just after the start, give slow sources a moment, so that a first request finds its tools."""
@@ -91,12 +101,12 @@ class Registry:
                     new[name] = old[name] if same else Source(ServiceClient(name, settings))
                     if not same and name in old:
                         await _inherit(new[name], old[name])
-                check(_catalog(new, fixed))
+                check(catalog := self._precedence.catalog(new, fixed))
             except BaseException:
                 for source in set(new.values()) - set(old.values()):
                     await source.client.aclose()
                 raise
-            before, self.sources, self._fixed, self.catalog = self.catalog, new, fixed, _catalog(new, fixed)
+            before, self.sources, self._fixed, self.catalog = self.catalog, new, fixed, catalog
             for source in set(old.values()) - set(new.values()):
                 self._retire(source)
             for name in before.services.keys() | self.catalog.services.keys():
@@ -123,11 +133,24 @@ class Registry:
         source.tried.set()
         if source.watcher:
             source.watcher.cancel()
+        successor = self.sources.get(source.client.name)
+        if self._cache and source.discovered and not (successor and successor.uid == source.uid):
+            with contextlib.suppress(OSError):
+                (self._cache / f"{source.client.name}.json").unlink()
         task = asyncio.create_task(source.client.close_when_idle())
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
 
     async def _follow(self, source: Source, cache: Path) -> None:
+        """A Service is often annotated before its Pods answer, so it is asked often at first, then ever less."""
+        started, poll = time.monotonic(), source.client.settings.poll
+        while failure := await self._take_readings(source, cache):
+            latest = min(poll, _LATEST_RECONNECT_SECONDS) if isinstance(failure, Unreachable) else poll
+            wait = max(_SOONEST_RETRY_SECONDS, (time.monotonic() - started) / 20)
+            await asyncio.sleep(min(wait, latest) * random.uniform(0.7, 1))
+
+    async def _take_readings(self, source: Source, cache: Path) -> sources.SourceError | None:
+        """Returns only when a discovered service fails before it has given any document."""
         settings = source.client.settings
         readings = sources.watch(settings.openapi, source.access(self._issuer), poll=settings.poll, cache=cache)
         async with contextlib.aclosing(readings):
@@ -137,10 +160,14 @@ class Registry:
                         raise reading
                     await self._accept(source, reading)
                 except Exception as error:  # Whatever a document does, the last good tools stay.
+                    if str(error) != source.error:
+                        kept = len(source.tools.entries) if source.tools else 0
+                        log.error("document unusable", service=source.client.name, cause=str(error), tools_kept=kept)
                     source.error = str(error)
-                    kept = len(source.tools.entries) if source.tools else 0
-                    log.error("document unusable", service=source.client.name, cause=source.error, tools_kept=kept)
                 source.tried.set()
+                if source.discovered and source.bundle is None and isinstance(reading, sources.SourceError):
+                    return reading
+        return None
 
     async def _accept(self, source: Source, bundle: Bundle) -> None:
         name, first, before = source.client.name, source.tools is None, source.tools or ServiceTools()
@@ -152,8 +179,8 @@ class Registry:
             return tools, differences(before, tools), version
 
         tools, change, version = await asyncio.to_thread(build)
-        source.bundle, source.tools, source.error = bundle, tools, None
-        self.catalog = _catalog(self.sources, self._fixed)
+        source.bundle, source.tools, source.matched, source.error = bundle, tools, tools.matched, None
+        self.catalog = self._precedence.catalog(self.sources, self._fixed)
         if source.watcher is None:
             return
         for fault in tools.faults:
@@ -169,14 +196,17 @@ class Registry:
             listener(name, origin, change, version)
 
 
-def _catalog(by_name: Mapping[str, Source], fixed: Mapping[str, ServiceTools]) -> Catalog:
-    return Catalog({**{name: source.tools for name, source in by_name.items() if source.tools}, **fixed})
-
-
 async def _inherit(source: Source, old: Source) -> None:
     """With the same document, the new settings apply at once and no tool goes missing meanwhile."""
     now, before = source.client.settings, old.client.settings
-    if old.bundle and (now.openapi, now.overlays) == (before.openapi, before.overlays):
-        source.bundle, source.tools = old.bundle, await asyncio.to_thread(source.build, old.bundle)
+    if source.uid != old.uid:
+        return
+    source.matched = old.matched
+    if old.bundle and old.tools and (now.openapi, now.overlays) == (before.openapi, before.overlays):
+        source.bundle, offered = old.bundle, old.tools
+        tools = await asyncio.to_thread(source.build, source.bundle)
+        # For a configured service, these faults refuse the settings instead.
+        source.tools = withhold_new(tools, offered, same_settings=False) if tools.faults and tools.discovered else tools
+        source.matched = tools.matched
         source.changed_at, source.change = old.changed_at, old.change
         source.tried.set()

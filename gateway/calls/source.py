@@ -13,6 +13,7 @@ from gateway.calls.credentials import CredentialsError
 from gateway.calls.examples import Examples
 from gateway.calls.http import ServiceClient
 from gateway.calls.signing import Issuer
+from gateway.settings.kubernetes import DiscoveredService
 from sidecar.token import join_target
 
 
@@ -26,11 +27,24 @@ class Source:
     change: dict[str, list[str]] = field(default_factory=dict)
     tried: asyncio.Event = field(default_factory=asyncio.Event)
     watcher: asyncio.Task[None] | None = None
+    matched: frozenset[str] = frozenset()
+    """As in its tools, but kept when the document moves."""
+
+    @property
+    def uid(self) -> str | None:
+        """Of the Kubernetes Service, if this one was discovered."""
+        settings = self.client.settings
+        return settings.uid if isinstance(settings, DiscoveredService) else None
+
+    @property
+    def discovered(self) -> bool:
+        return self.uid is not None
 
     def build(self, bundle: Bundle) -> ServiceTools:
         """Slow for a large document: call it in a thread."""
         client = self.client
-        return service_tools(client.name, client.settings, bundle, Examples() if client.settings.mock else client)
+        executor = Examples() if client.settings.mock else client
+        return service_tools(client.name, client.settings, bundle, executor, self.matched)
 
     def access(self, issuer: Issuer | None) -> sources.Access:
         """How to fetch the document: with the service's credentials, and signed."""

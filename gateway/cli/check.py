@@ -23,12 +23,16 @@ def check(
 
 
 async def _check(settings: "Settings", strict: bool) -> None:
-    from gateway.agent.rules import unknown_tools
     from gateway.cli.reading import read_sources, require_usable
     from gateway.errors import SettingsError
     from gateway.extending.guards import load_hooks
+    from gateway.kubernetes.faults import settings_faults
 
     load_hooks(settings)
+    if settings.kubernetes:
+        say(f"kubernetes: the settings for {', '.join(settings.kubernetes.namespaces)} are valid; no Service is read")
+        if not settings.services and not settings.functions.modules:
+            return
     failed = False
     async with read_sources(settings) as registry:
         for name, tools in registry.catalog.services.items():
@@ -48,7 +52,7 @@ async def _check(settings: "Settings", strict: bool) -> None:
                     complain(f"{name}: {violation}")
                     failed = True
         require_usable(registry)
-        if faults := list(unknown_tools(settings, registry.catalog)):
+        if faults := settings_faults(settings, registry.catalog):
             raise SettingsError(faults)
     if failed:
         raise typer.Exit(1)

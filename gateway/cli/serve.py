@@ -50,6 +50,7 @@ async def _serve(settings: "Settings", host: str, port: int, dev: bool) -> int:
     app, stop = App(settings), stop_signal()
     async with app.lifespan():
         gateway, listener = await app.open(), server.listen(host, port)
+        gateway.cluster.avoid_port(listener.getsockname()[1])
         if dev:
             print_steps(gateway)
         async with server.serving(app, listener):
@@ -68,11 +69,16 @@ async def _started(gateway: "Gateway") -> bool:
 
     await server.check_start(gateway)
     sources = gateway.desk.registry.sources.values()
-    if sources and all(source.tools is None and "://" not in source.client.settings.openapi for source in sources):
+    waits = gateway.settings.kubernetes is not None
+    if (
+        not waits
+        and sources
+        and all(source.tools is None and "://" not in source.client.settings.openapi for source in sources)
+    ):
         for source in sources:
             complain(source.error or "")
         return False
-    if not sources and not gateway.desk.registry.catalog.entries:
+    if not waits and not sources and not gateway.desk.registry.catalog.entries:
         complain("there are no services: name a SOURCE, or list `services` in toolway.yaml", "warning")
     for name, tools in gateway.desk.registry.catalog.services.items():
         if any(entry.lacks_address for entry in tools.entries):

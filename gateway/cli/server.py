@@ -10,9 +10,9 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from gateway.agent.rules import unknown_tools
 from gateway.core import DRAIN_SECONDS, Gateway
 from gateway.errors import SettingsError
+from gateway.kubernetes.faults import settings_faults
 
 
 class _Server(uvicorn.Server):
@@ -70,7 +70,7 @@ async def check_start(gateway: Gateway) -> None:
     """Once every source has been tried, raise for settings that do not fit the documents."""
     registry = gateway.desk.registry
     await registry.until_ready()
-    if faults := [*registry.catalog.faults(), *unknown_tools(gateway.settings, registry.catalog)]:
+    if faults := settings_faults(gateway.settings, registry.catalog):
         raise SettingsError(faults)
 
 

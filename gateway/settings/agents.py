@@ -68,10 +68,17 @@ def _texts(value: object) -> list[str]:
     return [value] if isinstance(value, str) else []
 
 
+class ServiceNames(tuple[str, ...]):
+    """Names of services, among which `*.NAMESPACE` stands for all that are discovered there."""
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or super().__contains__("*." + str(name).partition(".")[2])
+
+
 class AgentSettings(Section):
     model: Words = ()
     """Models in order of failover. By default the one named `default`, if there is one."""
-    services: Words | None = None
+    services: Annotated[Words, AfterValidator(ServiceNames)] | None = None
     roles: Words = ()
     prompt: PromptText = DEFAULT_PROMPT
     prompts: dict[VersionName, PromptVersion] = {}

@@ -78,9 +78,9 @@ def _expand(value: Any, place: _Place, unset: list[tuple[str, str]]) -> Any:
         return {
             key: _expand(item, (*place, key), unset)
             for key, item in value.items()
-            if item is not None or not _absent_when_empty(place, key)
+            if item is not None or not _absent_when_empty(_as_service(place), key)
         }
-    if value is None and ((len(place) == 2 and place[0] in _NAMED_SECTIONS) or place[2:-1] == ("tools",)):
+    if value is None and _is_named_section(_as_service(place)):
         return {}
     if isinstance(value, list):
         return [_expand(item, (*place, index), unset) for index, item in enumerate(value)]
@@ -101,6 +101,15 @@ def _expand(value: Any, place: _Place, unset: list[tuple[str, str]]) -> Any:
         return os.environ.get(name, "")
 
     return _VARIABLE.sub(replace, value)
+
+
+def _as_service(place: _Place) -> _Place:
+    """A namespace's defaults are read as a service's settings are."""
+    return ("services", *place[2:]) if place[:2] == ("kubernetes", "namespaces") else place
+
+
+def _is_named_section(place: _Place) -> bool:
+    return (len(place) == 2 and place[0] in _NAMED_SECTIONS) or place[2:-1] == ("tools",)
 
 
 def _absent_when_empty(place: _Place, key: str) -> bool:

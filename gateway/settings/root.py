@@ -21,6 +21,7 @@ from pydantic import (
 from gateway.settings.agents import AgentSettings
 from gateway.settings.auth import AuthSettings
 from gateway.settings.base import Bytes, Location, Name, Pattern, Seconds, Secret, Section, Words, one_or_many
+from gateway.settings.kubernetes import KubernetesSettings
 from gateway.settings.models import ModelSettings
 from gateway.settings.services import ServiceSettings, ToolSettings
 
@@ -90,6 +91,7 @@ class Origin:
 
 class Settings(Section):
     services: dict[Name, ServiceSettings] = {}
+    kubernetes: KubernetesSettings | None = None
     models: dict[Name, ModelSettings] = {}
     agents: dict[Name, AgentSettings] = Field(default_factory=lambda: {"default": AgentSettings()})
     auth: AuthSettings | None = None
@@ -124,7 +126,8 @@ class Settings(Section):
     @property
     def counts_in_memory(self) -> bool:
         """Whether this gateway keeps state that replicas would have to share."""
-        caches = any(service.caches for service in self.services.values())
+        namespaces = self.kubernetes.namespaces.values() if self.kubernetes else ()
+        caches = any(policy.caches for policy in (*self.services.values(), *namespaces))
         return self.redis is None and bool(self.limits.per_user or self.limits.per_tenant or caches)
 
     @property
@@ -145,5 +148,8 @@ class Settings(Section):
             if any(self.models[model].script for model in agent.model[1:] if model in self.models):
                 yield f"agents.{name}.model: a mock model cannot stand in for another"
             for service in agent.services or ():
-                if service not in (*self.services, FUNCTIONS):
-                    yield f"agents.{name}.services: there is no service named {service!r}"
+                if service in (*self.services, FUNCTIONS) or (self.kubernetes and self.kubernetes.could_find(service)):
+                    continue
+                forms = "; a discovered one is SERVICE.NAMESPACE or '*.NAMESPACE', in one of kubernetes.namespaces"
+                hint = forms if self.kubernetes or "." in service else ""
+                yield f"agents.{name}.services: there is no service named {service!r}{hint}"

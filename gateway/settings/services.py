@@ -139,13 +139,10 @@ class Tls(Section):
 Locations = Annotated[tuple[Location, ...], BeforeValidator(one_or_many)]
 
 
-class ServiceSettings(Section):
-    openapi: Location
-    overlays: Locations = ()
-    allow_references: Locations = ()
+class ServicePolicy(Section):
+    """What a service and a namespace of discovered services can both be given."""
+
     poll: Seconds = 30
-    base_url: Url | None = None
-    prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_]{0,39})?$")] | None = None
     include: Selector | None = None
     exclude: Selector | None = None
     tools: dict[str, ToolSettings] = {}
@@ -167,3 +164,11 @@ class ServiceSettings(Section):
     @property
     def caches(self) -> bool:
         return bool(self.cache or any(tool.cache for tool in self.tools.values()))
+
+
+class ServiceSettings(ServicePolicy):
+    openapi: Location
+    overlays: Locations = ()
+    allow_references: Locations = ()
+    base_url: Url | None = None
+    prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_]{0,39})?$")] | None = None

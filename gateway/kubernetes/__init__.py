@@ -1,0 +1,1 @@
+"""Finding services by their annotations in a Kubernetes cluster."""

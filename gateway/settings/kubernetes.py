@@ -1,0 +1,69 @@
+"""The `kubernetes` section."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+
+from gateway.settings.base import Location, Section, Url, one_or_many
+from gateway.settings.services import ServiceAuth, ServicePolicy, ServiceSettings
+
+LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+"""The name of a namespace or a Service."""
+
+
+def _namespace(name: str) -> str:
+    if not LABEL.fullmatch(name):
+        raise ValueError("expected the name of one namespace: lower-case letters, digits and -")
+    return name
+
+
+def _host(pattern: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9*.-]+", pattern):
+        raise ValueError("expected a host name such as db.example or *.example, with no scheme or port")
+    return pattern.lower().rstrip(".")
+
+
+def _by_name(value: object) -> object:
+    names = one_or_many(value)
+    return {str(name): {} for name in names} if isinstance(names, list) else value
+
+
+class NamespaceSettings(ServicePolicy):
+    allow_hosts: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(one_or_many)] | None = (
+        None
+    )
+    """Where a Service may lead besides its own Pods. By default to `localhost`, if there are no credentials."""
+    max_services: PositiveInt = 500
+
+    @property
+    def has_credentials(self) -> bool:
+        return self.auth != ServiceAuth() or bool(self.tls and self.tls.cert)
+
+    @model_validator(mode="after")
+    def _no_document_chooses_the_token_url(self) -> Self:
+        if self.auth.oauth2 and not self.auth.oauth2.token_url:
+            raise ValueError("auth.oauth2 needs a token_url here, or a document could ask for the client secret")
+        return self
+
+
+class KubernetesSettings(Section):
+    namespaces: Annotated[
+        dict[Annotated[str, AfterValidator(_namespace)], NamespaceSettings],
+        Field(min_length=1),
+        BeforeValidator(_by_name),
+    ]
+    api_url: Url | None = None
+    token_file: Location | None = None
+    ca_file: Location | None = None
+
+    def could_find(self, name: str) -> bool:
+        """Whether this is `SERVICE.NAMESPACE` or `*.NAMESPACE`, for a namespace that is watched."""
+        service, _, namespace = name.partition(".")
+        return namespace in self.namespaces and (service == "*" or bool(LABEL.fullmatch(service)))
+
+
+class DiscoveredService(ServiceSettings):
+    """A namespace's settings at one Service's address. Unlike an operator, its owner is not trusted."""
+
+    uid: str
