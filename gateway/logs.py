@@ -1,5 +1,6 @@
 """Log lines: JSON for a collector, plain for a person at a terminal."""
 
+import json
 import logging
 import sys
 from collections.abc import MutableMapping
@@ -17,6 +18,14 @@ def _plain(_logger: object, _method: str, line: MutableMapping[str, Any]) -> str
     return printable(f"{head} {fields}".rstrip() + (f"\n{trace}" if trace else ""))
 
 
+# One encoder for all lines: there is a line for each call, and `json.dumps` would make a new one each time.
+_ENCODER = json.JSONEncoder(default=repr)
+
+
+def _json(_logger: object, _method: str, line: MutableMapping[str, Any]) -> str:
+    return _ENCODER.encode(line)
+
+
 def configure(plain: bool, level: int = logging.INFO) -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
@@ -24,7 +33,7 @@ def configure(plain: bool, level: int = logging.INFO) -> None:
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
     ]
-    renderer = _plain if plain else structlog.processors.JSONRenderer()
+    renderer = _plain if plain else _json
     structlog.configure(
         processors=[*shared, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -16,18 +16,19 @@ from gateway.agent.phrases import phrase
 from gateway.agent.prompting import build_prompt
 from gateway.agent.run import Run
 from gateway.agent.state import Exchange
-from gateway.agent.turn import TurnReader
+from gateway.agent.turn import TurnReader, TurnReport
 from gateway.calls.path import CallPath, short_or_full_name
 from gateway.calls.sender import Sender
-from gateway.calls.values import Refusal, Scope
+from gateway.calls.values import Call, Refusal, Scope
 from gateway.extending.guards import Guards
 from gateway.extending.types import Refused
-from gateway.models import Models
+from gateway.models import Models, Stream
 from gateway.models.types import Finish, ModelError, Prompt
 from gateway.settings.agents import AgentSettings
 from gateway.settings.root import Settings
 from gateway.store.database import Database, StoreUnavailable
 from gateway.store.executions import ExecutionLog, execution
+from gateway.trace import span_in
 
 NO_MODEL = (
     "No model is set. Start the gateway with --model NAME --model-url URL, "
@@ -46,6 +47,9 @@ class Steps:
     database: Database
     executions: ExecutionLog
     prompt_observers: list[Callable[[Scope, Prompt], None]] = field(default_factory=list)
+    turn_observers: list[Callable[[TurnReport], None]] = field(default_factory=list)
+    stray_observers: list[Callable[[Scope, Call], None]] = field(default_factory=list)
+    """Told of each read that left during a turn which then broke off, and so is in no event."""
 
     def agent(self, scope: Scope) -> AgentSettings:
         """Direct calls, and runs whose agent has left the settings, get the defaults."""
@@ -113,19 +117,10 @@ class Steps:
         for observer in self.prompt_observers:
             observer(scope, prompt)
         holds_text = bool(self.guards.hooks["check_answer"])
-        turn = TurnReader(
-            run,
-            self.path,
-            self.sender,
-            lambda call: self.executions.record(execution(call, scope, run.key)),
-            holds_text,
-        )
+        turn = TurnReader(run, self.path, self.sender, lambda call: self._record_stray(run, call), holds_text)
         try:
-            async with self.models.stream(self.settings().models_of(self.agent(scope)), prompt) as stream:
-                async for chunk in stream:
-                    if not turn.take(chunk):
-                        break
-            await self._conclude(run, turn, stream.finish, time.monotonic() - started)
+            finish = await self._read_turn(scope, prompt, turn)
+            await self._conclude(run, turn, finish, time.monotonic() - started)
         except BaseException as error:
             turn.drop_calls()
             if turn.text and not holds_text:
@@ -134,6 +129,39 @@ class Steps:
                 raise
             if not await self._fall_back(run):
                 run.add(ev.Failed("model_unavailable", str(error)))
+
+    async def _read_turn(self, scope: Scope, prompt: Prompt, turn: TurnReader) -> Finish:
+        stream = self.models.stream(self.settings().models_of(self.agent(scope)), prompt)
+        started, clock, outcome = time.time(), time.monotonic(), "cancelled"
+        try:
+            async with stream:
+                async for chunk in stream:
+                    if not turn.take(chunk):
+                        break
+            outcome = stream.finish.reason
+        except Exception:
+            outcome = "failed"
+            raise
+        finally:
+            assert prompt.traceparent
+            report = TurnReport(
+                scope,
+                span_in(prompt.traceparent),
+                outcome,
+                stream.finish,
+                tuple(stream.failed_attempts) if isinstance(stream, Stream) else (),
+                started,
+                time.monotonic() - clock,
+                turn.first_chunk_at and turn.first_chunk_at - clock,
+            )
+            for observer in self.turn_observers:
+                observer(report)
+        return stream.finish
+
+    def _record_stray(self, run: Run, call: Call) -> None:
+        self.executions.record(execution(call, run.scope, run.key))
+        for observer in self.stray_observers:
+            observer(run.scope, call)
 
     async def _conclude(self, run: Run, turn: TurnReader, finish: Finish, seconds: float) -> None:
         refusal = None

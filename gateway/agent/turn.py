@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,8 +15,8 @@ from gateway.calls.catalog import Entry
 from gateway.calls.path import CallPath, Prepared, invalid, repair_notes
 from gateway.calls.sender import Sender
 from gateway.calls.unwrapping import Unwrapper
-from gateway.calls.values import Call, Refusal, Result, new_call_id
-from gateway.models.types import CallStart, CallText, Chunk, Reasoning, Restart, Text
+from gateway.calls.values import Call, Refusal, Result, Scope, new_call_id
+from gateway.models.types import CallStart, CallText, Chunk, Finish, Reasoning, Restart, Text
 from gateway.text import shorten
 
 MOST_CALLS_IN_A_TURN = 32
@@ -25,6 +26,21 @@ _NOT_RUN = {
     "cut_off": "Not run: your turn was cut off at the output limit. Make fewer or shorter calls.",
     "refused": "Not run: the provider ended your turn early.",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class TurnReport:
+    """How one turn went, over all its attempts. For observers; it is not stored."""
+
+    scope: Scope
+    span: str
+    outcome: str
+    """The finish's reason, or else `failed` or `cancelled`."""
+    finish: Finish
+    failed_attempts: tuple[str, ...]
+    started: float
+    seconds: float
+    first_chunk_seconds: float | None
 
 
 @dataclass
@@ -45,6 +61,8 @@ class TurnReader:
     def __init__(
         self, run: Run, path: CallPath, sender: Sender, record_stray: Callable[[Call], None], holds_text: bool
     ) -> None:
+        self.first_chunk_at: float | None = None
+        """By the monotonic clock."""
         self._sender = sender
         self._holds_text = holds_text
         self._run = run
@@ -64,6 +82,7 @@ class TurnReader:
 
     def take(self, chunk: Chunk) -> bool:
         """False at the first fatal error: the rest of the stream is not worth paying for."""
+        self.first_chunk_at = self.first_chunk_at or time.monotonic()
         match chunk:
             case Text() | Reasoning():
                 (self._text if isinstance(chunk, Text) else self._reasoning).append(chunk.text)

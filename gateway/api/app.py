@@ -9,7 +9,7 @@ from starlette import routing
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.api import (
     ag_ui,
@@ -21,6 +21,7 @@ from gateway.api import (
     description,
     health,
     mcp,
+    metrics,
     openai,
     operating,
     tokens,
@@ -30,6 +31,7 @@ from gateway.api.admission import admit
 from gateway.api.http import Route, Visit, problem_response
 from gateway.core import Gateway, open_gateway
 from gateway.errors import Problem, store_down
+from gateway.observing import metrics_of
 from gateway.settings.root import Settings
 from gateway.store.database import StoreUnavailable
 
@@ -46,6 +48,7 @@ _DOORS = (
     conversations,
     tokens,
     health,
+    metrics,
     operating,
     description,
     console,
@@ -107,8 +110,10 @@ class _Endpoint:
         request = Request(scope, receive)
         route = self._routes.get("GET" if request.method == "HEAD" else request.method)
         word = route.word_problem if route else problem_response
+        gateway = None
         try:
-            response = await self._serve(await self._gateway(), request, route)
+            gateway = await self._gateway()
+            response = await self._serve(gateway, request, route)
         except Problem as problem:
             response = word(problem)
         except StoreUnavailable:
@@ -118,7 +123,7 @@ class _Endpoint:
         except Exception:
             log.exception("a request failed", route=route and route.path)
             response = word(Problem(500, "internal", "The gateway failed; its log has the cause."))
-        await response(scope, receive, send)
+        await response(scope, receive, _counting(send, gateway, route) if gateway else send)
 
     async def _serve(self, gateway: Gateway, request: Request, route: Route | None) -> Response:
         try:
@@ -132,3 +137,15 @@ class _Endpoint:
         if route is None:
             raise Problem(404, "not_found", "There is no such route.")
         return await route.handler(Visit(gateway, request, caller))
+
+
+def _counting(send: Send, gateway: Gateway, route: Route | None) -> Send:
+    """Streams and MCP settle their status only as they send it."""
+
+    def count_and_send(message: Message) -> Awaitable[None]:
+        if message["type"] == "http.response.start":
+            place = (route.path, route.method) if route else ("", "")
+            metrics_of(gateway).responses(*place, message["status"]).inc()
+        return send(message)
+
+    return count_and_send

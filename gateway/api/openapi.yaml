@@ -357,6 +357,13 @@ paths:
       operationId: getHealth
       summary: Give operators the state of the store, the models and each service
       responses: {"200": *status, "503": *status, default: *problem}
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Get Prometheus metrics
+      description: If the setting `metrics_token` is set, it is demanded as a bearer token.
+      security: []
+      responses: {"200": {description: The metrics., content: {text/plain: {}}}, default: *problem}
   /openapi.json:
     get:
       operationId: getDescription

@@ -14,6 +14,7 @@ from gateway.extending.guards import Guards
 from gateway.results.masking import Masker
 from gateway.results.shaping import shape
 from gateway.settings.root import Settings
+from gateway.trace import span_of_call
 
 
 class Sender:
@@ -21,11 +22,15 @@ class Sender:
         self.cache = cache
         self.last_success: dict[str, dict[str, float]] = {}
         """When each tool last worked, by tenant."""
+        self.observers: list[Callable[[Call], None]] = []
+        """Told of each call just before it is carried out."""
         self._issuer = issuer
         self._settings = settings
         self._guards = guards
 
     async def send(self, prepared: Prepared, call: Call, run_deadline: float, in_doubt: bool = False) -> Result:
+        for observer in self.observers:
+            observer(call)
         entry, scope, started = prepared.entry, prepared.scope, time.time()
         deadline = min(started + (entry.settings.timeout or entry.service_settings.timeout), run_deadline)
         if entry.writes and entry.service_settings.caches:
@@ -69,7 +74,7 @@ class Sender:
             scope,
             request,
             deadline,
-            lambda query: self._issuer.headers(claims, query) + scope.trace.headers(),
+            lambda query: self._issuer.headers(claims, query) + scope.trace.headers(span_of_call(call.id)),
             in_doubt,
         )
         result = await entry.executor.execute(outgoing)

@@ -38,6 +38,8 @@ class Stream:
 
     def __init__(self, endpoints: Sequence[Endpoint], prompt: Prompt, transport: Callable[[], "Transport"]) -> None:
         self.finish = Finish("stopped", Usage(), endpoints[0].name)
+        self.failed_attempts: list[str] = []
+        """The model's name for each attempt that failed."""
         self._endpoints = endpoints
         self._prompt = prompt
         self._transport = transport
@@ -83,6 +85,7 @@ class Stream:
                     self._settle(failed=True)
                     if self._left:
                         return
+                    self.failed_attempts.append(endpoint.name)
                     problem = endpoint.describe(failure)
                     wait = retries.wait_after(failure)
                     log.warning("model call failed", model=endpoint.name, error=problem, retry_in=wait)

@@ -1,5 +1,6 @@
 """The whole proxy as one ASGI application: its own routes, the middleware, and a record of each request."""
 
+import asyncio
 import logging
 import time
 from contextvars import ContextVar
@@ -15,6 +16,8 @@ from sidecar.middleware import AgentContextMiddleware
 from sidecar.proxy.headers import MARK
 from sidecar.proxy.logs import log_line
 from sidecar.proxy.outcomes import Outcome, problem
+from sidecar.proxy.spans import open_exporter
+from sidecar.proxy.tracing import join_trace
 from sidecar.proxy.upstream import Upstream
 
 logger = logging.getLogger("sidecar.proxy")
@@ -33,14 +36,23 @@ class Proxy:
         self._outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
         self.upstream = Upstream(upstream, timeout, self._on_outcome)
         self._guarded = AgentContextMiddleware(self.upstream, on_verdict=self._on_verdict, **checks)
+        self._exporter = open_exporter("toolway-sidecar")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._guarded(scope, receive, send)
+            await self._live(scope, receive, send)
         elif (path := scope["path"].removeprefix(scope.get("root_path", ""))).startswith(_OWN_ROUTES):
             await self._own_reply(path.removeprefix(_OWN_ROUTES))(scope, receive, send)
         else:
             await self._pass_on(scope, receive, send)
+
+    async def _live(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def flush_and_send(message: Message) -> None:
+            if self._exporter and message["type"] == "lifespan.shutdown.complete":
+                await asyncio.to_thread(self._exporter.close)
+            await send(message)
+
+        await self._guarded(scope, receive, flush_and_send)
 
     def _own_reply(self, route: str) -> Response:
         if route == "healthz":
@@ -53,6 +65,8 @@ class Proxy:
         started = time.perf_counter()
         record: dict[str, object] = {"method": scope.get("method", "GET"), "path": scope["path"]}
         _record.set(record)
+        hop = join_trace(scope["headers"]) if self._exporter else None
+        inner = {**scope, "headers": hop.headers(scope["headers"])} if hop else dict(scope)
 
         async def send_and_note(message: Message) -> None:
             if message["type"] == "websocket.accept":
@@ -67,8 +81,10 @@ class Proxy:
             await send(message)
 
         try:
-            await self._guarded(dict(scope), receive, send_and_note)
+            await self._guarded(inner, receive, send_and_note)
         finally:
+            if self._exporter and hop:
+                self._exporter.export(hop.span(record))
             if logger.isEnabledFor(logging.INFO):
                 log_line("info", "request", **record, ms=round((time.perf_counter() - started) * 1000, 1))
 
@@ -85,4 +101,4 @@ def _note(**facts: object) -> None:
     record = _record.get()
     record.update(facts)
     if (context := current_context()) is not None:
-        record.update(trace=context.trace, agent=context.agent, tool=context.tool)
+        record.update(trace=context.trace, agent=context.agent, conversation=context.conversation, tool=context.tool)

@@ -9,7 +9,7 @@ from tests.support.scripted_model import call
 
 OWNER = {"key": "owner", "user": "u", "tenant": "acme", "approve": True}
 STRONG = {"approve": True, "roles": ["manager", "operator"]}
-OPEN = {"/", "/healthz", "/readyz", "/openapi.json"}
+OPEN = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
 STRANGERS = {
     "the same name in another tenant": {"user": "u", "tenant": "other", "act_for_users": True, **STRONG},
     "another user of the tenant": {"user": "v", "tenant": "acme", "approve": True},
