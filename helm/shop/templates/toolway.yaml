@@ -1,0 +1,1 @@
+{{- include "toolway-sidecar.objects" (dict "root" . "service" .Release.Name "selector" (dict "app" .Release.Name)) }}

@@ -1,0 +1,91 @@
+{{/*
+What a service's chart includes. Each takes (dict "root" $ "service" NAME), where NAME is the Service's.
+Ports go by number: older clusters do not find the named ports of a native sidecar.
+*/}}
+
+{{- define "toolway-sidecar.initContainers" -}}
+{{- $v := include "toolway-sidecar.values" . | fromJson -}}
+{{- if and $v.proxy.enabled $v.proxy.native }}{{ include "toolway-sidecar.proxy" $v }}{{ end -}}
+{{- end -}}
+
+{{- define "toolway-sidecar.containers" -}}
+{{- $v := include "toolway-sidecar.values" . | fromJson -}}
+{{- if and $v.proxy.enabled (not $v.proxy.native) }}{{ include "toolway-sidecar.proxy" $v }}{{ end }}
+{{ if $v.gateway.enabled }}{{ include "toolway-sidecar.gateway" $v }}{{ end -}}
+{{- end -}}
+
+{{- define "toolway-sidecar.volumes" -}}
+{{- $v := include "toolway-sidecar.values" . | fromJson -}}
+{{- if $v.gateway.enabled -}}
+- name: toolway-settings
+  configMap: {name: {{ quote $v.name }}}
+- name: toolway-tmp
+  emptyDir: {}
+- name: toolway-data
+  {{- with $v.gateway.existingClaim }}
+  persistentVolumeClaim: {claimName: {{ quote . }}}
+  {{- else }}
+  emptyDir: {}
+  {{- end }}
+{{- end -}}
+{{- end -}}
+
+{{/* None with a gateway in the Pod: the proxy then trusts only that one. */}}
+{{- define "toolway-sidecar.annotations" -}}
+{{- $v := include "toolway-sidecar.values" . | fromJson -}}
+{{- if and (not $v.gateway.enabled) (or $v.proxy.route (not $v.proxy.enabled)) -}}
+toolway.dev/openapi: {{ quote $v.openapi }}
+{{- with $v.servicePort }}
+toolway.dev/port: {{ quote . }}
+{{- end }}
+{{- end -}}
+{{- end -}}
+
+{{- define "toolway-sidecar.targetPort" -}}
+{{- $v := include "toolway-sidecar.values" . | fromJson -}}
+{{- ternary $v.proxy.port $v.upstreamPort (and $v.proxy.enabled $v.proxy.route) -}}
+{{- end -}}
+
+{{- define "toolway-sidecar.servicePorts" -}}
+{{- $v := include "toolway-sidecar.values" . | fromJson -}}
+{{- if $v.gateway.exposed -}}
+- {name: toolway-gateway, port: {{ $v.gateway.port }}, targetPort: {{ $v.gateway.port }}}
+{{- end -}}
+{{- end -}}
+
+{{/* Whole objects, for a template file of their own. Also takes "selector": the Pods' labels, as a dict. */}}
+{{- define "toolway-sidecar.objects" -}}
+{{- $v := include "toolway-sidecar.values" . | fromJson -}}
+{{- if $v.gateway.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ quote $v.name }}
+  namespace: {{ quote .root.Release.Namespace }}
+data:
+  toolway.yaml: |
+    {{- include "toolway-sidecar.settings" $v | nindent 4 }}
+{{- end }}
+{{- if $v.networkPolicy.enabled }}
+{{- if not (and .selector (kindIs "map" .selector)) }}
+{{- fail "toolway-sidecar.objects needs \"selector\", a dict of your Pods' labels: without it the policy would close the whole namespace" }}
+{{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ quote $v.name }}
+  namespace: {{ quote .root.Release.Namespace }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- toYaml .selector | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        {{- range concat (list $v.proxy.port) (ternary (list $v.gateway.port) list $v.gateway.exposed) $v.networkPolicy.openPorts }}
+        - {port: {{ . }}, protocol: TCP}
+        {{- end }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,34 @@
+{{/* The user's settings, with what the chart itself provides. Never through `tpl`: they hold Jinja templates. */}}
+{{- define "toolway.settings" -}}
+{{- $settings := deepCopy .Values.settings -}}
+{{- $_ := set $settings "data_dir" "/data" -}}
+{{- if .Values.signingKey.secret }}{{ $_ = set $settings "signing_key" "/etc/toolway-keys/signing-key.pem" }}{{ end -}}
+{{- if .Values.postgres.secret }}{{ $_ = set $settings "store" "${TOOLWAY_STORE}" }}{{ end -}}
+{{- if .Values.redis.secret }}{{ $_ = set $settings "redis" "${TOOLWAY_REDIS}" }}{{ end -}}
+{{- if .Values.metricsToken.secret }}{{ $_ = set $settings "metrics_token" "${TOOLWAY_METRICS_TOKEN}" }}{{ end -}}
+{{- if .Values.adminKey.secret -}}
+  {{- $auth := $settings.auth | default dict -}}
+  {{- $admin := dict "key" "${TOOLWAY_ADMIN_KEY}" "user" "admin" "approve" true -}}
+  {{- $_ = set $admin "roles" ($auth.operator_roles | default (list "operator")) -}}
+  {{- $_ = set $settings "auth" (set $auth "api_keys" (append ($auth.api_keys | default list) $admin)) -}}
+{{- end -}}
+{{- toYaml $settings -}}
+{{- end -}}
+
+{{/* A digest of what a running gateway cannot reload. Only a change to that replaces the Pods. */}}
+{{- define "toolway.restartDigest" -}}
+{{- $fixed := pick .Values.settings "issuer" "cors_origins" -}}
+{{- range $name, $text := .Values.files -}}
+  {{- if hasSuffix ".py" $name }}{{ $_ := set $fixed $name $text }}{{ end -}}
+{{- end -}}
+{{- if and .Values.postgres.secret (not .Values.redis.secret) -}}
+  {{- /* Here a first rate limit or cache needs a restart too, and a cache can be set at many depths. */ -}}
+  {{- $_ := set $fixed "counts" (regexFindAll `"(cache|per_user|per_tenant)":` (toJson .Values.settings) -1 | uniq) -}}
+{{- end -}}
+{{- toJson $fixed | sha256sum -}}
+{{- end -}}
+
+{{/* The namespaces in which Services are discovered, as a JSON list. */}}
+{{- define "toolway.namespaces" -}}
+{{- (.Values.settings.kubernetes | default dict).namespaces | default dict | keys | sortAlpha | toJson -}}
+{{- end -}}

@@ -1,0 +1,100 @@
+# docs/kubernetes.md explains these. A `secret` is the name of a Secret in the release's namespace.
+
+image:
+  repository: ""  # Required: build the Dockerfile and push it.
+  tag: ""  # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+fullnameOverride: ""
+
+# The content of toolway.yaml. Write each secret as ${NAME}, and supply it through `env` or `envFrom`.
+# The namespaces in `kubernetes.namespaces` each get a Role for discovery.
+settings: {}
+# More files beside the settings, by name: documents, overlays, certificates or Python modules.
+files: {}
+env: []
+envFrom: []
+
+# An API key for the user `admin`, who may operate and approve. Required unless `settings.auth` is given.
+adminKey: {secret: "", key: admin-key}
+# Without a Secret, the gateway makes its key on the volume.
+signingKey: {secret: "", key: signing-key.pem}
+# URLs. Without PostgreSQL the store is SQLite, on the volume.
+postgres: {secret: "", key: url}
+redis: {secret: "", key: url}
+# A bearer token that guards /metrics. Required with an Ingress.
+metricsToken: {secret: "", key: metrics-token}
+
+# More than one needs postgres, redis and signingKey.
+replicas: 1
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 6
+  cpuPercent: 200  # Of the request. One process can use about one core.
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Used with SQLite only. The claim outlives the release.
+persistence:
+  enabled: true
+  existingClaim: ""
+  storageClass: ""
+  size: 2Gi
+
+host: 0.0.0.0  # "::" on an IPv6 cluster.
+port: 8080
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+  sessionAffinity: ClientIP  # A 2025 MCP session lives in one replica. `None` spreads the load better.
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  # For ingress-nginx. Another controller needs its own way to say the same.
+  annotations:
+    nginx.ingress.kubernetes.io/upstream-hash-by: $http_authorization
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-body-size: 8m
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "900"
+
+networkPolicy:
+  enabled: false
+  # Peers beside the release's own namespace and the discovered ones, whose sidecars fetch the keys.
+  from: []
+  # Egress rules. With none, egress stays open.
+  egress: []
+
+# The first two need the Prometheus Operator's resource definitions.
+serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+alerts: {enabled: false, labels: {}}
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+serviceAccount: {create: true, name: "", annotations: {}}
+rbac: {create: true}
+
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+  limits: {memory: 512Mi}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+podAnnotations: {}
+podLabels: {}
+volumes: []
+volumeMounts: []
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
