@@ -10,7 +10,7 @@ _TOKENS = 500
 _LONGEST_TEXT_READ = 100_000
 _TRACE_KEYS = re.compile(r"(stack_?)?trace(_?string)?|stack|traceback|backtrace|frames|stack_entries", re.IGNORECASE)
 _FRAME = re.compile(
-    r"""\s+at\s\S.*(?:\)|:\d+|:line\ \d+)$    # Java, JavaScript, .NET
+    r"""\s+at\s(?:\S.*(?::\d+\)?|:line\ \d+|\((?:<anonymous>|native)\))$|[^\s(]+\()    # Java, JavaScript, .NET
     | \s*\.\.\.\ \d+\ (?:more|common)
     | \s*File\ "[^"]*",\ line\ \d+            # Python
     | \s*Traceback\ \(most\ recent
@@ -44,6 +44,8 @@ def _is_trace(key: str, value: Any) -> bool:
 
 def _plain(text: str) -> str:
     if re.match(r"\s*<(!doctype html|html)", text, re.IGNORECASE):
+        # Several frameworks put the message in the first line of a `pre`, and the trace after it.
+        text = re.sub(r"<pre\b[^<>]{0,200}>([^<\n]*)", r"\n\1<pre>", text, count=1, flags=re.IGNORECASE)
         text = html.unescape(_MARKUP.sub("\n", text))
         text = "\n".join(line.rstrip() for line in text.splitlines() if line.strip())
     kept, in_trace = [], False

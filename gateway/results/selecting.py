@@ -49,6 +49,9 @@ def page(value: Any, offset: int, limit: int | None, fields: Sequence[str], cont
         return {"characters": len(value), "offset": start, "text": value[start:stop]}
     if not isinstance(value, list | dict):
         return {"value": value}
+    if isinstance(value, dict) and value and fields and not keep_fields(value, fields):
+        there = shorten(", ".join(value), 400)
+        raise LookupError(f"That place has only the fields {there}. Give a pointer to the list that you mean.")
     members = list(keep_fields(value, fields).items()) if isinstance(value, dict) else value
     if needle:
         members = [member for member in members if needle in json_text(member).casefold()]

@@ -48,6 +48,8 @@ def test_fields_pointers_and_pages():
     assert page(rows, -1, None, ["id"], "") == {"total": 30, "offset": 29, "items": [{"id": 29}]}
     assert page(rows, 0, None, ["id"], "n17")["items"] == [{"id": 17}]
     assert page("abcdef", 2, 2, [], "")["text"] == "cd"
+    with pytest.raises(LookupError, match="only the fields rows"):
+        page({"rows": rows}, 0, None, ["id"], "")
     with pytest.raises(LookupError, match="the fields id, owner"):
         at_pointer(rows, "/0/nome")
 
@@ -63,7 +65,10 @@ def test_fields_pointers_and_pages():
             {"detail": "Pick\n  at least one", "trace": "4bf92f35"},
             {"detail": "Pick\n  at least one", "trace": "4bf92f35"},
         ),
-        ("<html><style>p{}</style><h1>Bad &amp; gone</h1><pre>at x</pre></html>", "Bad & gone"),
+        ("<html><style>p{}</style><h1>Bad &amp; gone</h1><pre>\nat x</pre></html>", "Bad & gone"),
+        ("<html><pre>Error: No such order<br> &nbsp;at x</pre><pre>source</pre></html>", "Error: No such order"),
+        ("Pick\n  at least one (1)", "Pick\n  at least one (1)"),
+        ("No\n   at A.B.Run(String id)\n\tat a.B.c(Native Method)\n  at new Promise (<anonymous>)", "No"),
     ],
 )
 def test_errors_lose_their_traces(body, short):
@@ -80,6 +85,17 @@ def test_errors_lose_their_traces(body, short):
         ("4111 1111 1111 1111 12/30 or 378282246310005.", "[masked:card] 12/30 or [masked:card]."),
         ("4111-1111-1111-1111 123", "[masked:card]"),
         ("身份证11010519491231002X号", "身份证[masked:chinese_id]号"),
+        ("（急）１３８００１３８０００，１２", "（急）[masked:phone]，１２"),
+        ("(010)12345678 0755-1234 5678 008613800138000", "[masked:phone] [masked:phone] [masked:phone]"),
+        ("TEL13800138000 202-555-0143x12 +1.2025550143", "TEL[masked:phone] [masked:phone] [masked:phone]"),
+        ("13800138000-13900139000", "[masked:phone]"),
+        (
+            r"?p=%2B442079460958&q=%3A13800138000 \n13800138000",
+            r"?p=[masked:phone]&q=%3A[masked:phone] \n[masked:phone]",
+        ),
+        ("'o'neil@example.com', josé@münchen.de", "'[masked:email]', [masked:email]"),
+        ("x%20a%2Bb%40example.com", "x%20[masked:email]"),
+        ("4111\u00a01111\u00a01111\u00a01111 / 110105 19491231 002X", "[masked:card] / [masked:chinese_id]"),
         ("ACC-12", "[masked:account]"),
     ],
 )
@@ -94,6 +110,8 @@ def test_personal_data_is_masked(text, masked):
         "4111111111111112 110105194912310021",
         "2024-01-15T10:30:00+08:00 1700000000000 192.168.100.200",
         "550e8400-e29b-41d4-a716-446655440000 13800138000.50 v1.2.3@beta",
+        "+1234567.89 +31.230416,+121.473701 10:30:00 +0800 2024",
+        "logo@2x.png 2024000000000006 100 200 3000",
     ],
 )
 def test_lookalikes_are_left(text):
@@ -104,3 +122,17 @@ def test_keys_are_masked_and_numbers_only_under_telling_keys():
     value = {"a@example.com": 1, "b@example.com": 2, "mobile": 13800138000, "id": 13800138000}
     expected = {"[masked:email]": 1, "[masked:email] 1": 2, "mobile": "[masked:phone]", "id": 13800138000}
     assert Masker(Masking()).value(value) == expected
+
+
+@pytest.mark.parametrize("key", ["phone", "homePhone", "phone_number", "TEL", "mobile2", "联系电话"])
+@pytest.mark.parametrize("number", ["2025550143", "06 12 34 56 78", 2025550143, 13800138000.0])
+def test_any_number_under_a_phone_key_is_masked(key, number):
+    masked = Masker(Masking()).value([{key: number}, {key: {"number": number}}])
+    assert masked == [{key: "[masked:phone]"}, {key: {"number": "[masked:phone]"}}]
+    assert Masker(Masking(kinds=["email"])).value({key: number}) == {key: number}
+
+
+def test_keys_that_only_look_telling_are_left():
+    value = dict.fromkeys(["hotel_id", "hotelId", "cardinality", "timespan"], 13800138000)
+    value |= {"phone_id": "2025550143", "phone_verified_at": 1700000000}
+    assert Masker(Masking()).value(value) == value
