@@ -21,8 +21,13 @@ def match_rule(rules: Sequence[Rule], message: str) -> tuple[Rule, dict[str, str
     for rule in rules:
         for text in (message.rstrip(".!?。！？ "), message):
             if match := re.fullmatch(rule.pattern, text, re.IGNORECASE):
-                return rule, {name: value for name, value in match.groupdict().items() if value is not None}
+                return rule, {name: _ascii_number(part) for name, part in match.groupdict().items() if part is not None}
     return None
+
+
+def _ascii_number(text: str) -> str:
+    """A pattern's digits include the full-width ones of Chinese keyboards, which no service takes."""
+    return re.sub(r"\d", lambda digit: str(int(digit[0])), text) if re.fullmatch(r"[\d.-]+", text) else text
 
 
 def unknown_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:

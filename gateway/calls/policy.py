@@ -53,6 +53,16 @@ def bound_values(entry: Entry, scope: Scope) -> dict[str, Any]:
     return values
 
 
+def own_names(entry: Entry) -> dict[str, str]:
+    """Names in other scripts, by the ASCII keys that stand in for them. Operators know only the names."""
+    return {key: name for name, key in entry.tool.aliases.items() if not name.isascii()}
+
+
+def _template_values(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    named = {**arguments, **{name: arguments[key] for key, name in own_names(entry).items() if key in arguments}}
+    return {"arguments": named, **named}
+
+
 def approval_rule(entry: Entry, arguments: Mapping[str, Any]) -> ApprovalRule | None:
     """The rule under which this call must be approved, if any."""
     policy = entry.settings.approval or entry.service_settings.approval
@@ -60,7 +70,7 @@ def approval_rule(entry: Entry, arguments: Mapping[str, Any]) -> ApprovalRule | 
         return ANY_APPROVER if policy == "always" or (policy == "writes" and entry.writes) else None
     if not entry.writes and entry.settings.approval is None:
         return None
-    rule = next((rule for rule in policy if _applies(rule, arguments)), None)
+    rule = next((rule for rule in policy if _applies(rule, _template_values(entry, arguments))), None)
     if rule and rule.second_person and not rule.roles:
         # Without roles of its own, the second person is someone who could make the call too.
         return rule.model_copy(update={"roles": entry.settings.roles or entry.service_settings.roles})
@@ -72,9 +82,9 @@ def may_write_unasked(entry: Entry) -> bool:
     return entry.writes and (policy == "never" if isinstance(policy, str) else all(rule.when for rule in policy))
 
 
-def _applies(rule: ApprovalRule, arguments: Mapping[str, Any]) -> bool:
+def _applies(rule: ApprovalRule, values: Mapping[str, Any]) -> bool:
     try:
-        return rule.when is None or templates.holds(rule.when, {"arguments": arguments, **arguments})
+        return rule.when is None or templates.holds(rule.when, values)
     except templates.TemplateFailed:
         # A refund with no amount may be the largest of all: what cannot be judged is held.
         return True
@@ -83,10 +93,12 @@ def _applies(rule: ApprovalRule, arguments: Mapping[str, Any]) -> bool:
 def confirm_sentence(entry: Entry, arguments: Mapping[str, Any]) -> str:
     if entry.settings.confirm:
         try:
-            return templates.render(entry.settings.confirm, {"arguments": arguments, **arguments})
+            return templates.render(entry.settings.confirm, _template_values(entry, arguments))
         except templates.TemplateFailed:
             pass  # The plain sentence below still lets a person decide.
-    return f"Run {entry.name} with {shorten(json_text(arguments), 500)}?"
+    names = own_names(entry)
+    shown = {names.get(key, key): value for key, value in arguments.items()}
+    return f"Run {entry.name} with {shorten(json_text(shown), 500)}?"
 
 
 def may_see(caller: Caller, requester: Caller, roles: tuple[str, ...], second_person: bool) -> bool:

@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
+import re
 import time
+import types
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import pydantic
 import pydantic_core
@@ -25,25 +27,46 @@ class Function:
     name: str
     code: Callable[..., Any]
     arguments: type[pydantic.BaseModel]
-    context_parameter: str | None
+    context_parameters: tuple[str, ...]
 
 
 def describe(code: Callable[..., Any], name: str | None = None) -> Function:
-    hints, context_parameter = get_type_hints(code, include_extras=True), None
+    name = name or code.__name__
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name):
+        raise TypeError(
+            f"models cannot call a tool named {name!r}. "
+            'Give it up to 64 ASCII letters, digits and underscores, as in @gateway.tool(name="find_order")'
+        )
+    hints, context_parameters = get_type_hints(code, include_extras=True), []
     fields: dict[str, Any] = {}
     for position, parameter in enumerate(inspect.signature(code).parameters.values()):
         named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         if not named or parameter.name not in hints:
             raise TypeError(f"{code.__name__}: a tool's parameters need names and types, and {parameter} has not both")
-        if hints[parameter.name] is Context:
-            context_parameter = parameter.name
+        if _is_context(hints[parameter.name]):
+            context_parameters.append(parameter.name)
             continue
         # Aliases let a parameter be called `json` or `schema`, which a model's own fields cannot.
         default = ... if parameter.default is parameter.empty else parameter.default
         fields[f"field{position}"] = (Annotated[hints[parameter.name], pydantic.Field(alias=parameter.name)], default)
-    name = name or code.__name__
     config = pydantic.ConfigDict(extra="forbid")
-    return Function(name, code, pydantic.create_model(name, __config__=config, **fields), context_parameter)
+    arguments = pydantic.create_model(name, __config__=config, **fields)
+    if _holds_context(arguments.__pydantic_core_schema__):
+        raise TypeError(f"{name}: a Context must be a parameter of its own; inside another, the model would write it")
+    return Function(name, code, arguments, tuple(context_parameters))
+
+
+def _is_context(hint: Any) -> bool:
+    """Also an optional or annotated one, which would otherwise let the model say who is calling."""
+    if get_origin(hint) in (Annotated, Union, types.UnionType):
+        return any(map(_is_context, get_args(hint)))
+    return hint is Context
+
+
+def _holds_context(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return any(map(_holds_context, schema.values()))
+    return any(map(_holds_context, schema)) if isinstance(schema, list | tuple) else schema is Context
 
 
 class Functions:
@@ -74,9 +97,12 @@ class Functions:
         except pydantic.ValidationError as error:
             fault = error.errors()[0]
             return Result("invalid", error=f"/{'/'.join(map(str, fault['loc']))}: {fault['msg']}")
+        except Exception as error:  # From one of the operator's validators.
+            log.exception("a function's arguments could not be checked", tool=function.name)
+            why = str(error) if isinstance(error, Refused) else f"{function.name} failed with {type(error).__name__}."
+            return Result("failed", error=why)
         named = {str(field.alias): getattr(checked, key) for key, field in function.arguments.model_fields.items()}
-        if function.context_parameter:
-            named[function.context_parameter] = context_of(outgoing.scope)
+        named |= {name: context_of(outgoing.scope) for name in function.context_parameters}
         try:
             async with asyncio.timeout(outgoing.deadline - time.time()):
                 value = await invoke(function.code, **named)
@@ -87,4 +113,9 @@ class Functions:
             # It may have acted before it raised, and a thread that is out of time goes on.
             outcome: Outcome = "unknown" if outgoing.entry.writes else "failed"
             return Result(outcome, error=f"{function.name} failed with {type(error).__name__}.")
-        return Result("done", body=pydantic_core.to_jsonable_python(value, inf_nan_mode="null", fallback=repr))
+        try:
+            return Result("done", body=pydantic_core.to_jsonable_python(value, inf_nan_mode="null", fallback=repr))
+        except Exception:
+            # It has acted, and saying anything else would invite a repeat.
+            log.exception("a function's result is not JSON", tool=function.name)
+            return Result("done", error=f"{function.name} ran, but its result cannot be shown as JSON.")

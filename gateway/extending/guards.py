@@ -11,6 +11,7 @@ import pydantic_core
 import structlog
 
 from gateway.calls.catalog import Entry
+from gateway.calls.policy import own_names
 from gateway.calls.values import Call, Result, Scope
 from gateway.errors import SettingsError
 from gateway.extending.running import context_of, invoke, resolve
@@ -58,9 +59,10 @@ class Guards:
         return "\n\n".join(filter(None, texts))
 
     async def before_call(self, scope: Scope, call: Call, entry: Entry) -> dict[str, Any]:
+        keys = {name: key for key, name in own_names(entry).items()}
         for hook in self.hooks["before_call"]:
             arguments = await _guard(hook, dict, scope, _shown(call, entry))
-            call = call if arguments is None else replace(call, arguments=arguments)
+            call = call if arguments is None else replace(call, arguments=_renamed(arguments, keys))
         return call.arguments
 
     async def after_call(self, scope: Scope, call: Call, entry: Entry, result: Result) -> Result:
@@ -105,7 +107,12 @@ class Guards:
 
 
 def _shown(call: Call, entry: Entry) -> ToolCall:
-    return ToolCall(id=call.id, name=call.name, arguments=copy.deepcopy(call.arguments), writes=entry.writes)
+    arguments = _renamed(copy.deepcopy(call.arguments), own_names(entry))
+    return ToolCall(id=call.id, name=call.name, arguments=arguments, writes=entry.writes)
+
+
+def _renamed(arguments: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {names.get(key, key): value for key, value in arguments.items()}
 
 
 async def _guard(hook: Callable[..., Any], kind: type, scope: Scope, *arguments: Any) -> Any:

@@ -1,15 +1,21 @@
 """Finding and calling the operator's Python."""
 
 import asyncio
+import contextvars
+import copy
 import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gateway.calls.values import Scope
 from gateway.errors import SettingsError
 from gateway.extending.types import Context
+
+# Not the loop's own few threads: slow code would hold up masking, name lookups and every other user's calls.
+_THREADS = ThreadPoolExecutor(64, thread_name_prefix="toolway-extension")
 
 
 def resolve(name: str, setting: str, folder: str) -> Any:
@@ -23,10 +29,29 @@ def resolve(name: str, setting: str, folder: str) -> Any:
 
 
 async def invoke(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments, **named)
-    value = await asyncio.to_thread(function, *arguments, **named)
-    return await value if inspect.isawaitable(value) else value
+    """A failure is always an `Exception`, so that the operator's code cannot end the run that called it."""
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments, **named)
+        context = contextvars.copy_context()
+        value = await asyncio.wrap_future(_THREADS.submit(context.run, _in_thread, function, arguments, named))
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
+        return await value if inspect.isawaitable(value) else value
+    except SystemExit as error:
+        raise RuntimeError("it tried to end the process") from error
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("something that it awaited was cancelled") from error
+
+
+def _in_thread(function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    try:
+        value = function(*arguments, **named)
+    except StopIteration as error:  # A future cannot carry it, and would never finish.
+        raise RuntimeError("it raised StopIteration") from error
+    return list(value) if inspect.isgenerator(value) else value
 
 
 def context_of(scope: Scope) -> Context:
@@ -35,7 +60,7 @@ def context_of(scope: Scope) -> Context:
         user=caller.user,
         tenant=caller.tenant,
         roles=caller.roles,
-        claims=caller.claims,
+        claims=copy.deepcopy(caller.claims),  # All the users of one key share the original.
         agent=scope.agent,
         conversation=scope.conversation,
         trace=scope.trace.id,
