@@ -8,6 +8,7 @@ import gateway
 from gateway.cli.server import check_start
 from gateway.settings.load import load_settings
 from tests.support.bank import Bank
+from tests.support.commands import serving_gateway
 from tests.support.harness import Client
 from tests.support.mock_kubernetes import MockKubernetes, service
 from tests.support.sockets import eventually, free_port, serving
@@ -220,3 +221,14 @@ async def test_past_its_limit_a_namespace_keeps_its_oldest_services(cluster):
     client = await cluster.start({"shop": {**FEW, "max_services": 1}})
     assert await client.tool_names() == ["b_shop_list_payments"]
     assert "max_services" in (await health(client))["kubernetes"]["shop"]["refused"]["a.shop"]
+
+
+async def test_the_command_serves_with_only_discovery_and_never_offers_its_own_api(cluster, tmp_path):
+    cluster.add("a")
+    cluster.put(service("itself", "shop", port := free_port()))
+    (tmp_path / "toolway.yaml").write_text(json.dumps(cluster.settings({"shop": FEW})))
+    async with serving_gateway(tmp_path, port=port) as command, Client(command.url) as client:
+        report = await health(client)
+        assert list(report["services"]) == ["a.shop"]
+        assert report["kubernetes"]["shop"]["refused"] == {"itself.shop": "it leads to this gateway itself"}
+        assert (await command.stop()).status == 0
