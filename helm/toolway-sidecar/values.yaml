@@ -47,6 +47,9 @@ networkPolicy:
   enabled: false
   openPorts: []
 
+# Has the Prometheus Operator scrape the proxy.
+podMonitor: {enabled: false, labels: {}}
+
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532

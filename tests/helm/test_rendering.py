@@ -97,6 +97,20 @@ def test_without_discovery_the_gateway_has_no_rights_and_no_token(helm):
     assert objects.template["spec"]["automountServiceAccountToken"] is False
 
 
+def test_the_monitors_select_the_ports_that_serve_metrics(helm):
+    gateway = helm.render("toolway", FIRST | {"serviceMonitor": {"enabled": True}, "metricsToken": {"secret": "a"}})
+    monitor, service = gateway.one("ServiceMonitor")["spec"], gateway.one("Service")
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    [endpoint] = monitor["endpoints"]
+    assert endpoint["port"] == service["spec"]["ports"][0]["name"]
+    assert endpoint["authorization"] == {"credentials": {"name": "a", "key": "metrics-token"}}
+
+    shop = helm.render("shop", shop_values(podMonitor={"enabled": True}))
+    monitor = shop.one("PodMonitor")["spec"]
+    assert monitor["selector"]["matchLabels"] == shop.template["metadata"]["labels"]
+    assert monitor["podMetricsEndpoints"][0]["port"] == shop.containers["toolway-proxy"]["ports"][0]["name"]
+
+
 def test_the_alerts_and_the_dashboard_are_wrapped_unchanged(each_helm):
     objects = each_helm.render("toolway", FIRST | {"alerts": {"enabled": True}, "dashboard": {"enabled": True}})
     files = CHECKOUT / "helm/toolway/files"

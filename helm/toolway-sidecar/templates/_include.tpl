@@ -67,10 +67,24 @@ data:
   toolway.yaml: |
     {{- include "toolway-sidecar.settings" $v | nindent 4 }}
 {{- end }}
-{{- if $v.networkPolicy.enabled }}
-{{- if not (and .selector (kindIs "map" .selector)) }}
-{{- fail "toolway-sidecar.objects needs \"selector\", a dict of your Pods' labels: without it the policy would close the whole namespace" }}
+{{- if and (or $v.networkPolicy.enabled $v.podMonitor.enabled) (not (and .selector (kindIs "map" .selector))) }}
+{{- fail "toolway-sidecar.objects needs \"selector\", a dict of your Pods' labels: an empty one would match the whole namespace" }}
 {{- end }}
+{{- if and $v.podMonitor.enabled $v.proxy.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ quote $v.name }}
+  namespace: {{ quote .root.Release.Namespace }}
+  labels: {{ toJson $v.podMonitor.labels }}
+spec:
+  selector:
+    matchLabels: {{ toJson .selector }}
+  podMetricsEndpoints:
+    - {port: toolway-proxy, path: /_sidecar/metrics}
+{{- end }}
+{{- if $v.networkPolicy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
