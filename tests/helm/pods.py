@@ -24,6 +24,7 @@ class Pod:
             mount["mountPath"]: mount["name"]
             for container in objects.containers.values()
             for mount in container.get("volumeMounts") or ()
+            if mount["mountPath"] != "/tmp"  # The tests' own files are there.
         }
         self.volumes = {volume["name"]: volume for volume in objects.template["spec"].get("volumes") or ()}
         self.mount(objects)
@@ -34,7 +35,7 @@ class Pod:
         return self.folder.parent / f"claim-{claim['claimName']}" if claim else self.folder / name
 
     def localize(self, text):
-        for path, name in sorted(self.mounts.items(), key=lambda item: item[0] != "/tmp"):
+        for path, name in self.mounts.items():
             text = re.sub(rf"(?<=[ =]){re.escape(path)}(?=/|$)", str(self.place(name)), text, flags=re.MULTILINE)
         return text
 

@@ -44,6 +44,7 @@ def test_rendering_makes_no_key_and_is_the_same_each_time(each_helm, values):
         ({"settings": {"models": {"default": {"key": "hunter2"}}}}, "settings.models.default.key: a ConfigMap"),
         ({"settings": {"auth": {"api_keys": [{"key": "hunter2"}]}}}, "settings.auth.api_keys.0.key: a ConfigMap"),
         ({"settings": {"kubernetes": {"namespaces": {"a": {"auth": {"bearer": "hunter2"}}}}}}, "a.auth.bearer: a Con"),
+        ({"adminKey": {"secret": "Toolway."}}, "adminKey"),
         ({"replicaCount": 2}, "replicaCount"),
     ],
 )
