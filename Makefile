@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-real lint lock
+.PHONY: install demo test test-real lint bench lock
 
 install: $(INSTALLED)
 
@@ -26,6 +26,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Installs the peers outside the checkout. Needs nginx, and ../shared for the corpus.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.sidecar
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 # Needs uv.
 lock:

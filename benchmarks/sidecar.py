@@ -4,19 +4,16 @@ The relay is uvicorn and aiohttp with no checks, log or metrics. Both run as pro
 take turns with the same requests. Reads /proc, so Linux only. Usage: python -m benchmarks.sidecar [REQUESTS]
 """
 
-import asyncio
-import contextlib
-import os
-import socket
 import statistics
-import subprocess
 import sys
-from collections.abc import AsyncIterator
+import tempfile
 from pathlib import Path
 
 import aiohttp
 import uvicorn
 from starlette.types import Receive, Scope, Send
+
+from benchmarks.measuring import ROOT, Program, cpu_each, free_port, running
 
 ROUNDS = 5
 CONNECTIONS = 16
@@ -45,52 +42,19 @@ async def run_relay(port: int, upstream: str) -> None:
         await uvicorn.Server(config).serve()
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
-@contextlib.asynccontextmanager
-async def running(*arguments: str) -> AsyncIterator[tuple[int, str]]:
-    """Run a Python module whose last argument is its port, and yield its pid and URL once it listens."""
-    port = free_port()
-    with subprocess.Popen([sys.executable, "-m", *arguments, str(port)], stderr=subprocess.DEVNULL) as process:
-        try:
-            async with asyncio.timeout(60):
-                while True:
-                    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                        break
-                    await asyncio.sleep(0.1)
-            yield process.pid, f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
-
-
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
-def peak_megabytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
-async def microseconds_each(pid: int, url: str, method: str, body: bytes, requests: list[dict[str, str]]) -> float:
+async def microseconds_each(program: Program, method: str, body: bytes, requests: list[dict[str, str]]) -> float:
     waiting = iter(requests)
 
-    async def send_some() -> None:
-        for headers in waiting:
-            async with client.request(method, f"{url}/orders", headers=headers, data=body or None) as reply:
-                if await reply.read() != BODY:
-                    raise RuntimeError(f"the reply was not the service's: status {reply.status}")
+    async def send() -> None:
+        async with client.request(method, f"{program.url}/orders", headers=next(waiting), data=body or None) as reply:
+            if await reply.read() != BODY:
+                raise RuntimeError(f"the reply was not the service's: status {reply.status}")
 
-    before = cpu_seconds(pid)
     async with aiohttp.ClientSession() as client:
-        await asyncio.gather(*(send_some() for _ in range(CONNECTIONS)))
-    return (cpu_seconds(pid) - before) / len(requests) * 1e6
+        return await cpu_each(program, send, len(requests), CONNECTIONS) * 1e6
 
 
-async def main(count: int) -> None:
+async def main(folder: Path, count: int) -> None:
     # Imported here to keep them out of the relay's memory.
     from aiohttp import web
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -109,18 +73,22 @@ async def main(count: int) -> None:
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port).start()
     upstream = f"http://127.0.0.1:{port}"
-    flags = ["--upstream", upstream, "--audience", "shop", "--jwks", f"{upstream}/keys", "--port"]
-    async with running("benchmarks.sidecar", "relay", upstream) as relay, running("sidecar", *flags) as proxy:
+    flags = ["--upstream", upstream, "--audience", "shop", "--jwks", f"{upstream}/keys", "--port", "{port}"]
+    python, env = (sys.executable, "-m"), {"PYTHONPATH": str(ROOT)}
+    async with (
+        running(folder, *python, "benchmarks.sidecar", "relay", upstream, "{port}", env=env) as relay,
+        running(folder, *python, "sidecar", *flags) as proxy,
+    ):
         for method, body, headers in [("GET", b"", {}), ("POST", BODY, {"Content-Type": "application/json"})]:
             claims = IDENTITY | CALL | request_claims(method, "/orders", headers.items(), body)
             rounds = []
             for size in [100, *[count] * ROUNDS]:
                 requests = [headers | {"X-Agent-Context": signer.sign(claims)} for _ in range(size)]
-                rounds.append([await microseconds_each(*side, method, body, requests) for side in (relay, proxy)])
+                rounds.append([await microseconds_each(side, method, body, requests) for side in (relay, proxy)])
             del rounds[0]  # The warm-up.
             bare, ours = map(statistics.median, zip(*rounds, strict=True))
             print(f"signed {method}: relay {bare:.0f} µs, proxy {ours:.0f} µs, ratio {ours / bare:.2f}")
-        print(f"peak memory: relay {peak_megabytes(relay[0]):.0f} MB, proxy {peak_megabytes(proxy[0]):.0f} MB")
+        print(f"peak memory: relay {relay.megabytes('VmHWM'):.0f} MB, proxy {proxy.megabytes('VmHWM'):.0f} MB")
     await runner.cleanup()
 
 
@@ -130,4 +98,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["relay"]:
         uvloop.run(run_relay(int(sys.argv[3]), sys.argv[2]))
     else:
-        uvloop.run(main(int(sys.argv[1]) if sys.argv[1:] else 2000))
+        with tempfile.TemporaryDirectory() as scratch:
+            uvloop.run(main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 2000))

@@ -111,12 +111,11 @@ def new_key(signs_from: float = -math.inf) -> Key:
 
 
 def _key(pem: str, signs_from: float) -> Key:
-    signer = Signer(pem, "")
-    jwk = signer.public_jwk()
+    jwk = Signer(pem, "").public_jwk()
     # The RFC 7638 thumbprint, which no way of saving the key can change.
     members = {name: jwk[name] for name in ("crv", "kty", "x", "y")}
-    signer.kid = digest(json.dumps(members, separators=(",", ":")).encode())
-    return Key(pem, signer, signs_from)
+    kid = digest(json.dumps(members, separators=(",", ":")).encode())
+    return Key(pem, Signer(pem, kid), signs_from)
 
 
 def read_keys(path: Path) -> list[Key]:

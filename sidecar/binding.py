@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus
 
 from sidecar.headers import fold
 from sidecar.refusal import Refusal
-from sidecar.token import digest, header_digests, join_target
+from sidecar.token import digest, header_values, join_target, values_digest
 
 METHOD_OVERRIDES = frozenset({"x-http-method-override", "x-http-method", "x-method-override"})
 # Each of these changes what a request means, so it is either signed or absent.
@@ -33,7 +33,7 @@ def check_head(claims: Mapping[str, Any], head: RequestHead) -> None:
             "target_mismatch",
             "The path or query is not the one that was signed. Does a proxy on the way rewrite it?",
         )
-    _check_headers(claims["headers_sha256"], header_digests(head.headers))
+    _check_headers(claims["headers_sha256"], header_values(head.headers))
 
 
 def check_body(claims: Mapping[str, Any], body: bytes) -> None:
@@ -58,9 +58,9 @@ def _signed_query(query: str, credentials: Sequence[str]) -> str:
     return "&".join(pairs[:-count])
 
 
-def _check_headers(signed: Mapping[str, str], received: Mapping[str, str]) -> None:
+def _check_headers(signed: Mapping[str, str], received: Mapping[str, Sequence[str]]) -> None:
     for name, expected in signed.items():
-        if received.get(name) != expected:
+        if name not in received or values_digest(received[name]) != expected:
             raise Refusal("header_mismatch", f"The header {name} is missing, repeated or changed.")
     guarded = _MUST_BE_SIGNED | {fold(name) for name in signed if not name.startswith("cookie:")}
     for name in received:

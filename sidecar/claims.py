@@ -38,10 +38,11 @@ _OPTIONAL: dict[str, Callable[[object], bool]] = {
     **dict.fromkeys(("act", "approved_by"), _party),
     **dict.fromkeys(("deadline", "nbf"), _time),
 }
+_SHAPES = _REQUIRED | _OPTIONAL
 
 
 def check_shape(claims: Mapping[str, Any]) -> None:
-    for name, fits in (_REQUIRED | _OPTIONAL).items():
+    for name, fits in _SHAPES.items():
         value = claims.get(name)
         if not fits(value) and (value is not None or name in _REQUIRED):
             raise Refusal("malformed_token", f"The claim {name} is missing or has the wrong type.")

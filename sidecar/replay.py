@@ -1,6 +1,5 @@
 """The record of tokens that have been used."""
 
-import heapq
 import logging
 import math
 import secrets
@@ -28,16 +27,18 @@ class UsedTokensInMemory:
 
     def __init__(self) -> None:
         self._used: set[str] = set()
-        self._by_expiry: list[tuple[float, str]] = []
+        self._by_second: dict[int, list[str]] = {}
+        self._swept_at = 0
 
     async def claim(self, token_id: str, until: float) -> bool:
         if token_id in self._used:
             return False
-        now = time.time()
-        while self._by_expiry and self._by_expiry[0][0] < now:
-            self._used.remove(heapq.heappop(self._by_expiry)[1])
+        if (now := int(time.time())) != self._swept_at:
+            self._swept_at = now
+            for second in [second for second in self._by_second if second <= now]:
+                self._used.difference_update(self._by_second.pop(second))
         self._used.add(token_id)
-        heapq.heappush(self._by_expiry, (until, token_id))
+        self._by_second.setdefault(math.floor(until) + 1, []).append(token_id)
         return True
 
 

@@ -2,15 +2,16 @@
 
 import base64
 import hashlib
+import json
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Final
 
-import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from jwt.algorithms import ECAlgorithm
+from jwt.utils import base64url_encode
 
 HEADER = "X-Agent-Context"
 FORWARDED_HEADER = "X-Agent-Context-Forwarded"
@@ -18,6 +19,9 @@ TOKEN_TYPE = "agent-context+jwt"
 ALGORITHM = "ES256"
 DEFAULT_ISSUER = "toolway"
 LIFETIME_SECONDS = 60
+ES256 = ECAlgorithm(ECAlgorithm.SHA256)
+
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Signer:
@@ -29,13 +33,15 @@ class Signer:
         if not isinstance(key, ec.EllipticCurvePrivateKey) or not isinstance(key.curve, ec.SECP256R1):
             raise ValueError(f"{ALGORITHM} needs a private key on the P-256 curve")
         self._key = key
-        self.kid = kid
+        self.kid: Final = kid
+        self._header = base64url_encode(_compact_json({"alg": ALGORITHM, "kid": kid, "typ": TOKEN_TYPE}).encode())
 
     def sign(self, claims: Mapping[str, Any]) -> str:
         """Return a token that is good for one request within the next minute."""
         now = int(time.time())
         payload = {**claims, "iat": now, "exp": now + LIFETIME_SECONDS, "jti": secrets.token_urlsafe(16)}
-        return jwt.encode(payload, self._key, ALGORITHM, headers={"typ": TOKEN_TYPE, "kid": self.kid})
+        signed = self._header + b"." + base64url_encode(_compact_json(payload).encode())
+        return (signed + b"." + base64url_encode(ES256.sign(signed, self._key))).decode()
 
     def public_jwk(self) -> dict[str, Any]:
         """This key's entry in the published key set."""
@@ -67,12 +73,20 @@ def digest(data: bytes) -> str:
 
 
 def header_digests(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """A digest for each lower-case header name, and for each cookie as `cookie:NAME`."""
+    return {name: values_digest(values) for name, values in header_values(headers).items()}
+
+
+def header_values(headers: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """By lower-case header name, and for each cookie as `cookie:NAME`."""
     values: dict[str, list[str]] = {}
     for name, value in _fields(headers):
         values.setdefault(name, []).append(value.strip(" \t"))
+    return values
+
+
+def values_digest(values: Iterable[str]) -> str:
     # No value can hold a line feed, so a repeated header never digests like a single one.
-    return {name: digest("\n".join(each).encode(errors="surrogateescape")) for name, each in values.items()}
+    return digest("\n".join(values).encode(errors="surrogateescape"))
 
 
 def _fields(headers: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:

@@ -1,11 +1,13 @@
 """The one verifier: from a token and a request to an identity, or a refusal."""
 
+import functools
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
-import jwt
+from jwt.utils import base64url_decode
 
 from sidecar.binding import RequestHead, check_body, check_head
 from sidecar.claims import check_shape
@@ -13,9 +15,10 @@ from sidecar.context import AgentContext
 from sidecar.keys import KeyCache
 from sidecar.refusal import Refusal
 from sidecar.replay import UsedTokens
-from sidecar.token import ALGORITHM, LIFETIME_SECONDS, TOKEN_TYPE
+from sidecar.token import ALGORITHM, ES256, LIFETIME_SECONDS, TOKEN_TYPE
 
 CLOCK_SKEW_SECONDS = 5
+_PARTS = re.compile(r"([\w-]+)\.([\w-]*)\.([\w-]*)", re.ASCII)
 
 
 class Verifier:
@@ -53,19 +56,38 @@ class Verifier:
         return claims
 
     async def _signed_claims(self, token: str) -> dict[str, Any]:
-        try:
-            key = await self._keys.get(_key_id(jwt.get_unverified_header(token)))
-            claims = json.loads(jwt.api_jws.decode(token, key, algorithms=[ALGORITHM]))
-        except jwt.InvalidSignatureError:
-            raise Refusal("bad_signature", "The token's signature is not valid.") from None
-        except (jwt.InvalidTokenError, ValueError, RecursionError):
-            raise Refusal("malformed_token", "The token is not a well-formed JWT.") from None
-        if not isinstance(claims, dict):
-            raise Refusal("malformed_token", "The token's claims are not a JSON object.")
-        return claims
+        # Taken apart here, as PyJWT's own decoding costs more than the signature that it checks.
+        if not (parts := _PARTS.fullmatch(token)):
+            raise Refusal("malformed_token", "The token is not a well-formed JWT.")
+        header, payload, signature = parts.groups()
+        key = await self._keys.get(_key_id(header))
+        if not ES256.verify(f"{header}.{payload}".encode(), key, _decoded(signature)):
+            raise Refusal("bad_signature", "The token's signature is not valid.")
+        return _json_object(payload)
 
 
-def _key_id(header: Mapping[str, Any]) -> str:
+def _decoded(part: str) -> bytes:
+    try:
+        return base64url_decode(part)
+    except ValueError:
+        raise Refusal("malformed_token", "The token is not a well-formed JWT.") from None
+
+
+def _json_object(part: str) -> dict[str, Any]:
+    try:
+        value = json.loads(_decoded(part))
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise Refusal("malformed_token", "The token's header and claims must be JSON objects.")
+    return value
+
+
+@functools.lru_cache(maxsize=16)
+def _key_id(encoded_header: str) -> str:
+    header = _json_object(encoded_header)
+    if "crit" in header or "b64" in header:
+        raise Refusal("malformed_token", "The token's header demands an extension.")
     if header.get("alg") != ALGORITHM:
         raise Refusal("wrong_algorithm", f"The token must be signed with {ALGORITHM}.")
     if header.get("typ") != TOKEN_TYPE:

@@ -11,6 +11,7 @@ from gateway.settings.models import ModelSettings
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    window: int
     prompt: int
     most_tools: int
 
@@ -30,6 +31,7 @@ class Budget:
 def budget_of(models: Sequence[ModelSettings]) -> Budget:
     """That of the smallest, so that a failover needs no other prompt."""
     return Budget(
+        min((model.context_window for model in models), default=8192),
         min((model.context_window - model.output_tokens for model in models), default=6144),
         min(map(tool_limit, models), default=128),
     )

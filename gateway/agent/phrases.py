@@ -36,6 +36,7 @@ _PHRASES = {
         "The model is unavailable, so this is the answer that you got {minutes} min ago. It may be out of date.",
         "模型暂不可用，这是您 {minutes} 分钟前得到的回答，可能已过时。",
     ),
+    "too_long": ("This message is too long for the model. Please shorten it.", "消息过长，超出模型的上下文，请缩短。"),
     "repeat": ("An earlier attempt may already have taken effect. ", "之前的尝试可能已经生效。"),
     "not_done": ("{tool} did not succeed: {detail}", "{tool} 未成功：{detail}"),
     "done": ("{tool} is done.", "{tool} 已完成。"),

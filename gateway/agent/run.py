@@ -11,6 +11,7 @@ from functools import cache
 
 import structlog
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from gateway.agent import events as ev
 from gateway.agent.feed import Feed, Recorded
@@ -112,7 +113,7 @@ class Run:
 
     def _remember(self) -> None:
         try:
-            data = json.dumps(self._memory, ensure_ascii=False, allow_nan=False).encode()
+            data = json.dumps(self._memory, ensure_ascii=False, allow_nan=False, default=to_jsonable_python).encode()
             if len(data) > _MEMORY_BYTES:
                 raise ValueError(f"it would pass {_MEMORY_BYTES} bytes")
             self._apply(ev.Remembered(json.loads(data)))

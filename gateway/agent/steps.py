@@ -22,7 +22,7 @@ from gateway.calls.sender import Sender
 from gateway.calls.values import Call, Refusal, Scope
 from gateway.extending.guards import Guards
 from gateway.extending.types import Refused
-from gateway.models import Models, Stream
+from gateway.models import Models, Stream, estimate_tokens
 from gateway.models.types import Finish, ModelError, Prompt
 from gateway.settings.agents import AgentSettings
 from gateway.settings.root import Settings
@@ -79,6 +79,9 @@ class Steps:
             run.add(self._after_calls(run))
         elif not exchange.steps and await self._follow_rule(run, as_fallback=False):
             return
+        elif self.settings().models_of(agent) and estimate_tokens(exchange.asked.text) > self._budget(run.scope).window:
+            # Some servers would drop its start in silence, and the prompt with it.
+            run.add(ev.Drafted(phrase("too_long", exchange.asked.text), "gateway", "refused"))
         elif self.settings().models_of(agent):
             try:
                 run.add(await self.briefing.open(run.conversation, run.scope, agent, self._budget(run.scope)))

@@ -224,7 +224,15 @@ def _unknown_arguments(tool: discovery.Tool, settings: ToolSettings) -> Iterator
         conditions = [rule.when for rule in settings.approval if rule.when]
         used["approval"] = {name for when in conditions for name in templates.condition_variables(when)}
     for setting, names in used.items():
-        for name in sorted(names - {*tool.schema.get("properties", ()), *tool.bound, "arguments"}):
+        for name in sorted(
+            names
+            - {
+                *tool.schema.get("properties", ()),
+                *tool.bound,
+                *(name for name in tool.aliases if not name.isascii()),
+                "arguments",
+            }
+        ):
             yield f"{setting}: {tool.short_name} has no argument {name!r}"
 
 

@@ -9,10 +9,11 @@ from gateway.cli import options
 from gateway.cli.output import complain, say
 from gateway.cli.signals import stop_signal, unless_stopped
 from gateway.errors import SettingsError
+from sidecar.starting import importing_quickly
 
 if TYPE_CHECKING:
+    from gateway.api.app import App
     from gateway.core import Gateway
-    from gateway.settings.root import Settings
 
 Dev = Annotated[bool, typer.Option("--dev", help="Print each step: prompt, model output, call, result, time.")]
 
@@ -29,9 +30,11 @@ def serve(
     data_dir: options.DataDir = None,
 ) -> None:
     """Run the gateway."""
-    from gateway import logs
-    from gateway.api.local import is_loopback
-    from gateway.cli import server
+    with importing_quickly():
+        from gateway import logs
+        from gateway.api.app import App
+        from gateway.api.local import is_loopback
+        from gateway.cli import server
 
     settings = options.settings_from(
         config, sources or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url
@@ -39,15 +42,14 @@ def serve(
     if settings.auth is None and not is_loopback(host):
         raise SettingsError(f"--host {host} would let anyone on the network call your services: set `auth` first")
     logs.configure(plain=dev or sys.stderr.isatty())
-    raise typer.Exit(server.run(_serve(settings, host, port, dev)))
+    raise typer.Exit(server.run(_serve(App(settings), host, port, dev)))
 
 
-async def _serve(settings: "Settings", host: str, port: int, dev: bool) -> int:
-    from gateway.api.app import App
+async def _serve(app: "App", host: str, port: int, dev: bool) -> int:
     from gateway.cli import server
     from gateway.cli.dev import print_steps
 
-    app, stop = App(settings), stop_signal()
+    stop = stop_signal()
     async with app.lifespan():
         gateway, listener = await app.open(), server.listen(host, port)
         gateway.cluster.avoid_port(listener.getsockname()[1])

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 from gateway.core import DRAIN_SECONDS, Gateway
 from gateway.errors import SettingsError
 from gateway.kubernetes.faults import settings_faults
+from sidecar.serving import OneWriteHttp
 
 
 class _Server(uvicorn.Server):
@@ -50,6 +51,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         lifespan="off",
+        http=OneWriteHttp,
         ws="none",
         log_config=None,
         access_log=False,

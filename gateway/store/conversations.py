@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gateway.store.database import Database, Transaction
+from gateway.store.database import Database, Transaction, insert_many
 from gateway.store.executions import Execution, insert_executions
 from gateway.text import digest
 
@@ -123,7 +123,7 @@ class Conversations:
             if transaction.rows(repeat, batch.key, batch.lease, last):
                 return
             raise Conflict
-        transaction.change_many("INSERT INTO events VALUES (?, ?, ?, ?)", [(batch.key, *row) for row in batch.events])
+        insert_many(transaction, "events", [(batch.key, *row) for row in batch.events])
         if batch.snapshot:
             transaction.change(
                 "INSERT INTO snapshots VALUES (?, ?, ?, ?) ON CONFLICT (conversation)"
@@ -203,17 +203,18 @@ class Conversations:
         """Extend (key, lease) pairs. Returns the keys whose run was cancelled, deleted or taken over."""
 
         def work(transaction: Transaction) -> set[str]:
-            # In key order, so that two transactions never wait on each other's rows.
-            return {
-                key
-                for key, lease in sorted(leases)
-                if transaction.rows(
+            ended = dict(leases)
+            for start in range(0, len(leases), 500):
+                keys, tokens = zip(*leases[start : start + 500], strict=True)
+                marks = ", ".join("?" * len(keys))
+                for key, lease, cancelled in transaction.rows(
                     "UPDATE conversations SET lease_until = CASE WHEN lease_until IS NOT NULL THEN clock() + ? END"
-                    " WHERE key = ? AND lease = ? RETURNING cancelled",
-                    *(self.lease_seconds, key, lease),
-                )
-                != [(0,)]
-            }
+                    f" WHERE key IN ({marks}) AND lease IN ({marks}) RETURNING key, lease, cancelled",
+                    *(self.lease_seconds, *keys, *tokens),
+                ):
+                    if ended[key] == lease and not cancelled:
+                        del ended[key]
+            return set(ended)
 
         return await self._run(work)
 

@@ -1,9 +1,11 @@
 """What the store needs of a database."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
+_ROWS_IN_A_STATEMENT = 50
 
 
 class StoreUnavailable(Exception):
@@ -25,6 +27,14 @@ class Transaction(Protocol):
 
     def erase_traces(self) -> None:
         """What this transaction deletes should not linger in the database's files."""
+
+
+def insert_many(transaction: Transaction, table: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
+    """Many rows to a statement: after each statement, the store's thread must wait for the interpreter again."""
+    for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
+        some = rows[start : start + _ROWS_IN_A_STATEMENT]
+        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        transaction.change(f"INSERT INTO {table} VALUES {marks} {ending}", *itertools.chain(*some))
 
 
 class Database(Protocol):

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import structlog
 
 from gateway.calls.values import Call, Result, Scope
-from gateway.store.database import Database, StoreUnavailable, Transaction
+from gateway.store.database import Database, StoreUnavailable, Transaction, insert_many
 from gateway.text import digest, json_text, printable, shorten
 
 log = structlog.get_logger()
 
 _LONGEST_TEXT = 4096
-_FLUSH_SECONDS = 0.05
+_FLUSH_SECONDS = 0.2
 _MOST_ROWS_WAITING = 10_000
 _PARTICULARS = re.compile(r"[0-9a-fA-F-]{16,}|\d+|'[^']*'|\"[^\"]*\"")
 
@@ -82,9 +82,7 @@ def _fingerprint(tool: str, result: Result) -> str:
 
 
 def insert_executions(transaction: Transaction, rows: Sequence[Execution]) -> None:
-    marks = ", ".join("?" * len(Execution._fields))
-    columns = ", ".join(Execution._fields)
-    transaction.change_many(f"INSERT INTO executions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", rows)
+    insert_many(transaction, f"executions ({', '.join(Execution._fields)})", rows, "ON CONFLICT DO NOTHING")
 
 
 class ExecutionLog:

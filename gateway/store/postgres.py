@@ -33,7 +33,7 @@ _ONLY_REPLICA = (
 _UNAVAILABLE = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _dialect(sql: str) -> bytes:
     return sql.replace("?", "%s").replace("clock()", "date_part('epoch', statement_timestamp())").encode()
 

@@ -12,8 +12,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from sidecar.context import current_context
+from sidecar.headers import MARK
 from sidecar.middleware import AgentContextMiddleware
-from sidecar.proxy.headers import MARK
 from sidecar.proxy.logs import log_line
 from sidecar.proxy.outcomes import Outcome, problem
 from sidecar.proxy.spans import open_exporter

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from sidecar.starting import importing_quickly
+
 
 class Mode(StrEnum):
     require = "require"
@@ -53,8 +55,9 @@ def sidecar(
     drain: Annotated[float, _seconds("drain", "How long open requests may run after SIGTERM.")] = 25,
 ) -> None:
     """Verify X-Agent-Context in front of a service, as a reverse proxy."""
-    from sidecar.proxy.app import Proxy
-    from sidecar.proxy.server import listen, serve
+    with importing_quickly():
+        from sidecar.proxy.app import Proxy
+        from sidecar.proxy.server import listen, serve
 
     if not audience.strip():
         raise typer.BadParameter("must not be empty", param_hint="--audience")

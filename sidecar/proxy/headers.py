@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from starlette.types import Scope
 
 from sidecar.context import AgentContext
-from sidecar.headers import RawHeaders
-
-MARK = b"x-agent-sidecar"
+from sidecar.headers import MARK, RawHeaders
 
 _HOP_BY_HOP = frozenset(
     {

@@ -1,6 +1,5 @@
 """uvicorn, set to add nothing to what passes through it."""
 
-import gc
 import signal
 import socket
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 import httptools
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from sidecar.proxy.logs import log_as_json, log_line
 from sidecar.proxy.websocket import MAX_MESSAGE_BYTES
+from sidecar.serving import OneWriteHttp
 
 
-class _Http(HttpToolsProtocol):
+class _Http(OneWriteHttp):
     """Reads a request again without an `Upgrade` that we do not offer, since httptools skips its body.
 
     Java's HTTP client, for one, offers `h2c` by default.
@@ -82,9 +81,6 @@ def serve(app: ASGIApp, listener: socket.socket, *, root_path: str, drain: float
         signal.signal(number, server.handle_exit)
     host, port = listener.getsockname()[:2]
     log_line("info", "listening", url=f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
-    # What is loaded by now lives as long as the process, so the collector need not walk it again.
-    gc.collect()
-    gc.freeze()
     server.run([listener])
     if not server.started:
         raise SystemExit(1)

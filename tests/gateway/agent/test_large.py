@@ -120,6 +120,11 @@ async def test_a_long_history_fits_with_each_call_beside_its_result(world):
     assert "Message 10" in str(world.model.requests[22]) and "Message 0" not in str(world.model.requests[22])
 
 
+async def test_a_message_longer_than_the_window_is_not_sent(world):
+    client = await world.start(models=SMALL)
+    assert (await client.chat("字" * 9000))["stopReason"] == "refused" and not world.model.requests
+
+
 async def test_masked_data_reaches_nobody_and_cannot_be_written_back(world):
     client = await world.start(mask=True, service={"tools": {"list_payments": {"fields": "to"}}})
     world.bank.replies.append(JSONResponse([{"to": "someone@example.com", "internal": 1}]))

@@ -1,0 +1,37 @@
+"""The service and the gateway that the benchmarks share."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measuring import Program, free_port, running
+
+ORDER = {"id": 42, "lines": [{"sku": f"item-{number:04}", "quantity": number, "price": 9.5} for number in range(20)]}
+KEY = "benchmark-key"
+AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
+
+
+def document(url: str) -> dict[str, Any]:
+    parameter = {"name": "order_id", "in": "path", "required": True, "schema": {"type": "integer"}}
+    operation = {"operationId": "get_order", "parameters": [parameter], "responses": {"200": {"description": "It."}}}
+    paths = {"/orders/{order_id}": {"get": operation}}
+    return {"openapi": "3.1.0", "info": {"title": "Orders", "version": "1"}, "servers": [{"url": url}], "paths": paths}
+
+
+def gateway(
+    folder: Path, service_url: str, model_url: str = "", **settings: Any
+) -> contextlib.AbstractAsyncContextManager[Program]:
+    """`toolway serve` as shipped: with a key, validation, signing, the logs and metrics."""
+    port = free_port()
+    (folder / "orders.json").write_text(json.dumps(document(service_url)))
+    base = {
+        "services": {"orders": {"openapi": "orders.json", "prefix": ""}, **settings.pop("services", {})},
+        "models": {"default": {"url": f"{model_url}/v1", "name": "scripted"}} if model_url else {},
+        "auth": {"api_keys": [{"key": KEY, "user": "benchmark"}]},
+        "data_dir": f"data-{port}",
+    }
+    (folder / f"{port}.yaml").write_text(json.dumps(base | settings))
+    command = [Path(sys.executable).with_name("toolway"), "serve", "--config", f"{port}.yaml", "--port", port]
+    return running(folder, *command, port=port)

@@ -1,0 +1,1 @@
+"""Toolway beside its peers, in one run."""

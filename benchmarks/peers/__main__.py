@@ -1,0 +1,190 @@
+"""CPU for each operation beside FastMCP and LiteLLM: python -m benchmarks.peers [calls] [start] [chat] [convert]
+
+One worker each, on loopback. The sides take turns, every response is checked, and the median round counts.
+Needs nginx. The model is scripted. Exits with 1 if a target is missed.
+"""
+
+import compileall
+import contextlib
+import csv
+import itertools
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import aiohttp
+import uvloop
+
+import discovery
+from benchmarks import orders
+from benchmarks.measuring import ROOT, Program, cpu_each, free_port, running
+from benchmarks.peers.installing import OFFLINE, installed
+from benchmarks.scripted_model import answer
+from discovery.sources import read
+
+ROUNDS, CONNECTIONS, CHUNKS = 5, 32, 100
+FASTMCP_SIDE = Path(__file__).with_name("fastmcp_side.py")
+NGINX = """daemon off; master_process off; pid nginx.pid; events {}
+http { access_log off; keepalive_requests 1000000;
+  client_body_temp_path b; proxy_temp_path p; fastcgi_temp_path f; uwsgi_temp_path u; scgi_temp_path s;
+  server { listen 127.0.0.1:%d; location /orders/42 { default_type application/json; return 200 '%s'; } } }"""
+REVISION = "2026-07-28"
+
+Row = tuple[str, float, float, float]
+"""What was measured, our figure, the peer's, and the greatest ratio that meets the target."""
+Act = Callable[[aiohttp.ClientSession, str], Awaitable[None]]
+Side = tuple[Program, Act, int]
+_numbers = itertools.count()
+
+
+async def call_by_mcp(http: aiohttp.ClientSession, url: str) -> None:
+    meta = {"io.modelcontextprotocol/protocolVersion": REVISION, "io.modelcontextprotocol/clientCapabilities": {}}
+    params = {"name": "get_order", "arguments": {"order_id": 42}, "_meta": meta}
+    headers = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": REVISION}
+    headers |= {"Mcp-Method": "tools/call", "Mcp-Name": "get_order"}
+    message = {"jsonrpc": "2.0", "id": next(_numbers), "method": "tools/call", "params": params}
+    async with http.post(f"{url}/mcp", json=message, headers=headers) as response:
+        content = (await response.json())["result"]["structuredContent"]
+    assert content.get("body", content) == orders.ORDER, content
+
+
+async def call_by_rest(http: aiohttp.ClientSession, url: str) -> None:
+    async with http.post(f"{url}/v1/tools/get_order", json={"order_id": 42}) as response:
+        assert (reply := await response.json())["body"] == orders.ORDER, reply
+
+
+async def complete(http: aiohttp.ClientSession, url: str) -> None:
+    body = {"model": "default", "stream": True, "messages": [{"role": "user", "content": f"Hello {next(_numbers)}"}]}
+    async with http.post(f"{url}/v1/chat/completions", json=body) as response:
+        lines = (await response.text()).splitlines()
+    choices = [choice for line in lines if line.startswith("data: {") for choice in json.loads(line[6:])["choices"]]
+    assert "".join(choice["delta"].get("content") or "" for choice in choices) == answer(CHUNKS), lines[:3]
+
+
+async def take_turns(*sides: Side) -> list[float]:
+    async def turn(program: Program, act: Act, count: int) -> float:
+        async with aiohttp.ClientSession(headers=orders.AUTHORIZATION) as http:
+            return await cpu_each(program, partial(act, http, program.url), count, CONNECTIONS)
+
+    rounds = [[await turn(*side) for side in sides] for _ in range(ROUNDS + 1)]
+    return [statistics.median(side) for side in zip(*rounds[1:], strict=True)]  # The first round warms up.
+
+
+@contextlib.asynccontextmanager
+async def nginx(folder: Path) -> AsyncIterator[str]:
+    port = free_port()
+    (folder / "nginx.conf").write_text(NGINX % (port, json.dumps(orders.ORDER)))
+    program = shutil.which("nginx") or sys.exit("nginx is not on PATH: run .ci/install-programs debian")
+    async with running(folder, program, "-p", folder, "-c", "nginx.conf", "-e", "stderr", port=port) as server:
+        yield server.url
+
+
+def fastmcp(folder: Path) -> contextlib.AbstractAsyncContextManager[Program]:
+    return running(folder, installed("fastmcp") / "python", FASTMCP_SIDE, "serve", "orders.json", "{port}", env=OFFLINE)
+
+
+async def calls(folder: Path) -> list[Row]:
+    async with nginx(folder) as url, orders.gateway(folder, url) as ours, fastmcp(folder) as peer:
+        mcp, rest, theirs = await take_turns(
+            (ours, call_by_mcp, 3000), (ours, call_by_rest, 3000), (peer, call_by_mcp, 1000)
+        )
+    return [("MCP tools/call, µs", mcp * 1e6, theirs * 1e6, 1 / 2), ("REST call, µs", rest * 1e6, theirs * 1e6, 1 / 3)]
+
+
+async def start(folder: Path) -> list[Row]:
+    async def first_call(starting: contextlib.AbstractAsyncContextManager[Program], act: Act) -> tuple[float, float]:
+        async with starting as program, aiohttp.ClientSession(headers=orders.AUTHORIZATION) as http:
+            await act(http, program.url)
+            return time.monotonic() - program.started, program.megabytes()
+
+    async with nginx(folder) as url:
+        rounds = [
+            (
+                *await first_call(orders.gateway(folder, url), call_by_mcp),
+                *await first_call(orders.gateway(folder, url), call_by_rest),
+                *await first_call(fastmcp(folder), call_by_mcp),
+            )
+            for _ in range(ROUNDS)
+        ]
+    mcp_s, mcp_mb, rest_s, rest_mb, peer_s, peer_mb = map(statistics.median, zip(*rounds, strict=True))
+    return [
+        ("start to first MCP call, s", mcp_s, peer_s, 1 / 2),
+        ("memory then, MB", mcp_mb, peer_mb, 1),
+        ("start to first REST call, s", rest_s, peer_s, 1 / 2),
+        ("memory then, MB", rest_mb, peer_mb, 1),
+    ]
+
+
+async def chat(folder: Path) -> list[Row]:
+    model = [sys.executable, "-m", "benchmarks.scripted_model", "{port}", CHUNKS, 0, 0]
+    async with running(folder, *model, env={"PYTHONPATH": str(ROOT)}) as scripted:
+        route = {"model": "openai/scripted", "api_base": f"{scripted.url}/v1", "api_key": "none"}
+        settings = {
+            "model_list": [{"model_name": "default", "litellm_params": route}],
+            "general_settings": {"master_key": orders.KEY},
+        }
+        (folder / "litellm.yaml").write_text(json.dumps(settings))
+        litellm = [
+            installed("litellm") / "litellm",
+            "--config",
+            "litellm.yaml",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            "{port}",
+        ]
+        async with (
+            orders.gateway(folder, scripted.url, scripted.url) as ours,
+            running(folder, *litellm, "--telemetry", "False", env=OFFLINE) as peer,
+        ):
+            mine, theirs = await take_turns((ours, complete, 300), (peer, complete, 64))
+    return [(f"chat answer of {CHUNKS} chunks, ms", mine * 1e3, theirs * 1e3, 1 / 12)]
+
+
+async def convert(folder: Path) -> list[Row]:
+    corpus = ROOT.parent / "shared/corpus"
+    (folder / "orders.json").write_text(json.dumps(orders.document("http://127.0.0.1")))
+    times = []
+    for row in csv.DictReader((corpus / "documents.tsv").read_text().splitlines(), delimiter="\t"):
+        bundle = read(str(corpus / "documents" / row["file"]))
+        if len(bundle.documents) > 1 or "openapi" not in bundle.documents[bundle.root] or row["operations"] == "0":
+            continue  # FastMCP reads one OpenAPI 3 file.
+        (folder / "document.json").write_text(json.dumps(bundle.documents[bundle.root]))
+        command = [installed("fastmcp") / "python", FASTMCP_SIDE, "convert", "document.json"]
+        done = subprocess.run(command, cwd=folder, env=os.environ | OFFLINE, capture_output=True, timeout=300)
+        count, theirs = json.loads(done.stdout) if done.returncode == 0 else (0, 0)
+        if count:
+            started = time.process_time()
+            schemas = [tool.compact_schema for tool in discovery.build(bundle).tools]
+            times.append((time.process_time() - started, theirs))
+            assert len(schemas) == int(row["operations"])
+    mine, theirs = map(statistics.median, zip(*times, strict=True))
+    return [(f"document to tools, median of {len(times)}, ms", mine * 1e3, theirs * 1e3, 1 / 3)]
+
+
+async def main(names: list[str]) -> int:
+    trials = {trial.__name__: trial for trial in (calls, start, chat, convert)}
+    print(f"{'':<40}{'Toolway':>9}{'peer':>9}{'ratio':>8}{'target':>8}")
+    # As pip does when it installs a wheel, and has done for the peers.
+    for package in ("discovery", "parsing", "sidecar", "gateway"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+    missed = False
+    for name in names or trials:
+        with tempfile.TemporaryDirectory() as folder:
+            for title, mine, theirs, target in await trials[name](Path(folder)):
+                verdict = "" if mine / theirs <= target else "  missed"
+                print(f"{title:<40}{mine:>9.4g}{theirs:>9.4g}{mine / theirs:>8.3f}{target:>8.3f}{verdict}", flush=True)
+                missed |= bool(verdict)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(uvloop.run(main(sys.argv[1:])))
