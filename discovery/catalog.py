@@ -12,6 +12,7 @@ from discovery.errors import Unusable
 from discovery.names import SAFE_NAME, tool_names
 from discovery.operations import Entry, Operation, path_entries
 from discovery.options import Options
+from discovery.pacing import give_way
 from discovery.paths import Routes, Template, parse_template, with_braces
 from discovery.references import Node, Resolver, flag, mapping, sequence, text
 from discovery.replies import ReplySchemas, Response
@@ -83,6 +84,7 @@ class _Builder:
             return path
         declared: set[str] = set()
         for entry in path_entries(self._resolver, path, Node(item, self._resolver.root.base)):
+            give_way()
             with suppress(Unusable):
                 declared |= Operation(self._resolver, entry, lambda _: None).path_names()
         return with_braces(path, declared)
@@ -94,6 +96,7 @@ class _Builder:
         names = tool_names(identities, self._options.prefix)
         tools, first_use = [], dict[str, str]()
         for entry, name, (operation_id, _, _) in zip(entries, names, identities, strict=True):
+            give_way()
             self._where = f"{entry.method} {entry.path}"
             if operation_id and first_use.setdefault(operation_id, self._where) != self._where:
                 self._warn(f"the operationId {operation_id} is also used by {first_use[operation_id]}")
@@ -121,6 +124,7 @@ class _Builder:
         for path, item in self._paths.items():
             try:
                 for entry in path_entries(self._resolver, path, Node(item, self._resolver.root.base)):
+                    give_way()
                     if entries.setdefault((entry.method, path), entry) is not entry:
                         self._skipped.append(Skipped(entry.method, path, "the method is declared twice"))
             except Unusable as error:

@@ -5,6 +5,7 @@ import json
 from dataclasses import astuple
 from typing import Any
 
+from discovery.pacing import give_way
 from discovery.references import Json
 from discovery.request import Recipe
 from discovery.shapes import DATA, NOTES, PREFIX, SCHEMA_MAPS, Definitions
@@ -58,6 +59,7 @@ class _Essence:
             return [self.of(item) for item in schema]
         if not isinstance(schema, dict):
             return schema
+        give_way()
         result: Json = {}
         for keyword in sorted(schema.keys() - NOTES):
             value = schema[keyword]

@@ -6,6 +6,7 @@ from typing import Any
 
 from discovery.errors import Unusable
 from discovery.keywords import plain_keywords, usable_pattern, with_null
+from discovery.pacing import give_way
 from discovery.references import Json, Node, Place, Resolver, flag, mapping, reference_of, sequence
 from discovery.shapes import PREFIX, Definitions
 from discovery.subtypes import Subtypes, last_step, property_name
@@ -36,6 +37,7 @@ class Converter:
         self._current = None
         schema = self._schema(*node)
         while self._pending:
+            give_way()
             name, self._current, as_base = self._pending.pop()
             self.definitions.schemas[name] = self._definition(self._current, as_base)
         return schema

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from discovery import compact
 from discovery.fingerprints import fingerprint
 from discovery.names import SAFE_NAME
+from discovery.pacing import give_way
 from discovery.references import Json, mapping, sequence, text
 from discovery.replies import Response
 from discovery.request import Recipe, Request
@@ -61,6 +62,7 @@ class Tool:
     @cached_property
     def compact_schema(self) -> Json:
         """The schema that models see."""
+        give_way()
         room = compact.DEFINITION_BYTES - compact.size([self.name, self.description])
         return compact.compact_schema(self._recipe.layout, self._recipe.definitions, room)
 

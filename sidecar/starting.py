@@ -21,5 +21,5 @@ def importing_quickly() -> Iterator[None]:
             del sys.modules[name]
         # What is loaded by now lives as long as the process, so the collector need not walk it again.
         gc.freeze()
-        gc.set_threshold(5000)
+        gc.set_threshold(2000)
         gc.enable()

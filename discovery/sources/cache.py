@@ -4,9 +4,12 @@ import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from discovery.bundle import Bundle
+from discovery.pacing import give_way
 from discovery.sources.access import Access, Source, address_of
 
 _FORMAT = 1
@@ -20,7 +23,22 @@ def cache_key(source: Source, access: Access) -> str:
 
 
 def encode(bundle: Bundle) -> bytes:
-    return json.dumps([bundle.root, dict(bundle.documents), dict(bundle.unreadable), bundle.warnings]).encode()
+    return b"".join(_pieces([bundle.root, dict(bundle.documents), dict(bundle.unreadable), list(bundle.warnings)], 5))
+
+
+def _pieces(value: Any, levels: int) -> Iterator[bytes]:
+    """JSON in small steps, since the encoder lets no other thread run until it returns."""
+    give_way()
+    if not levels or not value or not isinstance(value, dict | list):
+        yield json.dumps(value).encode()
+        return
+    is_mapping = isinstance(value, dict)
+    for position, item in enumerate(value):
+        yield b"," if position else b"{" if is_mapping else b"["
+        if isinstance(value, dict):
+            yield json.dumps(item).encode() + b":"
+        yield from _pieces(value[item] if is_mapping else item, levels - 1)
+    yield b"}" if is_mapping else b"]"
 
 
 def save(path: Path, key: str, encoded: bytes) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from discovery.pacing import give_way
 from discovery.sources.errors import SourceError
 from discovery.sources.limits import MAX_BYTES, MAX_DEPTH, MEGABYTE
 from discovery.sources.values import TOO_DEEP, Repeats, finite_float, too_deep
@@ -56,6 +57,7 @@ def _parse_json(text: str, name: str) -> tuple[Any, Repeats]:
     # A hook written in Python also gives other threads their turn while the C decoder runs.
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         nonlocal repeated
+        give_way()
         result = dict(pairs)
         repeated = repeated or len(result) < len(pairs)
         return result

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urldefrag, urljoin
 
+from discovery.pacing import give_way
 from discovery.sources.values import Location
 
 
@@ -62,6 +63,7 @@ def walk(
     """What lies at and below `start`, leaving out what is in `seen`."""
     stack = [(start, location, base, shape)]
     while stack:
+        give_way()
         node, location, base, shape = stack.pop()
         if not isinstance(node, dict | list) or (id(node), shape) in seen:
             continue

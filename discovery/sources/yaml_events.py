@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from discovery.pacing import give_way
 from discovery.sources.errors import SourceError
 from discovery.sources.limits import MAX_DEPTH, MEGABYTE
 from discovery.sources.values import TOO_DEEP, Copier, Repeats, finite_float
@@ -149,6 +150,7 @@ class _Builder:
         mapping: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while type(event := self._next()) is not yaml.MappingEndEvent:
+            give_way()
             key = event.value if type(event) is yaml.ScalarEvent and not event.anchor else self._key(event, depth)
             value = self._value(self._next(), depth)
             if key == "<<" and type(event) is yaml.ScalarEvent and not event.style:

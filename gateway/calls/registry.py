@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import random
 import time
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ import structlog
 
 from discovery import sources
 from discovery.bundle import Bundle
+from discovery.sources.cache import encode
 from discovery.sources.errors import Unreachable
 from gateway.calls.catalog import Catalog, ServiceTools, differences, withhold_new
 from gateway.calls.http import ServiceClient
@@ -175,7 +177,8 @@ class Registry:
         def build() -> tuple[ServiceTools, dict[str, list[str]], str]:
             tools = source.build(bundle)
             tools = withhold_new(tools, before) if tools.faults else tools
-            version = digest([entry.name for entry in tools.entries], bundle.documents) if self.on_change else ""
+            content = hashlib.sha256(encode(bundle)).hexdigest() if self.on_change else ""
+            version = digest([entry.name for entry in tools.entries], content)
             return tools, differences(before, tools), version
 
         tools, change, version = await asyncio.to_thread(build)

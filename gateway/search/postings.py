@@ -1,11 +1,11 @@
 """BM25F: how well each tool's words match a set of terms."""
 
 import math
-import time
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from discovery.pacing import give_way
 from discovery.tool import Input, Tool
 from gateway.search.words import Reader, characters
 
@@ -53,8 +53,7 @@ class Postings:
             lists[0].append(self._count)
             lists[1].append(total / (total + _SATURATION))
         self._count += 1
-        if self._count % 16 == 0:
-            time.sleep(0)  # Hands the interpreter to a waiting thread sooner than it would be taken.
+        give_way()
 
     def scores(self, terms: Mapping[str, float], budget: int) -> Scores:
         """Once `budget` entries are read, the remaining terms, which are the commonest, are left out."""

@@ -149,7 +149,7 @@ async def test_a_reload_keeps_services_and_applies_new_defaults_at_once(cluster,
     await until_services(client, "a.shop")
     await client.tool("a_shop_list_payments")
     assert world.bank.requests[-1].headers["authorization"] == "Bearer secret"
-    assert list((await health(client))["kubernetes"]) == ["shop"]
+    await eventually(lambda: list(client.gateway.cluster.health()) == ["shop"])
 
 
 async def test_a_configured_service_keeps_its_names_and_its_rules(cluster, world):
