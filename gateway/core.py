@@ -135,7 +135,7 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         gateway.cluster.follow(desk.registry.expect() if gateway.settings.kubernetes else asyncio.Event()),
         _resume_runs(desk.registry, desk.runner),
         gateway.settings_file.follow(gateway.apply),
-        repeat(desk.expire_approvals, 1),
+        repeat(desk.approvals.expire, 1),
         repeat(gateway.changes.flush, 1),
         repeat(lambda: delete_old(database, gateway.settings.retention), 60),
     ]

@@ -1,30 +1,29 @@
-"""What every door can ask for: say something, call a tool, decide on a held call, look back, cancel."""
+"""What every door can ask for: say something, call a tool, look back, cancel. Held calls are under `approvals`."""
 
 import asyncio
 import contextlib
 import json
 import re
-import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gateway.agent import events as ev
 from gateway.agent import exposure
-from gateway.agent.calling import EXPIRED, abandon_calls
+from gateway.agent.approvals import Approvals
+from gateway.agent.calling import abandon_calls
 from gateway.agent.cleaning import matches_any, visible_text
+from gateway.agent.contention import RACES, contended, until_rest
 from gateway.agent.feed import Item, Recorded
-from gateway.agent.phrases import phrase
-from gateway.agent.run import Approval, Loaded, Run, load, read_approval
+from gateway.agent.run import Loaded, Run, load
 from gateway.agent.runner import CANCELLED, Cursor, Runner, fail
 from gateway.agent.state import Conversation, Exchange, exchanges
 from gateway.agent.steps import NO_MODEL
 from gateway.auth.rates import Rates
-from gateway.calls import policy
 from gateway.calls.path import CallPath, Prepared
 from gateway.calls.registry import Registry
 from gateway.calls.sender import Sender
-from gateway.calls.values import Call, Decision, Refusal, Result, Scope
+from gateway.calls.values import Call, Refusal, Scope
 from gateway.errors import Problem, not_found
 from gateway.identity import Caller
 from gateway.settings.agents import AgentSettings
@@ -34,14 +33,6 @@ from gateway.store.executions import ExecutionLog, execution
 from gateway.text import digest
 
 _ID = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
-_RACES = 20
-_WAIT_FOR_REST_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Verdict:
-    approved: bool
-    reason: str | None = None
 
 
 @dataclass
@@ -54,6 +45,9 @@ class Desk:
     executions: ExecutionLog
     rates: Rates
     direct_observers: list[Callable[[Scope, Call], None]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.approvals = Approvals(self.registry, self.runner, self._conceals_for)
 
     def agents(self, caller: Caller) -> dict[str, AgentSettings]:
         return {
@@ -157,64 +151,6 @@ class Desk:
             events.append(ev.Held(call.id, prepared.hold(self.settings().approval_expiry, warning)))
         return await self._begin(scope, lambda run: run.add(*events), request_key, digest(call.name, call.arguments))
 
-    async def approval(self, caller: Caller, call_id: str) -> tuple[str, Approval]:
-        """A held call that this caller may see, with its conversation's key."""
-        row = await self.runner.store.approval(call_id) if _ID.fullmatch(call_id) else None
-        if row is None or not _visible(caller, approval := read_approval(row)):
-            raise not_found("approval")
-        if self._conceals_for(approval.scope):
-            approval = replace(approval, call=exposure.concealed_call(approval.call))
-        return row.conversation, approval
-
-    async def approvals(self, caller: Caller) -> list[Approval]:
-        rows = await self.runner.store.waiting_approvals(caller.tenant, None if caller.acts_for_users else caller.user)
-        return [approval for approval in map(read_approval, rows) if _visible(caller, approval)]
-
-    async def decide(self, caller: Caller, door: str, verdicts: Mapping[str, Verdict]) -> Cursor:
-        """Approve or deny held calls of one conversation. Of several who try at once, one succeeds."""
-        for _ in range(_RACES):
-            keys = {await self._check_verdict(caller, call_id, verdict) for call_id, verdict in verdicts.items()}
-            if len(keys) != 1:
-                raise Problem(422, "invalid_request", "Decide on calls of one conversation at a time.")
-            await self.registry.settle()
-            loaded = await load(self.runner.store, keys.pop())
-            calls = [loaded.conversation.call(call_id) for call_id in verdicts]
-            if not all(call and call.waiting for call in calls):
-                continue
-            if not loaded.conversation.at_rest:
-                await self._until_rest(loaded)
-                continue
-            run = self.runner.new_run(loaded)
-            if _signed_in_again(caller, door, run.scope):
-                run.add(ev.Returned(caller))
-            for call_id, verdict in verdicts.items():
-                run.add(ev.Decided(call_id, Decision(verdict.approved, caller.user, door, verdict.reason)))
-                if not verdict.approved:
-                    why = (
-                        f"The user denied this call: {verdict.reason}"
-                        if verdict.reason
-                        else "The user denied this call."
-                    )
-                    run.add(ev.Finished(call_id, Result("denied", error=why)))
-            with contextlib.suppress(Conflict):
-                return await self.runner.start(loaded, run)
-        raise _contended()
-
-    async def carry_on(self, caller: Caller, door: str, key: str) -> Cursor | None:
-        """If the run waits for this caller's own token, go on with it."""
-        if caller.token is None:
-            return None
-        loaded = await load(self.runner.store, key)
-        if not loaded.conversation.waits_for_token or not _signed_in_again(caller, door, loaded.conversation.scope):
-            return None
-        await self.registry.settle()
-        run = self.runner.new_run(loaded)
-        run.add(ev.Returned(caller))
-        try:
-            return await self.runner.start(loaded, run)
-        except Conflict:
-            return None
-
     async def find(self, caller: Caller, conversation_id: str) -> Loaded:
         if not _ID.fullmatch(conversation_id):
             raise not_found("conversation")
@@ -237,7 +173,7 @@ class Desk:
 
     async def cancel(self, key: str) -> Conversation:
         """Stop what is running, withdraw what is waiting, and return the state at rest."""
-        for _ in range(_RACES):
+        for _ in range(RACES):
             loaded = await load(self.runner.store, key)
             if loaded.conversation.phase in ("idle", "failed"):
                 return self.exposed(loaded.conversation)
@@ -249,26 +185,14 @@ class Desk:
             else:
                 await self.runner.store.ask_to_cancel(key)
                 self.runner.cancel(key)
-                await self._until_rest(loaded)
-        raise _contended()
+                await until_rest(self.runner, loaded)
+        raise contended()
 
     async def delete(self, key: str) -> None:
-        for _ in range(_RACES):
+        for _ in range(RACES):
             if (await self.cancel(key)).latest is None or await self.runner.store.delete(key):
                 return
-        raise _contended()
-
-    async def expire_approvals(self) -> None:
-        for key in await self.runner.store.with_expired_approvals():
-            run = self.runner.new_run(await load(self.runner.store, key))
-            statuses = [approval_status(call) for call in run.conversation.calls if call.waiting]
-            if run.conversation.phase == "awaiting_approval" and "expired" in statuses:
-                names = ", ".join(call.name for call in run.conversation.open_calls)
-                abandon_calls(run, "expired", EXPIRED.error or "")
-                text = phrase("expired", run.conversation.exchange.asked.text, tool=names)
-                run.add(ev.Drafted(text, "gateway", "expired"), ev.Answered())
-                with contextlib.suppress(Conflict):
-                    await run.begin()
+        raise contended()
 
     def _record(self, scope: Scope, call: Call) -> None:
         self.executions.record(execution(call, scope, None))
@@ -307,7 +231,7 @@ class Desk:
     async def _begin(self, scope: Scope, add: Callable[[Run], None], request_key: str | None, content: str) -> Cursor:
         store, caller = self.runner.store, scope.caller
         key = conversation_key(caller.tenant, caller.user, scope.conversation or "")
-        for _ in range(_RACES):
+        for _ in range(RACES):
             # In this order: a twin request that commits in between is then either seen or conflicts.
             loaded = await load(store, key)
             if request_key and (earlier := await self._earlier(caller, request_key, content)):
@@ -318,7 +242,7 @@ class Desk:
             request = RequestRow(own_key, key, loaded.conversation.seq, content) if request_key else None
             with contextlib.suppress(Conflict):
                 return await self.runner.start(loaded, run, request)
-        raise _contended()
+        raise contended()
 
     async def _earlier(self, caller: Caller, request_key: str, content: str) -> Cursor | None:
         earlier = await self.runner.store.request(digest(caller.tenant, caller.user, request_key))
@@ -328,26 +252,6 @@ class Desk:
             raise Problem(422, "key_reused", "This Idempotency-Key was used for a different request.")
         before = await load(self.runner.store, earlier.conversation, earlier.after_seq)
         return Cursor(before.key, before.conversation)
-
-    async def _check_verdict(self, caller: Caller, call_id: str, verdict: Verdict) -> str:
-        key, approval = await self.approval(caller, call_id)
-        call, requester = approval.call, approval.scope.caller
-        assert call.hold
-        # Whoever can see a call can stop it; running it takes more.
-        if verdict.approved and (why := policy.why_not_approver(caller, requester, call.hold)):
-            raise Problem(403, "may_not_approve", why)
-        status = approval_status(call)
-        if status == "expired":
-            raise Problem(410, "expired", "This approval has expired. Ask for the call again.")
-        if status != "pending":
-            raise Problem(409, "already_decided", f"This call is already {status}.", members={"approval": status})
-        return key
-
-    async def _until_rest(self, loaded: Loaded) -> None:
-        try:
-            await asyncio.wait_for(self.runner.rest(Cursor(loaded.key, loaded.conversation)), _WAIT_FOR_REST_SECONDS)
-        except TimeoutError:
-            raise _contended() from None
 
 
 def _as_written(name: str, text: str) -> str:
@@ -363,30 +267,3 @@ def _make_way(run: Run, scope: Scope, why: str) -> None:
     if not run.conversation.at_rest:
         raise Problem(409, "busy", "This conversation is still working on a message. Wait, or cancel it.")
     abandon_calls(run, "withdrawn", why)
-
-
-def approval_status(call: Call) -> str:
-    assert call.hold
-    if call.decision:
-        return "approved" if call.decision.approved else "denied"
-    if call.result:
-        return call.result.outcome
-    return "expired" if time.time() > call.hold.expires_at else "pending"
-
-
-def _signed_in_again(caller: Caller, door: str, scope: Scope) -> bool:
-    """A token given to the MCP door stays there, as it must never be forwarded."""
-    both_oidc = caller.kind == scope.caller.kind == "oidc"
-    return both_oidc and caller.is_same_user(scope.caller) and (door != "mcp" or scope.door == "mcp")
-
-
-def _visible(caller: Caller, approval: Approval) -> bool:
-    hold = approval.call.hold
-    assert hold
-    return caller.only_agent in (None, approval.scope.agent) and policy.may_see(
-        caller, approval.scope.caller, hold.roles, hold.second_person
-    )
-
-
-def _contended() -> Problem:
-    return Problem(409, "busy", "This conversation is busy. Try again.", headers={"Retry-After": "1"})

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, StrictBool
 from starlette.responses import Response
 
-from gateway.agent.desk import Verdict
+from gateway.agent.approvals import Verdict
 from gateway.agent.rules import outcome_sentence
 from gateway.api import chat, tools, views
 from gateway.api.http import Body, Route, Visit, json_response
@@ -20,21 +20,21 @@ class DecisionRequest(Body):
 
 
 async def list_approvals(visit: Visit) -> Response:
-    waiting = await visit.gateway.desk.approvals(visit.caller())
+    waiting = await visit.gateway.desk.approvals.waiting(visit.caller())
     return json_response({"approvals": [views.approval(approval) for approval in waiting]})
 
 
 async def get_approval(visit: Visit) -> Response:
     desk, caller = visit.gateway.desk, visit.caller()
-    key, approval = await desk.approval(caller, visit.path("call_id"))
-    await desk.carry_on(caller, "api", key)
+    key, approval = await desk.approvals.find(caller, visit.path("call_id"))
+    await desk.approvals.carry_on(caller, "api", key)
     return json_response(views.approval(approval))
 
 
 async def decide(visit: Visit) -> Response:
     body, desk, call_id = await visit.body(DecisionRequest), visit.gateway.desk, visit.path("call_id")
     caller = visit.caller(body.user_id)
-    cursor = await desk.decide(caller, "api", {call_id: Verdict(body.approved, body.reason)})
+    cursor = await desk.approvals.decide(caller, "api", {call_id: Verdict(body.approved, body.reason)})
     scope = cursor.conversation.scope
     if scope.agent is None:
         return await tools.answer(visit, cursor)

@@ -41,7 +41,7 @@ async def list_conversations(visit: Visit) -> Response:
 async def get_conversation(visit: Visit) -> Response:
     desk = visit.gateway.desk
     loaded = await desk.find(visit.caller(), visit.path("id"))
-    if await desk.carry_on(visit.caller(), "api", loaded.key):
+    if await desk.approvals.carry_on(visit.caller(), "api", loaded.key):
         loaded = await load(desk.runner.store, loaded.key)
     conversation = loaded.conversation
     return json_response(
@@ -62,7 +62,7 @@ async def events(visit: Visit) -> Response:
     last = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?", visit.request.headers.get("last-event-id") or "0")
     if not last:
         raise Problem(400, "invalid_request", "Last-Event-ID is not an id that this route gave.")
-    await desk.carry_on(visit.caller(), "api", loaded.key)
+    await desk.approvals.carry_on(visit.caller(), "api", loaded.key)
     start = await load(desk.runner.store, loaded.key, int(last[1]))
     return chat.stream(visit, Cursor(start.key, start.conversation), int(last[2] or 0), to_the_end=True)
 

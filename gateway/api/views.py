@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.agent.desk import approval_status
+from gateway.agent.approvals import approval_status
 from gateway.agent.run import Approval
 from gateway.agent.state import Conversation, Exchange
 from gateway.agent.updates import closing_notices, notices_at_rest, opening_notices

@@ -68,7 +68,7 @@ async def _show(settings: "Settings", scope: "Scope", tool: str, args: str) -> i
 
 async def _send(settings: "Settings", scope: "Scope", tool: str, args: str, yes: bool) -> int:
     from gateway import logs
-    from gateway.agent.desk import Verdict
+    from gateway.agent.approvals import Verdict
     from gateway.api import views
     from gateway.calls.path import short_or_full_name
     from gateway.calls.values import Call
@@ -94,7 +94,7 @@ async def _send(settings: "Settings", scope: "Scope", tool: str, args: str, yes:
             question = f"{request['method']} {request['url']}\n{made.hold.confirm}"
             approved = bool(yes or await unless_stopped(stop, _confirmed(question))) and not stop.is_set()
             try:
-                cursor = await desk.decide(scope.caller, "cli", {made.id: Verdict(approved)})
+                cursor = await desk.approvals.decide(scope.caller, "cli", {made.id: Verdict(approved)})
             except Problem as problem:
                 complain(f"{problem.detail} Nothing was sent.")
                 return 2

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from gateway.agent.desk import Verdict
+from gateway.agent.approvals import Verdict
 from gateway.api.frontends.submissions import Message, Submission
 from gateway.api.http import Body, validated
 from gateway.errors import Problem

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gateway.agent.approvals import Verdict
 from gateway.agent.cleaning import visible_text
-from gateway.agent.desk import Verdict
 from gateway.agent.events import Said
 from gateway.agent.runner import Cursor
 from gateway.agent.state import Conversation, Exchange
@@ -131,7 +131,7 @@ async def _decide(visit: Visit, scope: Scope, submission: Submission, thread: Th
     """A verdict on a call that no longer waits changes nothing: the client is told what became of the call."""
     desk, verdicts = visit.gateway.desk, submission.verdicts
     for call_id in verdicts:
-        if (await desk.approval(scope.caller, call_id))[0] != thread.cursor.key:
+        if (await desk.approvals.find(scope.caller, call_id))[0] != thread.cursor.key:
             raise not_found("approval")
     # A lost race has settled at least one of the calls, so there are no more rounds than verdicts.
     for _ in verdicts:
@@ -141,10 +141,10 @@ async def _decide(visit: Visit, scope: Scope, submission: Submission, thread: Th
         if not waiting:
             break
         try:
-            cursor = await desk.decide(scope.caller, scope.door, waiting)
+            cursor = await desk.approvals.decide(scope.caller, scope.door, waiting)
         except Problem as problem:
             if problem.code == "expired":
-                await desk.expire_approvals()
+                await desk.approvals.expire()
             elif problem.code != "already_decided":
                 raise
             thread = await find_thread(visit, scope) or thread

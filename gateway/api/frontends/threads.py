@@ -41,7 +41,7 @@ async def find_thread(visit: Visit, scope: Scope, *, carry_on: bool = True) -> T
     owner = loaded.conversation.scope
     if owner.agent != scope.agent or not owner.caller.is_same_user(scope.caller):
         return None
-    if carry_on and await desk.carry_on(scope.caller, scope.door, loaded.key):
+    if carry_on and await desk.approvals.carry_on(scope.caller, scope.door, loaded.key):
         loaded = await load(desk.runner.store, loaded.key)
     return Thread(
         Cursor(loaded.key, loaded.conversation), desk.exposed(loaded.conversation), await desk.history(loaded)

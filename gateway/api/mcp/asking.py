@@ -11,7 +11,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from gateway.agent.desk import Verdict
+from gateway.agent.approvals import Verdict
 from gateway.calls.values import Call, Hold
 from gateway.text import json_text, printable
 

@@ -55,7 +55,7 @@ async def find(gateway: Gateway, scope: Scope, call_id: str) -> Attempt | None:
     conversation = (await load(gateway.desk.runner.store, key)).conversation
     if conversation.call(call_id) is None or conversation.scope.door != "mcp":
         return None
-    if conversation.waits_for_token and (cursor := await gateway.desk.carry_on(scope.caller, "mcp", key)):
+    if conversation.waits_for_token and (cursor := await gateway.desk.approvals.carry_on(scope.caller, "mcp", key)):
         return await at_rest(gateway, cursor)
     if conversation.at_rest:
         return Attempt(key, conversation.calls[0])

@@ -87,7 +87,7 @@ async def _see_through(visit: Visit, scope: Scope, attempt: repeats.Attempt, ask
             return question
         if verdict := await asking.verdict(call.hold):
             try:
-                await gateway.desk.rest(await gateway.desk.decide(caller, "mcp", {call.id: verdict}))
+                await gateway.desk.rest(await gateway.desk.approvals.decide(caller, "mcp", {call.id: verdict}))
             except Problem as problem:
                 if problem.code != "already_decided":
                     raise

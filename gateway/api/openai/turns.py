@@ -6,7 +6,8 @@ import secrets
 import time
 from dataclasses import dataclass, replace
 
-from gateway.agent.desk import Desk, Verdict, approval_status
+from gateway.agent.approvals import Verdict, approval_status
+from gateway.agent.desk import Desk
 from gateway.agent.events import Said
 from gateway.agent.phrases import phrase
 from gateway.agent.run import load
@@ -139,7 +140,9 @@ class Turns:
             if end and end.loaded.key != held.loaded.key:
                 await self._withdraw(end)
             try:
-                return Turn(held.place, await self.desk.decide(self.scope.caller, "openai", {call.id: Verdict(True)}))
+                return Turn(
+                    held.place, await self.desk.approvals.decide(self.scope.caller, "openai", {call.id: Verdict(True)})
+                )
             except Problem as problem:
                 if problem.code not in ("already_decided", "expired"):
                     raise
@@ -175,7 +178,7 @@ class Turns:
             return Turn(found.place, self.desk.exposed(past))
         if found.exchange.failure and found.exchange.failure.code != "cancelled":
             return await self._redo(found)
-        resumed = await self.desk.carry_on(self.scope.caller, "openai", found.loaded.key)
+        resumed = await self.desk.approvals.carry_on(self.scope.caller, "openai", found.loaded.key)
         return Turn(found.place, resumed or self.desk.exposed(conversation))
 
     async def _redo(self, found: Found) -> Turn:
