@@ -3,20 +3,18 @@
 import asyncio
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse
 from starlette.routing import Route, Router
 
+from tests.support.browser import chromium
 from tests.support.frontend import bundle
-from tests.support.programs import find_program
 from tests.support.scripted_model import call, fail
 from tests.support.sockets import serving
 
 pytestmark = pytest.mark.real
 
 HTML = '<!doctype html><meta charset="utf-8"><main></main><script src="/page.js"></script>'
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
 
 
 async def test_a_react_page_chats_and_approves_with_a_browser_token(world, tmp_path):
@@ -29,12 +27,11 @@ async def test_a_react_page_chats_and_approves_with_a_browser_token(world, tmp_p
     pay = call("pay", {"to": "<b>李</b>"})
     world.model.add(call("get_account", {"account_id": "7"}), ["Half ", go_on, "and half"])
     world.model.add(pay, "Paid it", pay, "Left it", fail(500))
-    async with serving(Router(routes), lifespan="off") as origin, async_playwright() as playwright:
+    async with serving(Router(routes), lifespan="off") as origin, chromium() as browser:
         key = {"key": "backend", "user": "backend", "act_for_users": True}
         gateway = await world.start(auth={"api_keys": [key]}, cors_origins=[origin])
         minted = await (await world.client(gateway, "backend")).post("/v1/tokens", json={"userId": "u"})
         session |= {"gateway": gateway.url, "token": minted.json()["token"]}
-        browser = await playwright.chromium.launch(executable_path=find_program("chromium"), args=QUIET)
         page, errors = await browser.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
 
@@ -70,6 +67,5 @@ async def test_a_react_page_chats_and_approves_with_a_browser_token(world, tmp_p
         await say("More")
         await expect(page.get_by_role("alert")).to_contain_text("500")
         await page.screenshot(path=tmp_path / "page.png")
-        await browser.close()
     assert not errors
     assert [write.claims["approved_by"] for write in world.bank.writes] == [{"sub": "u", "via": "ai-sdk"}]

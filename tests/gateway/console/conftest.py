@@ -1,10 +1,6 @@
 import pytest
-from playwright.async_api import async_playwright
 
-from tests.support.programs import find_program
-
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync"]
+from tests.support.browser import chromium
 
 
 @pytest.fixture
@@ -16,8 +12,7 @@ async def visit():
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=find_program("chromium"), args=QUIET)
+    async with chromium() as browser:
 
         async def open_page(url, **options):
             page = await browser.new_page(**{"locale": "en-US", **options})
@@ -28,5 +23,4 @@ async def visit():
             return page
 
         yield open_page
-        await browser.close()
     assert not faults
