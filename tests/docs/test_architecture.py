@@ -1,0 +1,23 @@
+from gateway.agent.state import MOVES
+from tests.support.manual import ROOT, quoted, rows, sections
+
+SECTIONS = sections("docs/architecture.md")
+
+
+def test_the_state_table_is_the_table_of_moves():
+    documented = {}
+    for states, moves in rows(SECTIONS["one-log-for-a-conversation"]):
+        for state in quoted(states):
+            for move in moves.split(";"):
+                events, _, target = move.partition("→")
+                [after] = quoted(target) or [state]
+                documented.setdefault(state, {}).update(dict.fromkeys(quoted(events), after))
+    assert documented == MOVES
+
+
+def test_the_table_of_packages_is_complete():
+    folders = [path.parent for path in ROOT.glob("*/py.typed") if path.parent.name != "gateway"]
+    folders += [path.parent for path in ROOT.glob("*/*/__init__.py") if path.parts[-3] in ("gateway", "sidecar")]
+    folders += [ROOT / "discovery/sources", ROOT / "gateway/console", ROOT / "gateway/core"]
+    listed = {name for row in rows(SECTIONS["architecture"]) for name in quoted(row[0])}
+    assert listed == {".".join(folder.relative_to(ROOT).parts) for folder in folders}
