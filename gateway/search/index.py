@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from discovery import Tool
 from gateway.search import finders, intents
 from gateway.search.postings import Postings, Scores, fields
-from gateway.search.words import Reader, characters, normal
+from gateway.search.words import Reader, characters, normal, numbers
 
 _BREAK = re.compile(r"[.!?;,](?:\s|$)|[\n。、]|[!?;,](?=[^\x00-\x7f])|\b(?:and|then)\b|然后|并且?|接着|同时|以及", re.I)
 _MOST_PARTS = 6
@@ -147,12 +147,12 @@ def _labels(tool: Tool, reader: Reader) -> tuple[tuple[str, ...], ...]:
 
 
 def _terms(text: str, ends: str, reader: Reader) -> dict[str, float]:
-    """Single characters are a weak sign, and a long text has them all, so only those of its `ends` count."""
+    """Single characters and numbers are a weak sign, and a long text has them all, so only those of its `ends` count."""
     terms = dict.fromkeys(reader.terms(" ".join(dict.fromkeys(text.split()))), 1.0)
     # Programmers clip long words: repo, config, admin.
     long_words = [term for term in reader.terms(ends) if len(term) >= 7 and term.isascii()]
     terms = {word[:length]: _CLIPPED_WEIGHT for word in long_words for length in range(4, len(word) - 1)} | terms
-    terms |= dict.fromkeys(characters(ends), _CHARACTER_WEIGHT)
+    terms |= dict.fromkeys([*characters(ends), *numbers(ends)], _CHARACTER_WEIGHT)
     return terms
 
 

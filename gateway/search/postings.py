@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from discovery.pacing import give_way
 from discovery.tool import Input, Tool
-from gateway.search.words import Reader, characters
+from gateway.search.words import Reader, characters, numbers
 
 _SATURATION = 1.6
 _LENGTH_EFFECT = 0.6
@@ -26,7 +26,7 @@ def fields(tool: Tool, inputs: Sequence[Input], reader: Reader) -> list[list[str
     names = " ".join([*(item.name for item in inputs), *(choice for item in inputs for choice in item.choices)])
     prose = " ".join(item.description[:_MOST_OF_ONE_INPUT] for item in inputs)
     return [
-        [*dict.fromkeys(reader.terms(title))],
+        [*dict.fromkeys([*reader.terms(title), *numbers(title)])],
         [*reader.terms(f"{tool.description} {tool.method}"), *characters(tool.summary or tool.description)],
         reader.terms(names[:_MOST_CHARACTERS]),
         reader.terms(prose[:_MOST_CHARACTERS]),

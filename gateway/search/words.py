@@ -9,6 +9,7 @@ import Stemmer  # type: ignore[import-not-found]
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[^\W\d_{_UNSPACED}]{{2,}}")
+_NUMBER = re.compile(r"[0-9]{1,12}")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _WIDE = re.compile("[\\uff01-\\uffef]+")
 _LONGEST_WORD = 64
@@ -52,6 +53,11 @@ class Reader:
             return [] if word in _FILLER or len(word) > _LONGEST_WORD else [self._stemmer.stemWord(word)]
         parts = _HUMP.sub(" ", word[:_LONGEST_WORD]).lower().split()
         return [self._stemmer.stemWord(part) for part in parts if len(part) > 1 and part not in _FILLER]
+
+
+def numbers(text: str) -> list[str]:
+    """They tell `v2` from `v1` in a name or a path. In prose they are only noise."""
+    return _NUMBER.findall(text)
 
 
 def characters(text: str) -> str:

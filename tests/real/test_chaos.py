@@ -13,17 +13,25 @@ from tests.support.sockets import eventually
 
 pytestmark = pytest.mark.real
 
-SEED = 1
+
+async def trial_that_bites(folder, scenario, postgres=None):
+    """Three kills can all miss a write, which proves nothing: then the next seed is tried. A fault is never retried."""
+    for seed in range(1, 5):
+        report = await run_trial(folder.with_suffix(f".{seed}"), scenario, 3, seed, postgres)
+        if report.caught_in_doubt or report.faults:
+            break
+    return report
 
 
+@pytest.mark.timeout(600)
 async def test_kills_break_no_promise_and_the_check_fails_without_protection(tmp_path, postgres):
     # Together, because each spends most of its time waiting.
     plain, dedupe, both_killed, replicas, unprotected = reports = await asyncio.gather(
-        run_trial(tmp_path / "plain", "plain", 3, SEED),
-        run_trial(tmp_path / "dedupe", "dedupe", 3, SEED),
-        run_trial(tmp_path / "both", "dedupe-killed", 3, SEED),
-        run_trial(tmp_path / "replicas", "dedupe", 3, SEED, postgres),
-        run_trial(tmp_path / "control", "unprotected", 3, SEED),
+        trial_that_bites(tmp_path / "plain", "plain"),
+        trial_that_bites(tmp_path / "dedupe", "dedupe"),
+        trial_that_bites(tmp_path / "both", "dedupe-killed"),
+        trial_that_bites(tmp_path / "replicas", "dedupe", postgres),
+        trial_that_bites(tmp_path / "control", "unprotected"),
     )
 
     assert [report.faults for report in (plain, dedupe, both_killed, replicas)] == [[]] * 4

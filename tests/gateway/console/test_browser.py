@@ -249,8 +249,8 @@ async def test_a_large_catalog_is_searched_and_never_loaded_whole(world, visit):
     await button(page, "Show more").click()
     await expect(page.locator(".row")).to_have_count(100)
     await page.get_by_label("Search tools").fill("item299")
-    await expect(page.locator(".row")).to_have_count(1)
-    await page.locator(".row").click()
+    await expect(page.locator(".row").first).to_contain_text("read_item299")
+    await page.locator(".row").first.click()
     await button(page, "Run").click()
     await expect(card(page, "done")).to_contain_text('"served": "/r299"')
 

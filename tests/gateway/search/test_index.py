@@ -159,3 +159,8 @@ def test_a_real_document():
     places = {tool.name: f"{tool.method} {tool.path.removeprefix('/repos/{owner}/{repo}')}" for tool in tools}
     found = [places[name] for name in Index([tools]).search("Delete the wiki page and edit the milestone", 10)]
     assert {"DELETE /wiki/page/{pageName}", "PATCH /milestones/{id}", "GET /milestones"} <= set(found)
+
+
+def test_a_number_tells_otherwise_equal_tools_apart():
+    index = Index([service({f"GET /v{number}/orders orders_v{number}": "List orders" for number in (1, 2, 3)})])
+    assert index.search("list the v2 orders", 1) == ["orders_v2"]
