@@ -1,4 +1,4 @@
-"""The wheel holds all that the demo needs, and names all that it depends on."""
+"""An installed package holds all that it needs, and names all that it depends on."""
 
 import subprocess
 import sys
@@ -6,31 +6,66 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import run_toolway
+from tests.support.commands import run_toolway, serving_gateway
+from tests.support.harness import Client
+from tests.support.programs import find_python
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
 CHECKOUT = Path(__file__).parents[2]
+PACKAGES = ("discovery", "parsing", "sidecar", "gateway", "openapi_samples")
 
 
 def run(*command):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
-async def test_an_installed_wheel_runs_the_demo_outside_the_checkout(tmp_path):
-    programs, elsewhere = tmp_path / "venv/bin", tmp_path / "elsewhere"
-    elsewhere.mkdir()
-    run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
-    [wheel] = tmp_path.glob("toolway-*.whl")
-    # As constraints, the pins choose versions but install nothing that the wheel does not ask for.
-    run(programs / "pip", "install", "--no-compile", "--constraint", CHECKOUT / "requirements.lock", wheel)
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """The wheel is of the working tree. The git URL gives the last commit."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
+    [wheel] = folder.glob("toolway-*-py3-none-any.whl")
+    return {"wheel": wheel, "git": f"git+{CHECKOUT.as_uri()}"}
 
-    ended = await run_toolway(elsewhere, "demo", "--once", program=[programs / "toolway"])
+
+@pytest.fixture(scope="module", params=["3.11", "3.13"])
+def environment(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    run(find_python(request.param), "-m", "venv", folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_an_install_works_outside_the_checkout(environment, sources, source, tmp_path):
+    pip, python, toolway = (environment / "bin" / name for name in ("pip", "python", "toolway"))
+    run(pip, "uninstall", "--yes", "toolway")
+    assert not toolway.exists()
+    # As constraints, the pins choose versions but install nothing that the package does not ask for.
+    run(pip, "install", "--no-compile", "--constraint", CHECKOUT / "requirements.lock", sources[source])
+
+    ended = await run_toolway(tmp_path, "demo", "--once", program=[toolway])
 
     assert (ended.status, ended.err) == (0, "")
     assert (
         "POST /orders/42/cancel: user=demo-user, agent=default, tool=cancel_order, approved_by=demo-user" in ended.out
     )
-    assert list(elsewhere.iterdir()) == []
+    assert list(tmp_path.iterdir()) == []
+
+    [installed] = environment.glob("lib/*/site-packages")
+    assert [name for name in PACKAGES if not (installed / name / "py.typed").is_file()] == []
+    loaded = run(python, "-I", "-c", "import sidecar, sys; print(*sys.modules)").split()
+    assert {name.partition(".")[0] for name in loaded} & set(PACKAGES) == {"sidecar"}
+
+    document = installed / "openapi_samples/shop/openapi.yaml"
+    async with (
+        serving_gateway(tmp_path, document, program=[toolway]) as gateway,
+        Client(gateway.url) as client,
+    ):
+        for file in (CHECKOUT / "gateway/console").iterdir():
+            path = "/" if file.name == "index.html" else f"/console/{file.name}"
+            assert (await client.get(path)).status_code == 200, file.name
+        own = (await client.get("/openapi.json")).json()
+        assert "/v1/agents/{agent}/chat" in own["paths"] and own["components"]["schemas"]

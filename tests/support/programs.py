@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -19,6 +20,19 @@ def find_program(name, package=None):
     """The path of `name`, from the installer's folder for `package` (default: `name`) or else PATH."""
     folder = programs_folder() / (package or name) / "bin"
     return Path(shutil.which(name, path=folder) or shutil.which(name) or missing(name))
+
+
+def find_python(version):
+    """A Python such as "3.13": this one, the installer's, one on PATH, or one of pyenv's."""
+    name = f"python{version}"
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    places = [Path(sys.executable).parent, programs_folder() / name / "bin", None]
+    for place in [*places, *sorted(pyenv.glob(f"versions/{version}.*/bin"))]:
+        # pyenv puts a stand-in on PATH for every version, which fails unless that version is selected.
+        found = shutil.which(name, path=place)
+        if found and subprocess.run([found, "-V"], capture_output=True).returncode == 0:
+            return Path(found)
+    return missing(name)
 
 
 def find_model():
