@@ -38,7 +38,7 @@ def open_redis(url: str, option: str) -> tuple["Redis", StoreThreads]:
         from redis.backoff import NoBackoff
         from redis.retry import Retry
     except ImportError:
-        raise ValueError(f"{option}: Redis needs `pip install 'toolway[redis]'`") from None
+        raise ValueError(f"{option}: Redis needs the `redis` extra: pip install '.[redis]'") from None
     try:
         client = redis.Redis.from_url(
             url,

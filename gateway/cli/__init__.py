@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import call, check, demo, keys, log, serve, tools
+from gateway.cli import call, chat, check, demo, keys, log, serve, tools
 from gateway.cli.output import complain
 from gateway.errors import SettingsError
 from gateway.store.database import StoreUnavailable
@@ -19,7 +19,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, serve.serve, tools.tools, call.call, check.check, log.log, keys.keys, sidecar):
+for command in (
+    demo.demo,
+    serve.serve,
+    tools.tools,
+    call.call,
+    chat.chat,
+    check.check,
+    log.log,
+    keys.keys,
+    sidecar,
+):
     app.command()(command)
 
 

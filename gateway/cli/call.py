@@ -2,20 +2,17 @@
 
 import asyncio
 import logging
-import os
-import sys
-import threading
 from collections.abc import Awaitable
-from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli import options
+from gateway.cli.keyboard import confirmed
 from gateway.cli.output import complain, say_json
 from gateway.cli.signals import INTERRUPTED, T, stop_signal, unless_stopped
 from gateway.errors import SettingsError
-from gateway.text import printable
 
 if TYPE_CHECKING:
     from gateway.calls.values import Scope
@@ -29,6 +26,7 @@ def call(
     base_url: options.BaseUrl = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the request, and send nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve a write without asking.")] = False,
+    role: options.Roles = None,
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
@@ -38,7 +36,7 @@ def call(
     from gateway.trace import new_trace
 
     settings = options.settings_from(config, [source], only_sources=True, data_dir=data_dir, base_url=base_url)
-    scope = Scope(LOCAL, "cli", new_trace())
+    scope = Scope(replace(LOCAL, roles=tuple(role or ())), "cli", new_trace())
     try:
         work = _show(settings, scope, tool, args) if dry_run else _send(settings, scope, tool, args, yes)
         raise typer.Exit(asyncio.run(work))
@@ -91,8 +89,8 @@ async def _send(settings: "Settings", scope: "Scope", tool: str, args: str, yes:
             complain(repair, "repaired")
         if made.hold and made.waiting:
             request = made.hold.request
-            question = f"{request['method']} {request['url']}\n{made.hold.confirm}"
-            approved = bool(yes or await unless_stopped(stop, _confirmed(question))) and not stop.is_set()
+            question = (request["method"], request["url"], made.hold.confirm)
+            approved = bool(yes or await unless_stopped(stop, confirmed(*question))) and not stop.is_set()
             try:
                 cursor = await desk.approvals.decide(scope.caller, "cli", {made.id: Verdict(approved)})
             except Problem as problem:
@@ -117,24 +115,3 @@ async def _see_through(stop: asyncio.Event, work: Awaitable[T]) -> T:
     if await unless_stopped(stop, asyncio.shield(working)) is None:
         complain("waiting for the call's outcome. Press Ctrl-C again to leave without it.", "interrupted")
     return await working
-
-
-async def _confirmed(question: str) -> bool:
-    answer: Future[bytes] = Future()
-    answer.set_running_or_notify_cancel()
-
-    def read() -> None:
-        try:
-            with open(0, "rb", buffering=0, closefd=False) as keyboard:
-                answer.set_result(keyboard.readline(100))
-        except OSError:
-            answer.set_result(b"")
-
-    print(printable(question), "[y/N] ", end="", file=sys.stderr, flush=True)
-    # Unbuffered and on a daemon thread, so that a question left unanswered cannot hold up the exit.
-    threading.Thread(target=read, daemon=True).start()
-    try:
-        return (await asyncio.wrap_future(answer)).strip().lower() in (b"y", b"yes")
-    finally:
-        if not (answer.done() and os.isatty(0)):
-            print(file=sys.stderr)

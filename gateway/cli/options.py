@@ -23,6 +23,7 @@ Config = Annotated[
 ]
 DataDir = Annotated[Path | None, typer.Option(help="Where state and the signing key live. [default: .toolway]")]
 BaseUrl = Annotated[str | None, typer.Option(help="Send calls here, whatever the document's servers say.")]
+Roles = Annotated[list[str] | None, typer.Option(help="A role to act with, where the settings ask for one.")]
 Model = Annotated[str | None, typer.Option(help="The model's name at its server.")]
 ModelUrl = Annotated[
     str | None,

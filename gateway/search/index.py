@@ -147,7 +147,7 @@ def _labels(tool: Tool, reader: Reader) -> tuple[tuple[str, ...], ...]:
 
 
 def _terms(text: str, ends: str, reader: Reader) -> dict[str, float]:
-    """Single characters and numbers are a weak sign, and a long text has them all, so only those of its `ends` count."""
+    """Single characters and numbers are weak signs that a long text is full of, so only its `ends` give them."""
     terms = dict.fromkeys(reader.terms(" ".join(dict.fromkeys(text.split()))), 1.0)
     # Programmers clip long words: repo, config, admin.
     long_words = [term for term in reader.terms(ends) if len(term) >= 7 and term.isascii()]

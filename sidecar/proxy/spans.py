@@ -53,7 +53,7 @@ def open_exporter(service_name: str) -> Exporter | None:
     try:
         from sidecar.proxy.otlp import OtlpExporter
     except ImportError:
-        logger.warning("tracing is off: an OTLP endpoint is set, but toolway[otel] is not installed")
+        logger.warning("tracing is off: an OTLP endpoint is set, but the `otel` extra is not installed")
         return None
     return OtlpExporter(service_name)
 

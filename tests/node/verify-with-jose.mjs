@@ -6,7 +6,7 @@ import { buffer } from "node:stream/consumers";
 import { createRemoteJWKSet, jwtVerify } from "jose";
 
 const [audience, jwksUrl] = process.argv.slice(2);
-const keys = createRemoteJWKSet(new URL(jwksUrl));
+const keys = createRemoteJWKSet(new URL(jwksUrl), { cooldownDuration: 1000 });
 const SKEW = 5;
 const SIGNED_OR_ABSENT = [
   "content-type",

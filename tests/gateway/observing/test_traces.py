@@ -138,7 +138,7 @@ def test_the_standard_variables_switch_it_off(monkeypatch, variable):
 def test_a_missing_extra_is_a_warning(monkeypatch, caplog):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setitem(sys.modules, "sidecar.proxy.otlp", None)
-    assert open_exporter("toolway") is None and "toolway[otel]" in caplog.text
+    assert open_exporter("toolway") is None and "`otel` extra" in caplog.text
 
 
 def test_opentelemetry_is_not_imported_unless_switched_on(tmp_path):
