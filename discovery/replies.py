@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from discovery import media
@@ -62,9 +62,7 @@ def decode_reply(content_type: str | None, body: bytes) -> Any:
     """JSON as data, text as text, nothing as None, and anything else as a short description."""
     if not body:
         return None
-    header = Message()
-    header["Content-Type"] = content_type or ""
-    name, charset = media.essence(content_type or ""), header.get_content_charset()
+    name, charset = _name_and_charset(content_type or "")
     described = f"[binary data: {name[:100] or 'no media type'}, {len(body)} bytes]"
     if not name:
         try:
@@ -84,9 +82,16 @@ def decode_reply(content_type: str | None, body: bytes) -> Any:
     return _parse(text) if media.is_json(name) else text
 
 
+@lru_cache(maxsize=64)
+def _name_and_charset(content_type: str) -> tuple[str, str | None]:
+    header = Message()
+    header["Content-Type"] = content_type
+    return media.essence(content_type), header.get_content_charset()
+
+
 def _parse(text: str) -> Any:
     try:
-        value = json.loads(text, parse_constant=str, parse_float=_finite)
+        value = _DECODER.decode(text)
         if "\\ud" in text or "\\uD" in text:
             # Half a surrogate pair is legal JSON, but could be neither stored nor sent on.
             return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
@@ -97,3 +102,6 @@ def _parse(text: str) -> Any:
 
 def _finite(number: str) -> float | str:
     return value if math.isfinite(value := float(number)) else number
+
+
+_DECODER = json.JSONDecoder(parse_constant=str, parse_float=_finite)

@@ -156,7 +156,8 @@ class ServiceClient:
         if body is None:
             flaw = f"sent a reply of over {self.settings.max_reply_size} bytes; ask for less at a time"
             return Reply(response.status, response.headers, b"", flaw), placed
-        secrets = [item.secret for item in placed] + [value for name, value in context if name == HEADER]
+        secrets = [form for item in placed for form in {item.secret, quote(item.secret, safe="")}]
+        secrets += [value for name, value in context if name == HEADER]
         return _without_secrets(Reply(response.status, response.headers, body), secrets), placed
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes | None:
@@ -199,12 +200,13 @@ def _cause(error: Exception) -> str:
 
 def _without_secrets(reply: Reply, secrets: list[str]) -> Reply:
     """Services echo credentials in errors and paging links, which would carry them to the model."""
-    for secret in (form for plain in secrets for form in {plain, quote(plain, safe="")}):
+    in_headers = "\n".join(reply.headers.values())
+    for secret in secrets:
         if len(secret) < 8:
             continue
         if secret.encode() in reply.body:
             reply = replace(reply, body=reply.body.replace(secret.encode(), b"[redacted]"))
-        if any(secret in value for value in reply.headers.values()):
+        if secret in in_headers:
             clean = ((name, value.replace(secret, "[redacted]")) for name, value in reply.headers.items())
             reply = replace(reply, headers=CIMultiDict(clean))
     return reply
