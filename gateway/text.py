@@ -14,7 +14,7 @@ def _fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_fields).encode
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"), default=_fields).encode
 
 
 def json_bytes(value: object) -> bytes:
