@@ -1,70 +1,90 @@
-"""aiohttp's client, set to send a request once and exactly as given. Tests pin each private name used here."""
+"""Connections to the service.
+
+aiohttp's protocol reads the replies. Its session is left out: that would add to a request, alter its bytes, send it
+again when a connection drops, and cost more than all the checks together.
+"""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any
+import collections
+import ssl
 
-import aiohttp
-from aiohttp import http_writer
-from multidict import CIMultiDict
+from aiohttp.client_proto import ResponseHandler
+from yarl import URL
 
 CONNECT_SECONDS = 5.0
 # Shorter than the time after which common servers close an idle connection: gunicorn's 2 seconds is the least.
 KEEP_ALIVE_SECONDS = 1.0
-CONTINUE_SECONDS = 1.0
 MAX_HEADER_BYTES = 64 * 1024
+MAX_HEADERS = 1024
 
 
-def open_session(
-    timeout: float, *, keep_alive: bool, middlewares: Sequence[aiohttp.ClientMiddlewareType] = ()
-) -> aiohttp.ClientSession:
-    http_writer._serialize_headers = _serialize_any_bytes
-    reuse: dict[str, Any] = {"keepalive_timeout": KEEP_ALIVE_SECONDS} if keep_alive else {"force_close": True}
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, **reuse),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=timeout),
-        request_class=_ExactRequest,
-        auto_decompress=False,
-        max_line_size=MAX_HEADER_BYTES,
-        max_field_size=MAX_HEADER_BYTES,
-        max_headers=1024,
-        middlewares=middlewares,
-    )
-    # Otherwise aiohttp silently sends a PUT or DELETE again when its connection drops.
-    session._retry_connection = False
-    return session
+class Unreachable(OSError):
+    """No connection was made, so nothing was sent."""
 
 
-class _ExactRequest(aiohttp.ClientRequest):
-    def update_auto_headers(self, skip_auto_headers: object) -> None:
-        """Add no Accept, Accept-Encoding, User-Agent or Content-Type."""
-        self._skip_auto_headers = CIMultiDict({"Content-Type": None})
+class Connections:
+    def __init__(self, origin: URL, timeout: float) -> None:
+        self.timeout = timeout
+        self._origin = origin
+        self._tls = ssl.create_default_context() if origin.scheme == "https" else None
+        self._loop = asyncio.get_running_loop()
+        self._idle: collections.deque[tuple[float, ResponseHandler]] = collections.deque()
+        self._sweeper: asyncio.TimerHandle | None = None
 
-    def update_body_from_data(self, body: Any, _stacklevel: int = 3) -> None:
-        """Add no `Content-Length: 0`."""
-        if body is not None:
-            super().update_body_from_data(body, _stacklevel)
+    async def open(self, method: str, *, shared: bool) -> ResponseHandler:
+        """Ready for one request. Unless it may be `shared`, the connection is a new one."""
+        connection = self._take_idle() if shared else None
+        if connection is None:
+            connection = await self._connect()
+        connection.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            read_timeout=self.timeout,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
+        )
+        return connection
 
-    def update_expect_continue(self, expect: bool = False) -> None:
-        """Do not wait for ever on a service that never says `100 Continue`."""
-        super().update_expect_continue(expect)
-        if self._continue is not None:
-            self.loop.call_later(CONTINUE_SECONDS, _go_on, self._continue)
+    def keep(self, connection: ResponseHandler) -> None:
+        """For one whose request and reply are both whole."""
+        if not _is_usable(connection):
+            connection.close()
+            return
+        self._idle.append((self._loop.time() + KEEP_ALIVE_SECONDS, connection))
+        self._sweeper = self._sweeper or self._loop.call_later(KEEP_ALIVE_SECONDS, self._sweep)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].close()
+
+    def _take_idle(self) -> ResponseHandler | None:
+        while self._idle:
+            stale_at, connection = self._idle.pop()
+            if self._loop.time() < stale_at and _is_usable(connection):
+                return connection
+            connection.close()
+        return None
+
+    def _sweep(self) -> None:
+        while self._idle and self._idle[0][0] <= self._loop.time():
+            self._idle.popleft()[1].close()
+        self._sweeper = self._loop.call_later(KEEP_ALIVE_SECONDS, self._sweep) if self._idle else None
+
+    async def _connect(self) -> ResponseHandler:
+        host, port = self._origin.raw_host, self._origin.port
+        assert host and port is not None
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                _, connection = await self._loop.create_connection(
+                    lambda: ResponseHandler(self._loop), host, port, ssl=self._tls
+                )
+        except OSError as error:
+            raise Unreachable from error
+        return connection
 
 
-def _go_on(permission: asyncio.Future[bool]) -> None:
-    if not permission.done():
-        permission.set_result(True)
-
-
-_serialize_utf8 = http_writer._serialize_headers
-
-
-def _serialize_any_bytes(status_line: str, headers: CIMultiDict[str]) -> bytes:
-    """aiohttp silently leaves out bytes that are not UTF-8, such as those of a GBK cookie."""
-    checked = _serialize_utf8(status_line, headers)
-    if status_line.isascii() and all(map(str.isascii, headers.values())):
-        return checked
-    lines = [status_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
-    return "\r\n".join(lines).encode(errors="surrogateescape")
+def _is_usable(connection: ResponseHandler) -> bool:
+    """Not if the service has sent more than was asked for, which would pass for the next request's reply."""
+    return connection.is_connected() and not connection.should_close

@@ -1,43 +1,47 @@
 """One HTTP request and its reply, streamed both ways at the pace of the slower side."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import contextlib
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import RawResponseMessage, StreamWriter
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
-from yarl import URL
 
-from sidecar.proxy.headers import reply_headers
+from sidecar.headers import RawHeaders
+from sidecar.proxy.client import Connections, Unreachable
+from sidecar.proxy.headers import reply_headers, written_head
 from sidecar.proxy.outcomes import UPSTREAM_ERRORS, Outcome, failure_of, failure_reply
 
+CONTINUE_SECONDS = 1.0
+_READS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
 _SMALL_BODY_BYTES = 64 * 1024
 # Most replies come sooner, and so never pay for a task that watches the client.
 _WATCH_AFTER_SECONDS = 0.05
 
 
 class Exchange:
-    def __init__(self, scope: Scope, receive: Receive, send: Send, timeout: float) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, connections: Connections) -> None:
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._timeout = timeout
+        self._connections = connections
         self._loop = asyncio.get_running_loop()
         self._cutoff = asyncio.timeout(None)
         self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
-        self._body_withheld = False
+        self._uploader: asyncio.Task[None] | None = None
+        self._may_continue: asyncio.Event | None = None
+        """There for as long as the body waits for the service's `100 Continue`."""
+        self._sent_whole = False
         self._client_left = False
         self._replying = False
         self._over = False
 
-    async def run(self, session: aiohttp.ClientSession, url: URL, headers: list[tuple[str, str]]) -> Outcome:
+    async def run(self, target: bytes, headers: RawHeaders) -> Outcome:
         try:
             async with self._cutoff:
-                body = await self._body()
-                async with session.request(
-                    self._scope["method"], url, headers=headers, data=body, allow_redirects=False
-                ) as reply:
-                    await self._relay(reply)
+                await self._pass_on(target, headers)
             return "answered"
         except ClientDisconnect:
             return "client_left"
@@ -45,8 +49,9 @@ class Exchange:
             failure = failure_of(error)
         finally:
             self._over = True
-            if self._watcher is not None:
-                self._watcher.cancel()
+            for helper in (self._watcher, self._uploader):
+                if helper is not None:
+                    helper.cancel()
         if self._client_left:
             return "client_left"
         if self._replying:
@@ -55,33 +60,66 @@ class Exchange:
         await failure_reply(failure)(self._scope, self._receive, self._send)
         return failure
 
-    async def _body(self) -> bytes | AsyncIterator[bytes] | None:
-        headers = dict(self._scope["headers"])
-        chunked = b"transfer-encoding" in headers
-        if not chunked and not int(headers.get(b"content-length", 0)):
-            self._watch_soon()
-            return None
-        if b"expect" in headers:
-            # The first read says `100 Continue`, which is for the service to decide.
-            self._body_withheld = True
-            return self._upload(None)
-        first = await self._read()
-        whole: bytes = first.get("body", b"")
-        if chunked or first.get("more_body") or len(whole) > _SMALL_BODY_BYTES:
-            return self._upload(first)
-        return whole
+    async def _pass_on(self, target: bytes, headers: RawHeaders) -> None:
+        method, received = self._scope["method"], dict(self._scope["headers"])
+        chunked = b"transfer-encoding" in received
+        # A write that meets a stale connection has an unknown outcome, so each gets a new one. The gateway sends a
+        # key with every write, also with a GET that acts.
+        shared = method in _READS and b"idempotency-key" not in received
+        head = written_head(method, target, headers, chunked=chunked, closing=not shared)
+        first = await self._first_part(chunked or int(received.get(b"content-length", 0)) > 0, b"expect" in received)
+        connection = await self._connections.open(method, shared=shared)
+        try:
+            if first is None or chunked or first.get("more_body") or len(first.get("body", b"")) > _SMALL_BODY_BYTES:
+                _write(connection, head)
+                self._uploader = self._loop.create_task(self._upload(connection, first, chunked))
+            else:
+                _write(connection, head + first.get("body", b""))
+                self._await_reply(connection)
+            await self._relay(connection)
+        except BaseException:
+            connection.abort()
+            raise
+        if not self._sent_whole:
+            connection.abort()
+        elif shared:
+            self._connections.keep(connection)
+        else:
+            connection.close()
 
-    async def _upload(self, message: Message | None) -> AsyncIterator[bytes]:
-        self._body_withheld = False
-        while True:
-            message = message or await self._read()
-            if chunk := message.get("body"):
-                self._cut_off_in(self._timeout)
-                yield chunk
+    async def _first_part(self, has_body: bool, expects_continue: bool) -> Message | None:
+        if not has_body:
+            self._watch_soon()
+            return {}
+        if expects_continue:
+            # The first read says `100 Continue`, which is for the service to decide.
+            self._may_continue = asyncio.Event()
+            return None
+        return await self._read()
+
+    async def _upload(self, connection: ResponseHandler, message: Message | None, chunked: bool) -> None:
+        writer = StreamWriter(connection, self._loop)
+        if chunked:
+            writer.enable_chunking()
+        if self._may_continue:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._may_continue.wait(), CONTINUE_SECONDS)
+            self._may_continue = None
+        # A service that stops reading may have answered already. If it has not, reading its reply fails too.
+        with contextlib.suppress(ClientDisconnect, *UPSTREAM_ERRORS):
+            more = True
+            while more:
+                message = message or await self._read()
+                more = message.get("more_body", False)
+                self._cut_off_in(self._connections.timeout)
+                await (writer.write if more else writer.write_eof)(message.get("body", b""))
                 self._cut_off_in(None)
-            if not message.get("more_body"):
-                return
-            message = None
+                message = None
+            self._await_reply(connection)
+
+    def _await_reply(self, connection: ResponseHandler) -> None:
+        self._sent_whole = True
+        connection.start_timeout()
 
     async def _read(self) -> Message:
         message = await self._receive()
@@ -93,31 +131,43 @@ class Exchange:
             self._watch_soon()
         return message
 
-    async def _relay(self, reply: aiohttp.ClientResponse) -> None:
-        if not 200 <= reply.status <= 599:
-            raise aiohttp.ClientPayloadError("the status cannot be passed on")
+    async def _final_reply(self, connection: ResponseHandler) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
+        while True:
+            reply, body = await connection.read()
+            if 200 <= reply.code <= 599:
+                return reply, body
+            if reply.code == 101 or not 100 <= reply.code <= 199:
+                raise aiohttp.ClientPayloadError("the status cannot be passed on")
+            if self._may_continue:
+                self._may_continue.set()
+            if self._sent_whole:
+                connection.start_timeout()  # An interim reply has stopped it.
+
+    async def _relay(self, connection: ResponseHandler) -> None:
+        reply, body = await self._final_reply(connection)
         headers = reply_headers(reply.raw_headers)
-        if self._body_withheld:
+        if self._may_continue:
             # Otherwise the client's next request would be read as the body that it never sent.
             headers.append((b"connection", b"close"))
         if reply.headers.get("Content-Type", "").startswith("text/event-stream"):
-            _allow_silence(reply)
+            connection.read_timeout = None
+            connection.start_timeout()
         self._replying = True
-        await self._send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        await self._send({"type": "http.response.start", "status": reply.code, "headers": headers})
         more = True
         while more:
-            chunk = await reply.content.readany()
-            more = not reply.content.at_eof()
+            chunk = await body.readany()
+            more = not body.at_eof()
             # After the last part the server reports a disconnect, which is then no reason to stop.
             self._over = not more
             await self._send({"type": "http.response.body", "body": chunk, "more_body": more})
 
     def _watch_soon(self) -> None:
-        def start() -> None:
-            self._watcher = self._loop.create_task(self._watch())
-
         if not self._over:
-            self._watcher = self._loop.call_later(_WATCH_AFTER_SECONDS, start)
+            self._watcher = self._loop.call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+
+    def _start_watching(self) -> None:
+        self._watcher = self._loop.create_task(self._watch())
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -133,7 +183,7 @@ class Exchange:
             self._cutoff.reschedule(None if seconds is None else self._loop.time() + seconds)
 
 
-def _allow_silence(reply: aiohttp.ClientResponse) -> None:
-    if reply.connection is not None and (protocol := reply.connection.protocol) is not None:
-        protocol.read_timeout = None
-        protocol.start_timeout()
+def _write(connection: ResponseHandler, data: bytes) -> None:
+    if connection.transport is None or connection.transport.is_closing():
+        raise Unreachable
+    connection.transport.write(data)

@@ -1,4 +1,4 @@
-"""Which headers cross the proxy. No I/O."""
+"""Which headers cross the proxy, and how they are written. No I/O."""
 
 from collections.abc import Iterable
 
@@ -20,24 +20,45 @@ _HOP_BY_HOP = frozenset(
         b"upgrade",
     }
 )
+_NOT_RELAYED = _HOP_BY_HOP | {MARK}
+_FORWARDED_FOR = b"x-forwarded-for"
 _ADDRESS_AND_FRAMING = frozenset({b"host", b"content-length"})
 
 
-def request_headers(scope: Scope, context: AgentContext | None) -> list[tuple[str, str]]:
-    headers = [(name.lower(), value) for name, value in scope["headers"]]
-    dropped = _HOP_BY_HOP | {name for name in _named_by_connection(headers) if not _is_verified(name, context)}
-    kept = [(name.decode(), text(value)) for name, value in headers if name not in dropped]
+def request_headers(scope: Scope, context: AgentContext | None, default_host: bytes) -> RawHeaders:
+    """The server has put the names in lower case."""
+    headers: RawHeaders = scope["headers"]
+    names = dict(headers)
+    named = _named_by_connection(headers) if b"connection" in names else ()
+    dropped = _HOP_BY_HOP.union(name for name in named if not _is_verified(name, context)) if named else _HOP_BY_HOP
+    kept = [pair for pair in headers if pair[0] not in dropped]
+    if b"host" not in names:
+        kept.insert(0, (b"host", default_host))
     if not scope.get("client"):
         return kept
-    hops = [value for name, value in kept if name == "x-forwarded-for"]
-    others = [pair for pair in kept if pair[0] != "x-forwarded-for"]
-    return [*others, ("x-forwarded-for", ", ".join([*hops, scope["client"][0]]))]
+    hops = []
+    if _FORWARDED_FOR in names:
+        hops = [value for name, value in kept if name == _FORWARDED_FOR]
+        kept = [pair for pair in kept if pair[0] != _FORWARDED_FOR]
+    return [*kept, (_FORWARDED_FOR, b", ".join([*hops, scope["client"][0].encode()]))]
+
+
+def written_head(method: str, target: bytes, headers: RawHeaders, *, chunked: bool, closing: bool) -> bytes:
+    lines = [b"%b %b HTTP/1.1" % (method.encode(), target), *map(b": ".join, headers)]
+    if chunked:
+        lines.append(b"transfer-encoding: chunked")
+    if closing:
+        lines.append(b"connection: close")
+    head = b"\r\n".join(lines)
+    if not head.count(b"\r") == head.count(b"\n") == len(lines) - 1:
+        raise ValueError("a header or the target holds a line break")
+    return head + b"\r\n\r\n"
 
 
 def reply_headers(raw: Iterable[tuple[bytes, bytes]]) -> RawHeaders:
     headers = [(name.lower(), value) for name, value in raw]
-    dropped = _HOP_BY_HOP | _named_by_connection(headers) | {MARK}
-    return [pair for pair in headers if pair[0] not in dropped]
+    named = _named_by_connection(headers)
+    return [pair for pair in headers if pair[0] not in _NOT_RELAYED and pair[0] not in named]
 
 
 def text(raw: bytes) -> str:

@@ -6,6 +6,8 @@ from typing import Literal
 import aiohttp
 from starlette.responses import JSONResponse
 
+from sidecar.proxy.client import Unreachable
+
 Failure = Literal["upstream_unreachable", "upstream_failed"]
 Outcome = Literal["answered", "broke_off", "client_left"] | Failure
 
@@ -18,8 +20,8 @@ _PROBLEMS: dict[Failure, tuple[HTTPStatus, str]] = {
 
 
 def failure_of(error: Exception) -> Failure:
-    # aiohttp raises these two only before it has a connection to write on.
-    unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    # These are raised only before there is a connection to write on.
+    unsent = isinstance(error, Unreachable | aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
     return "upstream_unreachable" if unsent else "upstream_failed"
 
 

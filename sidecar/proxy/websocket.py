@@ -4,17 +4,22 @@ import asyncio
 import contextlib
 
 import aiohttp
+from aiohttp import http_writer
+from multidict import CIMultiDict
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
-from sidecar.proxy.headers import reply_headers
+from sidecar.headers import RawHeaders
+from sidecar.proxy.client import CONNECT_SECONDS, MAX_HEADER_BYTES, MAX_HEADERS
+from sidecar.proxy.headers import reply_headers, text
 from sidecar.proxy.outcomes import UPSTREAM_ERRORS, Outcome, failure_of, failure_reply
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 _MAX_REFUSAL_BYTES = 1024 * 1024
 _NO_CODE = (0, 1005)
 _RESTARTING = 1012
+_serialize_utf8 = http_writer._serialize_headers
 
 
 class _Declined(Exception):
@@ -22,7 +27,33 @@ class _Declined(Exception):
         self.reply = reply
 
 
-async def keep_refusals(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+def open_session(timeout: float) -> aiohttp.ClientSession:
+    """Sends a handshake once and as given. Tests pin each private name used here."""
+    http_writer._serialize_headers = _serialize_any_bytes
+    session = aiohttp.ClientSession(
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=timeout),
+        skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+        auto_decompress=False,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        max_headers=MAX_HEADERS,
+        middlewares=[_keep_refusals],
+    )
+    session._retry_connection = False
+    return session
+
+
+def _serialize_any_bytes(status_line: str, headers: CIMultiDict[str]) -> bytes:
+    """aiohttp silently leaves out bytes that are not UTF-8, such as those of a GBK cookie."""
+    checked = _serialize_utf8(status_line, headers)
+    if status_line.isascii() and all(map(str.isascii, headers.values())):
+        return checked
+    lines = [status_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode(errors="surrogateescape")
+
+
+async def _keep_refusals(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
     """A client middleware. Left alone, `ws_connect` follows a redirect and discards the body of a refusal."""
     reply = await handler(request)
     if reply.status == 101:
@@ -39,14 +70,14 @@ async def keep_refusals(request: aiohttp.ClientRequest, handler: aiohttp.ClientH
 
 
 async def relay_websocket(
-    session: aiohttp.ClientSession, url: URL, headers: list[tuple[str, str]], scope: Scope, receive: Receive, send: Send
+    session: aiohttp.ClientSession, url: URL, headers: RawHeaders, scope: Scope, receive: Receive, send: Send
 ) -> Outcome:
     await receive()
     try:
         service = await session.ws_connect(
             url,
             # Each side has a handshake of its own.
-            headers=[pair for pair in headers if not pair[0].startswith("sec-websocket-")],
+            headers=[(text(name), text(value)) for name, value in headers if not name.startswith(b"sec-websocket-")],
             protocols=scope.get("subprotocols", ()),
             max_msg_size=MAX_MESSAGE_BYTES,
         )

@@ -1,16 +1,12 @@
 """The gateway's credentials for a service, as the service receives them."""
 
-import datetime
-import ipaddress
 import ssl
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.responses import JSONResponse
 
 from tests.support.bank import Bank
+from tests.support.certificates import self_signed
 from tests.support.sockets import serving
 
 SECRET = "s3cret/value+1"
@@ -105,20 +101,6 @@ async def test_a_fetched_document_cannot_send_the_client_secret_elsewhere(world)
         client = await world.start(service={"auth": {"oauth2": {"client_id": "c", "client_secret": "s"}}})
         assert "token_url" in (await client.tool("list_payments")).json()["error"]
     assert not elsewhere.requests and not world.bank.requests
-
-
-def self_signed(folder, name):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now, now + datetime.timedelta(days=1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / name).write_bytes(certificate.public_bytes(pem) + private)
-    return str(folder / name)
 
 
 async def test_a_private_ca_and_a_client_certificate_serve_the_document_and_calls(world, tmp_path):

@@ -3,9 +3,13 @@ import contextlib
 
 import httpx
 import pytest
+from starlette.responses import PlainTextResponse
 
+from sidecar.proxy import client as proxy_client
+from sidecar.proxy.headers import written_head
 from tests.sidecar.proxy.wire import CHUNKED, END, OK, answering, raw_service, sent
-from tests.support.sockets import free_port
+from tests.support.certificates import self_signed
+from tests.support.sockets import free_port, serving
 
 
 def verdict(reply):
@@ -75,3 +79,61 @@ async def test_reads_share_a_connection_and_each_write_has_its_own(front, issuer
             reply = await client.request(method, "/", headers=key | issuer.headers(method, "/", key.items()))
             assert reply.text == "ok"
     assert [connections.index(each) for each in connections] == [0, 0, 2, 3, 4]
+
+
+@pytest.mark.parametrize("extra", [OK.replace(b"ok", b"no"), b"junk" + END])
+async def test_what_a_service_sends_unasked_never_becomes_the_next_reply(front, extra):
+    async def handle(head, reader, writer):
+        writer.write(OK)
+        await asyncio.sleep(0.01)
+        writer.write(extra)
+        sent_extra.set()
+        return True
+
+    sent_extra = asyncio.Event()
+    async with front(raw_service(handle)) as client:
+        assert (await client.get("/")).text == "ok"
+        await sent_extra.wait()
+        assert (await client.get("/")).text == "ok"
+
+
+async def test_an_idle_connection_is_closed(front, monkeypatch):
+    async def handle(head, reader, writer):
+        writer.write(OK)
+        rest.set_result(await reader.read())
+
+    monkeypatch.setattr(proxy_client, "KEEP_ALIVE_SECONDS", 0.05)
+    rest = asyncio.Future()
+    async with front(raw_service(handle)) as client:
+        assert (await client.get("/")).text == "ok"
+        assert await asyncio.wait_for(rest, 10) == b""
+
+
+@pytest.mark.parametrize(("then", "status"), [(OK, 200), (b"", 502)])
+async def test_an_interim_reply_is_passed_over_and_does_not_stop_the_clock(front, then, status):
+    async def handle(head, reader, writer):
+        writer.write(b"HTTP/1.1 103 Early Hints" + END + then)
+        return True
+
+    async with front(raw_service(handle), timeout=0.3) as client:
+        assert (await client.get("/")).status_code == status
+
+
+@pytest.mark.parametrize(("trusted", "expected"), [(True, (200, None)), (False, (503, "upstream_unreachable"))])
+async def test_a_service_over_tls_needs_a_trusted_certificate(front, tmp_path, monkeypatch, trusted, expected):
+    @contextlib.asynccontextmanager
+    async def service():
+        async with serving(PlainTextResponse("ok"), lifespan="off", ssl_certfile=certificate) as url:
+            yield url.replace("http:", "https:")
+
+    certificate = self_signed(tmp_path, "service.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", certificate if trusted else self_signed(tmp_path, "other.pem"))
+    async with front(service()) as client:
+        assert verdict(await client.get("/")) == expected
+
+
+@pytest.mark.parametrize("text", [b"a\r\nb: c", b"a\nb", b"a\rb"])
+def test_a_line_break_cannot_be_written_into_a_head(text):
+    for target, headers in [(text, []), (b"/", [(text, b"1")]), (b"/", [(b"a", text)])]:
+        with pytest.raises(ValueError, match="line break"):
+            written_head("GET", target, headers, chunked=False, closing=False)

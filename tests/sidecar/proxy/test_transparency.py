@@ -8,7 +8,7 @@ import uvicorn
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
-from sidecar.proxy import client as proxy_client
+from sidecar.proxy import exchange
 from tests.sidecar.proxy.wire import CHUNKED, END, OK, answering, raw_service, sent
 from tests.support.sockets import eventually, serving
 
@@ -27,7 +27,7 @@ async def test_the_head_of_a_request_arrives_byte_for_byte(front):
                 head = f"{method} {target} HTTP/1.1\r\n".encode() + fields
                 async with sent(client, head + hops) as (reader, _):
                     assert await reader.readuntil(b"ok") == OK
-                arrived = heads.pop().replace(b"Connection: close\r\n", b"")
+                arrived = heads.pop().replace(b"connection: close\r\n", b"")
                 assert arrived == head + b"x-forwarded-for: 127.0.0.9, 127.0.0.1" + END
 
 
@@ -96,7 +96,7 @@ async def test_a_service_that_ignores_expect_still_gets_the_body(front, monkeypa
     async def handle(head, reader, writer):
         writer.write(OK[:-2] + await reader.readexactly(2))
 
-    monkeypatch.setattr(proxy_client, "CONTINUE_SECONDS", 0.01)
+    monkeypatch.setattr(exchange, "CONTINUE_SECONDS", 0.01)
     async with front(raw_service(handle)) as client, sent(client, WAITING) as (reader, writer):
         assert await reader.readuntil(END) == b"HTTP/1.1 100 Continue" + END
         writer.write(b"ok")
@@ -181,3 +181,10 @@ async def test_a_stripped_prefix_is_verified_but_not_passed_on(front, issuer, mo
         assert (await client.get("/shop/a", headers=issuer.headers("GET", "/shop/shop/a"))).text == "ok"
         assert (await client.get("/_sidecar/healthz")).json() == {"status": "ok"}
     assert [head.split()[1] for head in heads] == [b"/shop/a"]
+
+
+async def test_a_request_with_no_host_gets_the_services_own(front):
+    heads = []
+    async with front(answering(OK, heads)) as client, sent(client, b"GET / HTTP/1.0" + END) as (reader, _):
+        assert (await reader.read()).endswith(b"ok")
+    assert heads[0].startswith(b"GET / HTTP/1.1\r\nhost: 127.0.0.1:")

@@ -78,3 +78,14 @@ async def test_a_service_that_is_down_gives_503(front):
     async with front(contextlib.nullcontext(f"http://127.0.0.1:{free_port()}")) as client:
         with pytest.raises(websockets.InvalidStatus, match="503"):
             await connect(client)
+
+
+async def test_a_handshake_in_mixed_case_loses_its_hop_headers_and_repeats_none(front):
+    ended, headers = asyncio.Queue(), {"X-Forwarded-For": "127.0.0.9", "Proxy-Authorization": "secret"}
+    async with front(echo_service(ended)) as client:
+        async with connect(client, additional_headers=headers):
+            pass
+        far = (await asyncio.wait_for(ended.get(), 10)).request.headers
+    assert far.get_all("X-Forwarded-For") == ["127.0.0.9, 127.0.0.1"]
+    assert far.get_all("Host") == [f"127.0.0.1:{client.base_url.port}"]
+    assert "Proxy-Authorization" not in far and len(far.get_all("Sec-WebSocket-Key")) == 1
