@@ -1,7 +1,8 @@
 """What the proxy costs: CPU for each signed request, beside a bare relay in the same run, and peak memory.
 
-The relay is uvicorn and aiohttp with no checks, log or metrics. Both run as processes in front of one service and
-take turns with the same requests. Reads /proc, so Linux only. Usage: python -m benchmarks.sidecar [REQUESTS]
+The relay is uvicorn and aiohttp with no checks, log or metrics. The floor is that relay with the two costs that no
+tuning removes: it checks the signature, and opens a connection for each write. All run as processes in front of one
+service and take turns with the same requests. Linux only. Usage: python -m benchmarks.sidecar [REQUESTS]
 """
 
 import statistics
@@ -22,7 +23,7 @@ IDENTITY = {"iss": "toolway", "aud": "shop", "sub": "user-1", "tenant": "acme", 
 CALL = {"act": {"sub": "desk"}, "conversation": "c" * 22, "trace": "a" * 32, "tool": "get_order", "call": "k" * 22}
 
 
-async def run_relay(port: int, upstream: str) -> None:
+async def run_relay(kind: str, upstream: str, port: int) -> None:
     async def relay(scope: Scope, receive: Receive, send: Send) -> None:
         body = b""
         while True:
@@ -31,11 +32,20 @@ async def run_relay(port: int, upstream: str) -> None:
             if not message["more_body"]:
                 break
         headers = [(name.decode(), value.decode()) for name, value in scope["headers"]]
+        if kind == "floor":
+            signed, _, signature = dict(scope["headers"])[b"x-agent-context"].rpartition(b".")
+            assert key.Algorithm.verify(signed, key.key, jwt.utils.base64url_decode(signature))
+            headers += [("connection", "close")] if body else []
         async with session.request(scope["method"], upstream + scope["path"], headers=headers, data=body or None) as r:
-            await send({"type": "http.response.start", "status": r.status, "headers": r.raw_headers})
+            kept = [pair for pair in r.raw_headers if pair[0] != b"Connection"] if kind == "floor" else r.raw_headers
+            await send({"type": "http.response.start", "status": r.status, "headers": kept})
             await send({"type": "http.response.body", "body": await r.read()})
 
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
+        if kind == "floor":
+            import jwt
+
+            key = jwt.PyJWK((await (await session.get(f"{upstream}/keys")).json())["keys"][0])
         config = uvicorn.Config(
             relay, port=port, lifespan="off", log_level="error", date_header=False, server_header=False
         )
@@ -77,17 +87,19 @@ async def main(folder: Path, count: int) -> None:
     python, env = (sys.executable, "-m"), {"PYTHONPATH": str(ROOT)}
     async with (
         running(folder, *python, "benchmarks.sidecar", "relay", upstream, "{port}", env=env) as relay,
-        running(folder, *python, "sidecar", *flags) as proxy,
+        running(folder, *python, "benchmarks.sidecar", "floor", upstream, "{port}", env=env) as floor,
+        running(folder, Path(sys.executable).with_name("toolway"), "sidecar", *flags) as proxy,
     ):
         for method, body, headers in [("GET", b"", {}), ("POST", BODY, {"Content-Type": "application/json"})]:
             claims = IDENTITY | CALL | request_claims(method, "/orders", headers.items(), body)
             rounds = []
             for size in [100, *[count] * ROUNDS]:
                 requests = [headers | {"X-Agent-Context": signer.sign(claims)} for _ in range(size)]
-                rounds.append([await microseconds_each(side, method, body, requests) for side in (relay, proxy)])
+                rounds.append([await microseconds_each(side, method, body, requests) for side in (relay, floor, proxy)])
             del rounds[0]  # The warm-up.
-            bare, ours = map(statistics.median, zip(*rounds, strict=True))
-            print(f"signed {method}: relay {bare:.0f} µs, proxy {ours:.0f} µs, ratio {ours / bare:.2f}")
+            bare, least, ours = map(statistics.median, zip(*rounds, strict=True))
+            print(f"signed {method}: relay {bare:.0f} µs, floor {least:.0f} µs ({least / bare:.2f} times),", end=" ")
+            print(f"proxy {ours:.0f} µs ({ours / bare:.2f} times)")
         print(f"peak memory: relay {relay.megabytes('VmHWM'):.0f} MB, proxy {proxy.megabytes('VmHWM'):.0f} MB")
     await runner.cleanup()
 
@@ -95,8 +107,8 @@ async def main(folder: Path, count: int) -> None:
 if __name__ == "__main__":
     import uvloop
 
-    if sys.argv[1:2] == ["relay"]:
-        uvloop.run(run_relay(int(sys.argv[3]), sys.argv[2]))
+    if sys.argv[1:2] in (["relay"], ["floor"]):
+        uvloop.run(run_relay(sys.argv[1], sys.argv[2], int(sys.argv[3])))
     else:
         with tempfile.TemporaryDirectory() as scratch:
             uvloop.run(main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 2000))

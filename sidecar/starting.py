@@ -10,8 +10,8 @@ _UNUSED = ("rich", "watchfiles", "python_multipart", "multipart")
 
 
 @contextlib.contextmanager
-def importing_quickly() -> Iterator[None]:
-    hidden = [name for name in _UNUSED if name not in sys.modules]
+def importing_quickly(*also_unused: str) -> Iterator[None]:
+    hidden = [name for name in (*_UNUSED, *also_unused) if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:

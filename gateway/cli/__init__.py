@@ -10,7 +10,6 @@ from gateway.cli import call, chat, check, demo, keys, log, serve, tools
 from gateway.cli.output import complain
 from gateway.errors import SettingsError
 from gateway.store.database import StoreUnavailable
-from sidecar.proxy.command import sidecar
 
 app = typer.Typer(
     help="Let a language model use the HTTP services that you already run.",
@@ -19,18 +18,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    demo.demo,
-    serve.serve,
-    tools.tools,
-    call.call,
-    chat.chat,
-    check.check,
-    log.log,
-    keys.keys,
-    sidecar,
-):
+for command in (demo.demo, serve.serve, tools.tools, call.call, chat.chat, check.check, log.log, keys.keys):
     app.command()(command)
+
+
+@app.command()
+def sidecar() -> None:
+    """Verify X-Agent-Context in front of a service, as a reverse proxy."""
+    from sidecar.proxy.command import sidecar as command
+
+    command(sys.argv[sys.argv.index("sidecar") + 1 :], prog_name="toolway sidecar")
 
 
 def _print_version(asked: bool) -> None:
@@ -53,7 +50,9 @@ def main() -> None:
         # A write's result must be printed even where the terminal's encoding lacks its characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        # The proxy reads its own flags, and stays smaller if typer never runs.
+        run = sidecar if sys.argv[1:2] == ["sidecar"] else app
+        run()
     except SettingsError as error:
         for fault in error.faults:
             complain(fault)

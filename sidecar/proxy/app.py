@@ -1,6 +1,7 @@
 """The whole proxy as one ASGI application: its own routes, the middleware, and a record of each request."""
 
 import asyncio
+import functools
 import logging
 import time
 from contextvars import ContextVar
@@ -32,8 +33,9 @@ class Proxy:
     def __init__(self, upstream: str, *, timeout: float = 300, **checks: Any) -> None:
         self._metrics = CollectorRegistry()
         ProcessCollector(registry=self._metrics)
-        self._verdicts = Counter("toolway_sidecar_verdicts", "Requests judged", ["verdict"], registry=self._metrics)
-        self._outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
+        verdicts = Counter("toolway_sidecar_verdicts", "Requests judged", ["verdict"], registry=self._metrics)
+        outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
+        self._verdicts, self._outcomes = functools.cache(verdicts.labels), functools.cache(outcomes.labels)
         self.upstream = Upstream(upstream, timeout, self._on_outcome)
         self._guarded = AgentContextMiddleware(self.upstream, on_verdict=self._on_verdict, **checks)
         self._exporter = open_exporter("toolway-sidecar")
@@ -89,16 +91,16 @@ class Proxy:
                 log_line("info", "request", **record, ms=round((time.perf_counter() - started) * 1000, 1))
 
     def _on_verdict(self, verdict: str) -> None:
-        self._verdicts.labels(verdict).inc()
-        _note(verdict=verdict)
+        self._verdicts(verdict).inc()
+        _record.get()["verdict"] = verdict
 
     def _on_outcome(self, outcome: Outcome) -> None:
-        self._outcomes.labels(outcome).inc()
+        self._outcomes(outcome).inc()
         _note(upstream=outcome)
 
 
 def _note(**facts: object) -> None:
     record = _record.get()
     record.update(facts)
-    if (context := current_context()) is not None:
+    if "trace" not in record and (context := current_context()) is not None:
         record.update(trace=context.trace, agent=context.agent, conversation=context.conversation, tool=context.tool)

@@ -1,93 +1,77 @@
-"""The `toolway sidecar` command. The proxy is imported only when it runs."""
+"""The `toolway sidecar` command. It is on click, as typer would load pydantic: a seventh of the proxy's memory."""
 
 import math
-from collections.abc import Iterable
-from enum import StrEnum
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import typer
+import click
 
 from sidecar.starting import importing_quickly
 
-
-class Mode(StrEnum):
-    require = "require"
-    optional = "optional"
+Command = Callable[..., None]
 
 
-def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
+def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Callable[[Command], Command]:
     variable = "TOOLWAY_SIDECAR_" + flag.upper().replace("-", "_")
-    return typer.Option(f"--{flag}", envvar=variable, metavar=metavar, help=help, **more)
+    return click.option(f"--{flag}", envvar=variable, show_envvar=True, metavar=metavar, help=help, **more)
 
 
-def _seconds(flag: str, help: str) -> Any:
-    def positive(value: float) -> float:
+def _seconds(flag: str, help: str, default: float) -> Callable[[Command], Command]:
+    def positive(_context: object, _option: object, value: float) -> float:
         if not 0 < value < math.inf:
-            raise typer.BadParameter("must be a number of seconds above zero")
+            raise click.BadParameter("must be a number of seconds above zero")
         return value
 
-    return _option(flag, "SECONDS", help, callback=positive)
+    return _option(flag, "SECONDS", help, type=float, default=default, callback=positive)
 
 
+@click.command(context_settings={"show_default": True})
+@_option("upstream", "URL", "The service, such as http://127.0.0.1:3000.", required=True)
+@_option("audience", "NAME", "The service's name in the gateway's settings.", required=True)
+@_option("jwks", "URL", "The gateway's /.well-known/jwks.json.", required=True)
+@_option("host", "ADDRESS", "The address to listen on.", default="127.0.0.1")
+@_option("port", "PORT", "The port to listen on.", type=click.IntRange(0, 65535), default=9000)
+@_option("issuer", "NAME", "The gateway's issuer setting.", default="toolway")
+@_option(
+    "mode",
+    None,
+    "optional also passes requests with no token.",
+    type=click.Choice(["require", "optional"]),
+    default="require",
+)
+@_option("public", "PATH", "An exact path open to all. Repeatable.", multiple=True)
+@_option("redis", "URL", "Make a token work once across replicas.")
+@_option("require-approval", None, "Refuse unapproved signed writes.", is_flag=True)
+@_option("reads", "'METHOD /path'", "An operation that needs no approval. Repeatable.", multiple=True)
+@_option("enforce", "DOCUMENT", "Hold requests to this OpenAPI document.")
+@_option("dedupe", "FILE|REDIS_URL", "Honour Idempotency-Key.")
+@_seconds("dedupe-expiry", "How long a key is remembered.", 86400)
+@_option("forwarded-from", "NAME", "A service that may pass a context on. Repeatable.", multiple=True)
+@_option("max-body-bytes", "N", "The largest signed body.", type=click.IntRange(0), default=32 * 2**20)
+@_option("root-path", "PREFIX", "What a proxy in front strips from paths.", default="")
+@_seconds("timeout", "How long the service may be silent.", 300)
+@_seconds("drain", "How long open requests may run after SIGTERM.", 25)
 def sidecar(
-    upstream: Annotated[str, _option("upstream", "URL", "The service, such as http://127.0.0.1:3000.")],
-    audience: Annotated[str, _option("audience", "NAME", "The service's name in the gateway's settings.")],
-    jwks: Annotated[str, _option("jwks", "URL", "The gateway's /.well-known/jwks.json.")],
-    host: Annotated[str, _option("host", "ADDRESS", "The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, _option("port", "PORT", "The port to listen on.", min=0, max=65535)] = 9000,
-    issuer: Annotated[str, _option("issuer", "NAME", "The gateway's issuer setting.")] = "toolway",
-    mode: Annotated[Mode, _option("mode", None, "optional also passes requests with no token.")] = Mode.require,
-    public: Annotated[list[str] | None, _option("public", "PATH", "An exact path open to all. Repeatable.")] = None,
-    redis: Annotated[str | None, _option("redis", "URL", "Make a token work once across replicas.")] = None,
-    require_approval: Annotated[bool, _option("require-approval", None, "Refuse unapproved signed writes.")] = False,
-    reads: Annotated[
-        list[str] | None, _option("reads", "'METHOD /path'", "An operation that needs no approval. Repeatable.")
-    ] = None,
-    enforce: Annotated[str | None, _option("enforce", "DOCUMENT", "Hold requests to this OpenAPI document.")] = None,
-    dedupe: Annotated[str | None, _option("dedupe", "FILE|REDIS_URL", "Honour Idempotency-Key.")] = None,
-    dedupe_expiry: Annotated[float, _seconds("dedupe-expiry", "How long a key is remembered.")] = 86400,
-    forwarded_from: Annotated[
-        list[str] | None, _option("forwarded-from", "NAME", "A service that may pass a context on. Repeatable.")
-    ] = None,
-    max_body_bytes: Annotated[int, _option("max-body-bytes", "N", "The largest signed body.", min=0)] = 32 * 2**20,
-    root_path: Annotated[str, _option("root-path", "PREFIX", "What a proxy in front strips from paths.")] = "",
-    timeout: Annotated[float, _seconds("timeout", "How long the service may be silent.")] = 300,
-    drain: Annotated[float, _seconds("drain", "How long open requests may run after SIGTERM.")] = 25,
+    audience: str, jwks: str, host: str, port: int, reads: Iterable[str], root_path: str, drain: float, **options: Any
 ) -> None:
     """Verify X-Agent-Context in front of a service, as a reverse proxy."""
-    with importing_quickly():
+    # yarl imports pydantic if it finds this.
+    with importing_quickly("pydantic_core"):
         from sidecar.proxy.app import Proxy
         from sidecar.proxy.server import listen, serve
 
     if not audience.strip():
-        raise typer.BadParameter("must not be empty", param_hint="--audience")
+        raise click.BadParameter("must not be empty", param_hint="--audience")
     if root_path and not (root_path.startswith("/") and root_path.isascii()):
-        raise typer.BadParameter("must start with / and be percent-encoded", param_hint="--root-path")
+        raise click.BadParameter("must start with / and be percent-encoded", param_hint="--root-path")
     try:
-        proxy = Proxy(
-            upstream,
-            timeout=timeout,
-            audience=audience,
-            jwks_url=jwks,
-            issuer=issuer,
-            mode=mode.value,
-            public=public or (),
-            redis=redis,
-            require_approval=require_approval,
-            reads=_operations(reads or ()),
-            enforce=enforce,
-            dedupe=dedupe,
-            dedupe_expiry=dedupe_expiry,
-            forwarded_from=forwarded_from or (),
-            max_body_bytes=max_body_bytes,
-        )
+        proxy = Proxy(audience=audience, jwks_url=jwks, reads=_operations(reads), **options)
     except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+        raise click.BadParameter(str(error)) from None
     try:
         listener = listen(host, port)
     except OSError as error:
-        typer.echo(f"Cannot listen on {host} port {port}: {error.strerror}", err=True)
-        raise typer.Exit(1) from None
+        raise click.ClickException(f"Cannot listen on {host} port {port}: {error.strerror}") from None
     serve(proxy, listener, root_path=root_path.rstrip("/"), drain=drain)
 
 

@@ -5,13 +5,16 @@ import shlex
 from enum import EnumType
 from typing import Literal, get_args, get_origin
 
+import click
 import pytest
 import typer.main
 
 from gateway.cli import app
+from sidecar.proxy.command import sidecar
 from tests.support.manual import PAGES, blocks, code_spans
 
 TOOLWAY = typer.main.get_command(app)
+TOOLWAY.commands["sidecar"] = sidecar
 PLACEHOLDER = re.compile(r"[A-Z_]+(\.\.\.)?")
 
 
@@ -27,7 +30,10 @@ def flags(command):
     return {flag: option for option in command.params for flag in option.opts if flag.startswith("-")}
 
 
-def choices(annotation):
+def choices(taker):
+    if isinstance(taker, click.Option):
+        return set(getattr(taker.type, "choices", ()))
+    annotation = taker.type_descriptor.annotation
     if isinstance(annotation, EnumType):
         return {member.value for member in annotation}
     return set(get_args(annotation)) if get_origin(annotation) is Literal else None
@@ -54,7 +60,7 @@ def faults(words):
         else:
             yield f"no place for {word}"
             continue
-        if (allowed := choices(taker.type_descriptor.annotation)) and not set(word.split("|")) <= allowed:
+        if (allowed := choices(taker)) and not set(word.split("|")) <= allowed:
             yield f"no choice {word}"
 
 
@@ -64,7 +70,16 @@ def test_every_command_line_uses_real_commands_and_flags(page):
 
 
 @pytest.mark.parametrize(
-    "line", ["talk", "serve --model-key K", "keys renew", "tools --format xml", "demo shop", "--verbose"]
+    "line",
+    [
+        "talk",
+        "serve --model-key K",
+        "keys renew",
+        "tools --format xml",
+        "demo shop",
+        "--verbose",
+        "sidecar --mode open",
+    ],
 )
 def test_a_wrong_command_line_is_found(line):
     assert list(faults(line.split()))

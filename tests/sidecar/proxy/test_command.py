@@ -7,23 +7,21 @@ import sys
 
 import httpx
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from sidecar.proxy.command import sidecar
 from tests.sidecar.proxy.process import sidecar_process
 from tests.sidecar.proxy.wire import OK, raw_service
+from tests.support.commands import started
 from tests.support.sockets import eventually
 
 NEEDED = ["--upstream", "http://127.0.0.1:1", "--audience", "shop", "--jwks", "http://127.0.0.1:1/keys"]
 
 
 def invoke(*arguments):
-    app = typer.Typer(rich_markup_mode=None)
-    app.command()(sidecar)
     # The port is taken, so that arguments let through by mistake cannot start a server.
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        return CliRunner().invoke(app, [*NEEDED, "--port", str(taken.getsockname()[1]), *arguments])
+        return CliRunner().invoke(sidecar, [*NEEDED, "--port", str(taken.getsockname()[1]), *arguments])
 
 
 @pytest.mark.parametrize(
@@ -47,6 +45,15 @@ def test_a_port_in_use_exits_1():
 def test_importing_the_command_loads_no_server():
     code = "import sidecar.proxy.command, sys; print({'aiohttp', 'uvicorn', 'prometheus_client'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+async def test_the_command_runs_without_pydantic(tmp_path):
+    program = (sys.executable, "-X", "importtime", "-m", "gateway.cli", "sidecar")
+    async with started(tmp_path, *NEEDED, "--port", 0, program=program) as command:
+        await command.printed('"listening"')
+        command.process.send_signal(signal.SIGTERM)
+        imported = {line.split()[-1] for line in (await command.ended()).err.splitlines()}
+    assert "aiohttp" in imported and "pydantic" not in imported
 
 
 async def test_the_process_checks_counts_logs_and_drains(tmp_path, issuer):
