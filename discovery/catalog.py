@@ -52,6 +52,17 @@ def build(bundle: Bundle, options: Options | None = None) -> Catalog:
     return _Builder(bundle, options).catalog()
 
 
+@dataclass
+class _Warner:
+    """Apart from the builder, as a cycle through it would keep a replaced document in memory."""
+
+    warnings: list[str]
+    where: str = ""
+
+    def __call__(self, message: str) -> None:
+        self.warnings.append(f"{self.where}: {message}")
+
+
 class _Builder:
     def __init__(self, bundle: Bundle, options: Options) -> None:
         self._options = options
@@ -59,7 +70,7 @@ class _Builder:
         self._root = self._resolver.root.value
         self._warnings = list(bundle.warnings)
         self._skipped: list[Skipped] = []
-        self._where = ""
+        self._warn = _Warner(self._warnings)
         self._schemes = read_schemes(self._resolver, self._warnings)
         named = [(s.location, s.name) for s in self._schemes.values() if s.location and s.name]
         self._credentials = frozenset((place, name.lower()) for place, name in (*named, *options.credentials))
@@ -97,8 +108,8 @@ class _Builder:
         tools, first_use = [], dict[str, str]()
         for entry, name, (operation_id, _, _) in zip(entries, names, identities, strict=True):
             give_way()
-            self._where = f"{entry.method} {entry.path}"
-            if operation_id and first_use.setdefault(operation_id, self._where) != self._where:
+            self._warn.where = f"{entry.method} {entry.path}"
+            if operation_id and first_use.setdefault(operation_id, self._warn.where) != self._warn.where:
                 self._warn(f"the operationId {operation_id} is also used by {first_use[operation_id]}")
             try:
                 tools.append(self._tool(entry, name, operation_id))
@@ -115,9 +126,6 @@ class _Builder:
         title = text(mapping(self._root.get("info")).get("title"))
         warnings = tuple(dict.fromkeys(self._warnings))
         return Catalog(tuple(tools), tuple(self._skipped), warnings, title, MappingProxyType(self._schemes))
-
-    def _warn(self, message: str) -> None:
-        self._warnings.append(f"{self._where}: {message}")
 
     def _entries(self) -> list[Entry]:
         entries: dict[tuple[str, str], Entry] = {}
@@ -178,7 +186,7 @@ class _Builder:
             short_name=name,
             operation_id=operation_id,
             summary=summary,
-            description=compact.fit_description(("Deprecated. " if deprecated else "") + (words or self._where)),
+            description=compact.fit_description(("Deprecated. " if deprecated else "") + (words or self._warn.where)),
             method=entry.method,
             path=entry.path,
             tags=tuple(str(tag) for tag in sequence(operation.raw.get("tags"))),

@@ -1,6 +1,7 @@
 """The last good bundle of a source, kept in a file for the next start."""
 
 import hashlib
+import io
 import json
 import os
 import tempfile
@@ -23,7 +24,10 @@ def cache_key(source: Source, access: Access) -> str:
 
 
 def encode(bundle: Bundle) -> bytes:
-    return b"".join(_pieces([bundle.root, dict(bundle.documents), dict(bundle.unreadable), list(bundle.warnings)], 5))
+    whole = [bundle.root, dict(bundle.documents), dict(bundle.unreadable), list(bundle.warnings)]
+    encoded = io.BytesIO()
+    encoded.writelines(_pieces(whole, 5))
+    return encoded.getvalue()
 
 
 def _pieces(value: Any, levels: int) -> Iterator[bytes]:

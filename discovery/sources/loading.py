@@ -128,18 +128,24 @@ def _parsed(body: bytes, address: str, url: str, earlier: Loaded) -> Loaded:
     digest, name = hashlib.sha256(body).digest(), shown(address)
     if digest == earlier.digest:
         return replace(earlier, url=url)
-    claims = not body.lstrip().startswith(b"<") and bool(_VERSION_FIELD.search(body))
     try:
         data, repeats = parse_with_repeats(body, name)
     except SourceError as error:
-        return Loaded(url, digest, (SourceError, str(error)), size=len(body), claims_openapi=claims)
+        return Loaded(url, digest, (SourceError, str(error)), size=len(body), claims_openapi=_claims(body))
     warnings = [
         f"{name}, line {line}: the key {key!r} is repeated; its last value is used"
         for key, line in repeats[:_REPEATS_SHOWN]
     ]
     if len(repeats) > _REPEATS_SHOWN:
         warnings.append(f"{name}: {len(repeats) - _REPEATS_SHOWN} more keys are repeated")
-    return Loaded(url, digest, None, data, tuple(warnings), len(body), claims)
+    return Loaded(url, digest, None, data, tuple(warnings), len(body), _claims(body, data))
+
+
+def _claims(body: bytes, data: object = None) -> bool:
+    # The search holds up every other thread, for 10 ms in each MB, so a sound document is spared it.
+    if isinstance(data, dict) and any(str(data.get(key))[:1].isdigit() for key in ("openapi", "swagger")):
+        return True
+    return not body.lstrip().startswith(b"<") and bool(_VERSION_FIELD.search(body))
 
 
 def stamp_of(path: str) -> Stamp:
