@@ -1,5 +1,6 @@
 """`toolway serve`."""
 
+import asyncio
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,12 +48,15 @@ def serve(
 
 async def _serve(app: "App", host: str, port: int, dev: bool) -> int:
     from gateway.cli import server
+    from gateway.cli.collecting import collect_gently
     from gateway.cli.dev import print_steps
 
     stop = stop_signal()
     async with app.lifespan():
         gateway, listener = await app.open(), server.listen(host, port)
         gateway.cluster.avoid_port(listener.getsockname()[1])
+        collector = asyncio.create_task(collect_gently(lambda: gateway.desk.runner.active > 0))
+        gateway.closing.callback(collector.cancel)
         if dev:
             print_steps(gateway)
         async with server.serving(app, listener):
