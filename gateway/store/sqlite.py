@@ -1,6 +1,7 @@
 """SQLite, on a thread of its own. Work that queues up shares one commit, and so one wait for the disk."""
 
 import asyncio
+import collections
 import contextlib
 import fcntl
 import queue
@@ -17,6 +18,7 @@ from gateway.store.database import StoreUnavailable, T, Transaction
 _Job = tuple[Callable[[Transaction], Any], "asyncio.Future[Any]"]
 _Outcome = tuple[Any, Exception | None]
 _MOST_JOBS_IN_A_COMMIT = 256
+_RESULTS_IN_A_TURN = 3
 
 
 class _Transaction:
@@ -63,6 +65,7 @@ class Sqlite:
         self._connection.create_function("clock", 0, time.time)
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._results: collections.deque[tuple[_Job, _Outcome]] = collections.deque()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="sqlite", daemon=True)
         self._thread.start()
@@ -97,7 +100,7 @@ class Sqlite:
             while not self._jobs.empty() and len(taken) < _MOST_JOBS_IN_A_COMMIT:
                 taken.append(self._jobs.get())
             if jobs := [job for job in taken if job]:
-                self._loop.call_soon_threadsafe(_deliver, jobs, self._commit(jobs))
+                self._loop.call_soon_threadsafe(self._collect, jobs, self._commit(jobs))
             if None in taken:
                 return
 
@@ -126,8 +129,17 @@ class Sqlite:
         self._connection.execute("RELEASE job")
         return outcome
 
+    def _collect(self, jobs: list[_Job], outcomes: list[_Outcome]) -> None:
+        delivering = bool(self._results)
+        self._results += zip(jobs, outcomes, strict=True)
+        if not delivering:
+            self._deliver()
 
-def _deliver(jobs: list[_Job], outcomes: list[_Outcome]) -> None:
-    for (_, future), (value, error) in zip(jobs, outcomes, strict=True):
-        if not future.done():
-            future.set_exception(error) if error else future.set_result(value)
+    def _deliver(self) -> None:
+        """A few in each turn of the loop. Each sets off a run's next step, and all at once would stall the streams."""
+        for _turn in range(min(len(self._results), _RESULTS_IN_A_TURN)):
+            (_, future), (value, error) = self._results.popleft()
+            if not future.done():
+                future.set_exception(error) if error else future.set_result(value)
+        if self._results:
+            self._loop.call_soon(self._deliver)
