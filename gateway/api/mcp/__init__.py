@@ -2,7 +2,10 @@
 
 import asyncio
 import importlib
+import threading
+from types import ModuleType
 
+from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -13,6 +16,7 @@ from gateway.settings.root import Settings
 _PATH = "/mcp"
 _METADATA = "/.well-known/oauth-protected-resource"
 _INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603
+_importing = threading.Lock()
 
 
 async def serve(visit: Visit) -> Response:
@@ -22,11 +26,22 @@ async def serve(visit: Visit) -> Response:
     if origin and origin.partition("://")[2] != headers.get("host") and origin not in gateway.settings.cors_origins:
         raise Problem(403, "foreign_origin", "A page from another origin may not use this gateway: see `cors_origins`.")
     if "mcp" not in gateway.doors:
-        module = await asyncio.to_thread(importlib.import_module, "gateway.api.mcp.door")
+        module = await asyncio.to_thread(_import_door)
         if "mcp" not in gateway.doors:
             gateway.doors["mcp"] = module.Door(gateway)
     response: Response = await gateway.doors["mcp"].serve(visit)
     return response
+
+
+def _import_door() -> ModuleType:
+    """The SDK defines some 550 models, of which we use a few dozen. This builds each on its first use."""
+    with _importing:
+        usual = BaseModel.model_config
+        BaseModel.model_config = {**usual, "defer_build": True}
+        try:
+            return importlib.import_module("gateway.api.mcp.door")
+        finally:
+            BaseModel.model_config = usual
 
 
 async def resource_metadata(visit: Visit) -> Response:
