@@ -8,12 +8,15 @@ import asyncio
 import collections
 import itertools
 import json
+import multiprocessing
 import random
 import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from http.client import HTTPConnection
 from pathlib import Path
 
 import aiohttp
@@ -24,7 +27,8 @@ from benchmarks import orders
 from benchmarks.measuring import ROOT, Program, free_port, running
 from benchmarks.scripted_model import answer
 
-CHUNKS, MESSAGES, RELOAD_SECONDS = 60, 5, 60
+CHUNKS, CALL_CHUNKS, MESSAGES, RELOAD_SECONDS = 60, 4, 5, 60
+PAUSES = (0.01, 0.2)
 MOST_MEGABYTES, MOST_STALL_SECONDS = 300, 0.1
 
 
@@ -34,10 +38,11 @@ class Tally:
     outcomes: collections.Counter[str] = field(default_factory=collections.Counter)
     faults: collections.Counter[str] = field(default_factory=collections.Counter)
     chunks: int = 0
+    seconds: list[float] = field(default_factory=list)
 
 
 async def send_message(http: aiohttp.ClientSession, url: str, conversation: str, tally: Tally) -> None:
-    body = {"userMessage": "look up my order", "conversationId": conversation}
+    body, began = {"userMessage": "look up my order", "conversationId": conversation}, time.monotonic()
     async with http.post(f"{url}/v1/agents/default/chat", json=body) as response:
         events = [json.loads(line[6:]) async for line in response.content if line.startswith(b"data: ")]
     if not events or events[-1]["type"] != "done":
@@ -46,6 +51,7 @@ async def send_message(http: aiohttp.ClientSession, url: str, conversation: str,
     trace, [call] = events[-1]["traceId"], events[-1]["toolCalls"]
     tally.outcomes[call["outcome"]] += 1
     tally.chunks += CHUNKS
+    tally.seconds.append(time.monotonic() - began)
     tally.faults["wrong text"] += "".join(each["text"] for each in events if each["type"] == "text") != answer(CHUNKS)
     tally.faults["another trace id"] += events[0]["traceId"] != trace or trace not in tally.traces_at_service
     tally.traces_at_service.discard(trace)
@@ -57,14 +63,23 @@ async def converse(http: aiohttp.ClientSession, url: str, number: int, until: fl
         await send_message(http, url, f"{number}-{sent // MESSAGES}", tally)
 
 
-async def probe(gateway: Program, until: float, delays: list[tuple[float, float]]) -> None:
-    """Every stream waits for the same event loop, so how late it answers a probe bounds how long any stalls."""
-    async with aiohttp.ClientSession() as http:
-        while (asked := time.monotonic()) < until:
-            async with http.get(f"{gateway.url}/healthz") as response:
-                await response.read()
-            delays.append((asked, time.monotonic() - asked))
-            await asyncio.sleep(0.01)
+def probe(port: int, until: float) -> list[tuple[float, float]]:
+    """Every stream waits for the same event loop, so how late it answers a probe bounds how long any stalls.
+
+    This runs in a process of its own, or it would measure the load generator's pauses too.
+    """
+    delays, connection = [], HTTPConnection("127.0.0.1", port)
+    while (asked := time.monotonic()) < until:
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
+        delays.append((asked, time.monotonic() - asked))
+        time.sleep(0.01)
+    return delays
+
+
+async def probe_apart(gateway: Program, until: float) -> list[tuple[float, float]]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return await asyncio.wrap_future(process.submit(probe, int(gateway.url.rpartition(":")[2]), until))
 
 
 async def reload_often(http: aiohttp.ClientSession, url: str, path: Path, until: float) -> list[tuple[float, float]]:
@@ -106,7 +121,7 @@ async def main(folder: Path, conversations: int, seconds: float) -> int:
         "services": {"large": {"openapi": str(large), "mock": True}},
         "agents": {"default": {"services": "orders"}},
     }
-    model = [sys.executable, "-m", "benchmarks.scripted_model", "{port}", CHUNKS, 0.01, 0.2]
+    model = [sys.executable, "-m", "benchmarks.scripted_model", "{port}", CHUNKS, *PAUSES]
     headers = {**orders.AUTHORIZATION, "Accept": "text/event-stream"}
     async with (
         running(folder, *model, env={"PYTHONPATH": str(ROOT)}) as scripted,
@@ -117,11 +132,10 @@ async def main(folder: Path, conversations: int, seconds: float) -> int:
             await asyncio.sleep(0.1)
         idle, cpu, began = gateway.megabytes(), gateway.cpu_seconds(), time.monotonic()
         until = began + seconds
-        delays: list[tuple[float, float]] = []
-        reloads, memory, *_ = await asyncio.gather(
+        reloads, memory, delays, *_ = await asyncio.gather(
             reload_often(http, gateway.url, large, until),
             sample_memory(gateway, until),
-            probe(gateway, until, delays),
+            probe_apart(gateway, until),
             *(converse(http, gateway.url, number, until, tally) for number in range(conversations)),
         )
         cores, peak = (gateway.cpu_seconds() - cpu) / (time.monotonic() - began), gateway.megabytes("VmHWM")
@@ -132,6 +146,8 @@ async def main(folder: Path, conversations: int, seconds: float) -> int:
         f"{conversations} conversations for {seconds:g} s: calls {dict(tally.outcomes)}, faults {dict(+tally.faults)}"
     )
     print(f"CPU {cores:.2f} cores for {tally.chunks / seconds:.0f} chunks a second")
+    typical, paused = statistics.median(tally.seconds), (CHUNKS + CALL_CHUNKS) * statistics.mean(PAUSES)
+    print(f"a message takes {typical:.1f} s at the median, of which the model pauses for {paused:.1f}")
     print(f"memory: idle {idle:.0f} MB, peak {peak:.0f}, by fifth of the run {[round(each) for each in fifths]}")
     print(f"{len(reloads)} reloads of up to {max((end - start for start, end in reloads), default=0):.1f} s each")
     waits = sorted(delay * 1e3 for _, delay in delays)
