@@ -4,22 +4,35 @@ import dataclasses
 import hashlib
 import json
 import re
+from functools import cache
 from typing import Any
+
+import orjson
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def _fields(value: Any) -> dict[str, Any]:
+@cache
+def _field_names(kind: type) -> list[str]:
     """A field that is kept out of `repr` lives only in memory, and is kept out of JSON too."""
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+    return [field.name for field in dataclasses.fields(kind) if field.repr]
+
+
+def _fields(value: object) -> dict[str, Any]:
+    kind: type = type(value)
+    return {name: getattr(value, name) for name in _field_names(kind)}
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"), default=_fields).encode
 
 
-def json_bytes(value: object) -> bytes:
-    # Half a surrogate pair has no UTF-8 form; escaped, it is still valid JSON.
-    return _encode(value).encode(errors="backslashreplace")
+def json_bytes(value: object, half_pairs: str = "backslashreplace") -> bytes:
+    """Half a surrogate pair has no UTF-8 form; escaped, it is still valid JSON."""
+    try:
+        return orjson.dumps(value, _fields, orjson.OPT_PASSTHROUGH_DATACLASS)
+    except TypeError:
+        # orjson is six times as fast, but takes no such half, no integer past 64 bits, and no deep nesting.
+        return _encode(value).encode(errors=half_pairs)
 
 
 def json_text(value: object) -> str:

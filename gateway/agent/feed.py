@@ -49,15 +49,16 @@ class Feed:
     def __init__(self) -> None:
         self._items: list[Item] = []
         self._closed = False
-        self._grown = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[asyncio.Future[None]] = []
 
     def publish(self, item: Item) -> None:
         self._items.append(item)
-        self._grown.set()
+        self._wake()
 
     def close(self) -> None:
         self._closed = True
-        self._grown.set()
+        self._wake()
 
     async def read(self) -> AsyncIterator[list[Item]]:
         """From the start, in batches of whatever has come since the last."""
@@ -67,5 +68,12 @@ class Feed:
                 position += len(batch)
                 yield batch
             else:
-                self._grown.clear()
-                await self._grown.wait()
+                # A bare future, as this happens for every chunk and an Event costs several times as much.
+                self._waiting.append(grown := self._loop.create_future())
+                await grown
+
+    def _wake(self) -> None:
+        for grown in self._waiting:
+            if not grown.done():
+                grown.set_result(None)
+        self._waiting.clear()

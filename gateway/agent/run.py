@@ -80,6 +80,8 @@ class Run:
         self.deadline = 0.0
         self.early_reads: dict[str, asyncio.Task[Result | None]] = {}
         self._memory = copy.deepcopy(loaded.conversation.memory)
+        self._scopes: tuple[Scope, Scope] | None = None
+        """The stored scope, and the same with the working memory."""
         self._wholes: list[tuple[str, str]] = []
         self._store = store
         self._observers = observers
@@ -89,7 +91,10 @@ class Run:
 
     @property
     def scope(self) -> Scope:
-        return replace(self.conversation.scope, memory=self._memory)
+        stored = self.conversation.scope
+        if self._scopes is None or self._scopes[0] is not stored:
+            self._scopes = stored, replace(stored, memory=self._memory)
+        return self._scopes[1]
 
     def add(self, *events: ev.Event) -> None:
         """Move the state on. Nobody hears of it, and nothing may be sent on its strength, until `commit`."""

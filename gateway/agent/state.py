@@ -152,25 +152,29 @@ def apply(before: Conversation, event: ev.Event) -> Conversation:
     if phase is None:
         raise IllegalMove(f"{event.type} cannot happen while {before.phase}")
     resumes = before.resumes + 1 if isinstance(event, ev.Resumed) else 0
-    after = replace(before, phase=phase, seq=before.seq + 1, resumes=resumes)
+    return replace(before, phase=phase, seq=before.seq + 1, resumes=resumes, **_changes(before, event))
+
+
+def _changes(before: Conversation, event: ev.Event) -> dict[str, Any]:
+    more: dict[str, Any] = {}
     match event:
         case ev.Asked():
             past = (*before.past, before.latest) if before.latest else ()
             past = past[-_EXCHANGES_KEPT:] if len(past) > _MOST_EXCHANGES else past
-            return replace(after, past=past, latest=Exchange(event, after.seq, _withdrawn(before)))
+            return {"past": past, "latest": Exchange(event, before.seq + 1, _withdrawn(before))}
         case ev.Thinking(setup, context) if before.phase == "planning":
             setup = setup or before.setup
             latest = replace(before.exchange, context=context, prompt_version=setup.version if setup else None)
-            return replace(after, setup=setup, latest=latest)
+            return {"setup": setup, "latest": latest}
         case ev.Remembered(memory):
-            return replace(after, memory=memory)
+            return {"memory": memory}
         case ev.Finished(result=result) if result.cut and result.outcome != "unknown":
-            after = replace(after, has_cut_results=True)
+            more["has_cut_results"] = True
         case ev.Finished(result=result) if result.outcome == "unknown":
             call = before.call(event.call)
             if call and call.intent:
-                after = replace(after, doubts=(*before.doubts, call.intent.digest))
-    return replace(after, latest=_exchange_after(before, event))
+                more["doubts"] = (*before.doubts, call.intent.digest)
+    return {"latest": _exchange_after(before, event), **more}
 
 
 def _withdrawn(conversation: Conversation) -> tuple[Call, ...]:

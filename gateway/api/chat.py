@@ -49,12 +49,12 @@ async def answer(visit: Visit, cursor: Cursor) -> Response:
 def stream(visit: Visit, cursor: Cursor, text_shown: int = 0, to_the_end: bool = False) -> Response:
     narrator = Narrator(cursor.conversation.seq, text_shown)
 
-    def word(updates: Iterable[Update]) -> Iterator[bytes]:
+    def word(updates: Iterable[Update]) -> list[bytes]:
         events = [event({"type": name, **data}, name) for update in updates for name, data in _events(update)]
         # Only the last event of an item has an id, so that a client which resumes never misses the others.
         if events:
             events[-1] = f"id: {narrator.seq}.{narrator.shown}\n".encode() + events[-1]
-        yield from events
+        return events
 
     batches = visit.gateway.desk.follow(cursor, to_the_end=to_the_end)
     return EventStream(

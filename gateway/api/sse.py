@@ -29,7 +29,10 @@ async def retell(
     """A run in a door's own words. `word` gets the updates of one item at a time."""
     try:
         async for batch in batches:
-            yield b"".join(piece for item in batch for piece in word(list(narrator.tell(item))))
+            pieces: list[bytes] = []
+            for item in batch:
+                pieces += word(list(narrator.tell(item)))
+            yield b"".join(pieces)
     except Problem as problem:
         yield word_problem(problem)
     except StoreUnavailable:

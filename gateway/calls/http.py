@@ -101,11 +101,13 @@ class ServiceClient:
                     placed, outgoing.scope.caller.token
                 ):
                     continue
+            if verdict.again == "no":
+                return attempt, verdict
             asked = retry_after(attempt.headers) if isinstance(attempt, Reply) else None
             wait = backoff(tries, cap=2) if asked is None else max(asked, 0.05)
             tries += 1
             retries += verdict.again == "retry"
-            if verdict.again == "no" or retries > self.settings.retries or time.time() + wait >= outgoing.deadline:
+            if retries > self.settings.retries or time.time() + wait >= outgoing.deadline:
                 return attempt, verdict
             await asyncio.sleep(wait)
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from gateway.models.types import AssistantTurn, Chunk
 from gateway.settings.models import ModelSettings
+from gateway.text import json_bytes
 
 Json = dict[str, Any]
 Reason = Literal["complete", "cut_off", "refused"]
@@ -71,7 +72,7 @@ def to_json(value: Any) -> str:
 
 def to_bytes(value: Any) -> bytes:
     # Half a surrogate pair in a user's text or a service's reply would have the whole request refused.
-    return to_json(value).encode(errors="replace")
+    return json_bytes(value, half_pairs="replace")
 
 
 def with_params(body: Json, settings: ModelSettings) -> Json:

@@ -2,8 +2,10 @@
 
 import json
 import re
+from typing import Any
 
 import structlog
+from pydantic_core import from_json
 
 from gateway.models.adapter import to_bytes
 from gateway.models.endpoint import Endpoint
@@ -13,8 +15,15 @@ from gateway.models.types import AssistantTurn, Chunk, Prompt, Reasoning, Text, 
 
 log = structlog.get_logger()
 
-_parse = json.JSONDecoder(strict=False).decode
 _escapes_surrogate = re.compile(rb"\\u[dD][89a-fA-F]").search
+
+
+def _parse(event: bytes) -> Any:
+    try:
+        return from_json(event)
+    except ValueError:
+        # Some servers send raw control characters, or cut a character in two.
+        return json.loads(event.decode(errors="replace"), strict=False)
 
 
 class Attempt:
@@ -34,7 +43,7 @@ class Attempt:
             self.decoder.ended = True
             return []
         try:
-            chunks = self.decoder.feed(_parse(event.decode(errors="replace")))
+            chunks = self.decoder.feed(_parse(event))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             # Skipping it could take a piece out of a call and leave another valid call.
             self.decoder.reason = None

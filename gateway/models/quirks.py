@@ -1,6 +1,7 @@
 """What known providers need, by host and by model name."""
 
 import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -28,9 +29,15 @@ _KNOWN: list[tuple[str, str, dict[str, Any]]] = [
 
 
 def quirks_of(settings: ModelSettings) -> Quirks:
-    host = urlsplit(settings.url).hostname or ""
+    stated = settings.quirks
+    return _quirks(settings.url, settings.name, **{name: getattr(stated, name) for name in stated.model_fields_set})
+
+
+@lru_cache(maxsize=256)
+def _quirks(url: str, model: str, **stated: Any) -> Quirks:
+    host = urlsplit(url).hostname or ""
     found: dict[str, Any] = {}
     for host_pattern, name_pattern, quirks in _KNOWN:
-        if re.search(host_pattern, host) and re.search(name_pattern, settings.name.lower()):
+        if re.search(host_pattern, host) and re.search(name_pattern, model.lower()):
             found |= quirks
-    return Quirks(**found | settings.quirks.model_dump(exclude_unset=True))
+    return Quirks(**found | stated)
