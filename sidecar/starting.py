@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 
 # Libraries import these if they happen to be installed, for features that we do not use.
-_UNUSED = ("rich", "watchfiles", "python_multipart", "multipart")
+_UNUSED = ("rich", "watchfiles", "python_multipart", "multipart", "greenlet")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """The X-Agent-Context format: what is signed, and how. docs/sidecar.md is its specification."""
 
-import base64
 import hashlib
 import json
 import secrets
@@ -10,8 +9,8 @@ from typing import Any, Final
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from jwt.algorithms import ECAlgorithm
-from jwt.utils import base64url_encode
+
+from sidecar import es256
 
 HEADER = "X-Agent-Context"
 FORWARDED_HEADER = "X-Agent-Context-Forwarded"
@@ -19,7 +18,6 @@ TOKEN_TYPE = "agent-context+jwt"
 ALGORITHM = "ES256"
 DEFAULT_ISSUER = "toolway"
 LIFETIME_SECONDS = 60
-ES256 = ECAlgorithm(ECAlgorithm.SHA256)
 
 _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -34,19 +32,18 @@ class Signer:
             raise ValueError(f"{ALGORITHM} needs a private key on the P-256 curve")
         self._key = key
         self.kid: Final = kid
-        self._header = base64url_encode(_compact_json({"alg": ALGORITHM, "kid": kid, "typ": TOKEN_TYPE}).encode())
+        self._header = es256.base64url(_compact_json({"alg": ALGORITHM, "kid": kid, "typ": TOKEN_TYPE}).encode())
 
     def sign(self, claims: Mapping[str, Any]) -> str:
         """Return a token that is good for one request within the next minute."""
         now = int(time.time())
         payload = {**claims, "iat": now, "exp": now + LIFETIME_SECONDS, "jti": secrets.token_urlsafe(16)}
-        signed = self._header + b"." + base64url_encode(_compact_json(payload).encode())
-        return (signed + b"." + base64url_encode(ES256.sign(signed, self._key))).decode()
+        signed = self._header + b"." + es256.base64url(_compact_json(payload).encode())
+        return (signed + b"." + es256.base64url(es256.sign(self._key, signed))).decode()
 
     def public_jwk(self) -> dict[str, Any]:
         """This key's entry in the published key set."""
-        jwk = ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True)
-        return {**jwk, "kid": self.kid, "alg": ALGORITHM, "use": "sig"}
+        return {**es256.jwk(self._key.public_key()), "kid": self.kid, "alg": ALGORITHM, "use": "sig"}
 
 
 def request_claims(method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes) -> dict[str, Any]:
@@ -69,7 +66,7 @@ def join_target(path: str, query: str) -> str:
 
 
 def digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+    return es256.base64url(hashlib.sha256(data).digest()).decode()
 
 
 def header_digests(headers: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The one verifier: from a token and a request to an identity, or a refusal."""
 
+import base64
 import functools
 import json
 import re
@@ -7,15 +8,14 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
-from jwt.utils import base64url_decode
-
+from sidecar import es256
 from sidecar.binding import RequestHead, check_body, check_head
 from sidecar.claims import check_shape
 from sidecar.context import AgentContext
 from sidecar.keys import KeyCache
 from sidecar.refusal import Refusal
 from sidecar.replay import UsedTokens
-from sidecar.token import ALGORITHM, ES256, LIFETIME_SECONDS, TOKEN_TYPE
+from sidecar.token import ALGORITHM, LIFETIME_SECONDS, TOKEN_TYPE
 
 CLOCK_SKEW_SECONDS = 5
 _PARTS = re.compile(r"([\w-]+)\.([\w-]*)\.([\w-]*)", re.ASCII)
@@ -61,14 +61,14 @@ class Verifier:
             raise Refusal("malformed_token", "The token is not a well-formed JWT.")
         header, payload, signature = parts.groups()
         key = await self._keys.get(_key_id(header))
-        if not ES256.verify(f"{header}.{payload}".encode(), key, _decoded(signature)):
+        if not es256.verifies(key, f"{header}.{payload}".encode(), _decoded(signature)):
             raise Refusal("bad_signature", "The token's signature is not valid.")
         return _json_object(payload)
 
 
 def _decoded(part: str) -> bytes:
     try:
-        return base64url_decode(part)
+        return base64.urlsafe_b64decode(part + "=" * (-len(part) % 4))
     except ValueError:
         raise Refusal("malformed_token", "The token is not a well-formed JWT.") from None
 

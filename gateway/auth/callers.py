@@ -7,15 +7,17 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gateway.auth.oidc import OidcVerifier
 from gateway.errors import Problem, unauthorized
 from gateway.identity import Caller
-from gateway.settings.auth import AuthSettings, CallerKey
+from gateway.settings.auth import AuthSettings, CallerKey, Oidc
 from gateway.store import browser_tokens
 from gateway.store.database import Database
 from gateway.text import digest, json_text
+
+if TYPE_CHECKING:
+    from gateway.auth.oidc import OidcVerifier
 
 _BROWSER_PREFIX = "twb_"
 
@@ -38,6 +40,12 @@ def _key_caller(key: CallerKey) -> Caller:
     )
 
 
+def _verifier(settings: Oidc) -> "OidcVerifier":
+    from gateway.auth.oidc import OidcVerifier  # PyJWT is slow to import.
+
+    return OidcVerifier(settings)
+
+
 class Callers:
     def __init__(self, settings: AuthSettings | None, database: Database) -> None:
         self._database = database
@@ -50,7 +58,7 @@ class Callers:
         self._by_digest = {_hashed(key.key.get_secret_value()): _key_caller(key) for key in keys}
         oidc = settings.oidc if settings else None
         if oidc != (self.oidc and self.oidc.settings):
-            self.oidc = OidcVerifier(oidc) if oidc else None
+            self.oidc = _verifier(oidc) if oidc else None
         self._local = settings is None
 
     async def verify(self, authorization: str | None) -> Caller:

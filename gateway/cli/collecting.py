@@ -28,7 +28,8 @@ async def collect_gently(is_busy: Callable[[], bool]) -> None:
             for _ in range(_YOUNG_ROUNDS):
                 await asyncio.sleep(_YOUNG_SECONDS)
                 # Python waits until objects made outnumber objects freed, which under steady load can take long.
-                gc.collect(0)
+                if is_busy():
+                    gc.collect(0)
             if is_worth_a_pause(sys.getallocatedblocks(), after_last, is_busy()):
                 gc.collect()
                 after_last = sys.getallocatedblocks()

@@ -7,6 +7,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from sidecar import es256
 from sidecar.token import Signer, request_claims
 
 
@@ -28,6 +29,18 @@ def test_a_stock_jwt_library_verifies_a_token_from_the_published_key(issuer):
     assert first["header"] == {"alg": "ES256", "typ": "agent-context+jwt", "kid": "k"}
     assert first["payload"]["exp"] - first["payload"]["iat"] == 60
     assert first["payload"]["jti"] != second["payload"]["jti"]
+
+
+def test_numbers_with_leading_zeros_keep_their_width():
+    # About one coordinate, and one half of a signature, in 256 starts with a zero byte.
+    for secret in range(1, 700):
+        signer = Signer(ec.derive_private_key(secret, ec.SECP256R1()), "k")
+        key, token = jwt.PyJWK(signer.public_jwk()), signer.sign({})
+        assert jwt.decode(token, key, ["ES256"])["jti"]
+        signed, _, signature = token.encode().rpartition(b".")
+        raw = jwt.utils.base64url_decode(signature)
+        assert es256.verifies(key.key, signed, raw)
+    assert not any(es256.verifies(key.key, signed, bad) for bad in (bytes(64), raw[:32] + b"\0" + raw[32:], raw[:-1]))
 
 
 def test_a_key_on_another_curve_is_refused():
