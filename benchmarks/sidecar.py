@@ -1,6 +1,6 @@
 """What the proxy costs: CPU for each signed request, beside a bare relay in the same run, and peak memory.
 
-The relay is uvicorn and aiohttp with no checks, log or metrics. The floor is that relay with the two costs that no
+The relay is uvicorn and aiohttp with no checks, log or metrics. The checking relay adds only the two costs that no
 tuning removes: it checks the signature, and opens a connection for each write. All run as processes in front of one
 service and take turns with the same requests. Linux only. Usage: python -m benchmarks.sidecar [REQUESTS]
 """
@@ -32,17 +32,17 @@ async def run_relay(kind: str, upstream: str, port: int) -> None:
             if not message["more_body"]:
                 break
         headers = [(name.decode(), value.decode()) for name, value in scope["headers"]]
-        if kind == "floor":
+        if kind == "checking":
             signed, _, signature = dict(scope["headers"])[b"x-agent-context"].rpartition(b".")
             assert key.Algorithm.verify(signed, key.key, jwt.utils.base64url_decode(signature))
             headers += [("connection", "close")] if body else []
         async with session.request(scope["method"], upstream + scope["path"], headers=headers, data=body or None) as r:
-            kept = [pair for pair in r.raw_headers if pair[0] != b"Connection"] if kind == "floor" else r.raw_headers
+            kept = [pair for pair in r.raw_headers if pair[0] != b"Connection"] if kind == "checking" else r.raw_headers
             await send({"type": "http.response.start", "status": r.status, "headers": kept})
             await send({"type": "http.response.body", "body": await r.read()})
 
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-        if kind == "floor":
+        if kind == "checking":
             import jwt
 
             key = jwt.PyJWK((await (await session.get(f"{upstream}/keys")).json())["keys"][0])
@@ -87,7 +87,7 @@ async def main(folder: Path, count: int) -> None:
     python, env = (sys.executable, "-m"), {"PYTHONPATH": str(ROOT)}
     async with (
         running(folder, *python, "benchmarks.sidecar", "relay", upstream, "{port}", env=env) as relay,
-        running(folder, *python, "benchmarks.sidecar", "floor", upstream, "{port}", env=env) as floor,
+        running(folder, *python, "benchmarks.sidecar", "checking", upstream, "{port}", env=env) as checking,
         running(folder, Path(sys.executable).with_name("toolway"), "sidecar", *flags) as proxy,
     ):
         for method, body, headers in [("GET", b"", {}), ("POST", BODY, {"Content-Type": "application/json"})]:
@@ -95,10 +95,12 @@ async def main(folder: Path, count: int) -> None:
             rounds = []
             for size in [100, *[count] * ROUNDS]:
                 requests = [headers | {"X-Agent-Context": signer.sign(claims)} for _ in range(size)]
-                rounds.append([await microseconds_each(side, method, body, requests) for side in (relay, floor, proxy)])
+                rounds.append(
+                    [await microseconds_each(side, method, body, requests) for side in (relay, checking, proxy)]
+                )
             del rounds[0]  # The warm-up.
             bare, least, ours = map(statistics.median, zip(*rounds, strict=True))
-            print(f"signed {method}: relay {bare:.0f} µs, floor {least:.0f} µs ({least / bare:.2f} times),", end=" ")
+            print(f"signed {method}: relay {bare:.0f} µs, checking {least:.0f} µs ({least / bare:.2f} times),", end=" ")
             print(f"proxy {ours:.0f} µs ({ours / bare:.2f} times)")
         print(f"peak memory: relay {relay.megabytes('VmHWM'):.0f} MB, proxy {proxy.megabytes('VmHWM'):.0f} MB")
     await runner.cleanup()
@@ -107,7 +109,7 @@ async def main(folder: Path, count: int) -> None:
 if __name__ == "__main__":
     import uvloop
 
-    if sys.argv[1:2] in (["relay"], ["floor"]):
+    if sys.argv[1:2] in (["relay"], ["checking"]):
         uvloop.run(run_relay(sys.argv[1], sys.argv[2], int(sys.argv[3])))
     else:
         with tempfile.TemporaryDirectory() as scratch:
