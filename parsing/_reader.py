@@ -1,6 +1,7 @@
 """JSON syntax, read once in chunks split anywhere. Subclasses watch the value as it grows."""
 
 import re
+from copy import copy
 from typing import Any, NoReturn
 
 from parsing._literals import MAX_CHARS, MAX_DEPTH, MAX_VALUES, MAX_WORD, read_number
@@ -72,7 +73,7 @@ class Reader:
             self._parts.append(text)
             return
         if self.error:
-            raise self.error.with_traceback(None)
+            raise copy(self.error)
         if self.length > MAX_CHARS:
             self.fail(f"the input is longer than {MAX_CHARS:,} characters", MAX_CHARS, ())
         at, size = 0, len(text)
@@ -94,7 +95,7 @@ class Reader:
 
     def close(self) -> None:
         if self.error:
-            raise self.error.with_traceback(None)
+            raise copy(self.error)
         if self._state == _WORD and not self.containers:
             self._end_word()
         if self._state != _END:
@@ -108,7 +109,8 @@ class Reader:
     def stop(self, error: InvalidCall) -> NoReturn:
         self.error = error
         self._in_plain_run = False
-        raise error from None
+        # A copy, since a kept error with a traceback would be a cycle that holds every caller's variables.
+        raise copy(error) from None
 
     def _slip(self, kind: str, what: str) -> None:
         if self.strict:

@@ -133,7 +133,7 @@ class Desk:
         call, prepared = await self.path.check(name, text, scope)
         if isinstance(prepared, Refusal):
             self._record(scope, replace(call, result=prepared.result))
-            raise prepared
+            raise prepared.detached()
         return call, prepared
 
     async def read(self, call: Call, prepared: Prepared) -> Call:

@@ -171,7 +171,7 @@ class CallPath:
         except parsing.InvalidCall as error:
             return call, invalid(error)
         except Refusal as refusal:
-            return call, refusal
+            return call, refusal.detached()
 
     async def guard(self, call: Call, prepared: Prepared) -> tuple[Call, Prepared]:
         """The call as the hooks leave it. This happens once, before any approval."""

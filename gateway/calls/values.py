@@ -105,3 +105,7 @@ class Refusal(Exception):
         super().__init__(message)
         self.status = status
         self.result = Result("invalid" if status in (404, 422) else "refused", body=details, error=message)
+
+    def detached(self) -> "Refusal":
+        """A copy to keep or to raise again. One with a traceback would hold its frames, and their tools, in a cycle."""
+        return Refusal(self.status, str(self), self.result.body)

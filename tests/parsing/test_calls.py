@@ -133,7 +133,7 @@ def test_fails_by_the_end_of_the_token_that_shows_the_fault(read, start, error):
     for again in (lambda: parser.feed("x"), parser.close):
         with pytest.raises(InvalidCall) as later:
             again()
-        assert later.value is first.value
+        assert vars(later.value) == vars(first.value)
     assert not parser.complete and parser.result is None
 
 
