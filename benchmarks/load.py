@@ -89,7 +89,7 @@ async def reload_often(http: aiohttp.ClientSession, url: str, path: Path, until:
         await asyncio.sleep(RELOAD_SECONDS / 2)
         name, began = f"reloaded_{len(spans)}_times", time.monotonic()
         await asyncio.to_thread(path.write_bytes, original.replace(b"getCodeVersion", name.encode()))
-        async with asyncio.timeout(120):
+        async with asyncio.timeout(300):
             while (await http.post(f"{url}/v1/tools/large_{name}", data="[]")).status != 422:
                 await asyncio.sleep(0.5)
         spans.append((began, time.monotonic()))
