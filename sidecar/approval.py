@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from sidecar.binding import METHOD_OVERRIDES, RequestHead
+from sidecar.binding import METHOD_OVERRIDES, READ_METHODS, RequestHead
 from sidecar.context import AgentContext
 from sidecar.headers import fold
 from sidecar.paths import PathTemplate
 from sidecar.refusal import Refusal
 
-_READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
 # A server may take a segment like these for a way to another route.
 _AMBIGUOUS = re.compile(r"^\.\.?$|[/\\;#]")
 
@@ -26,7 +25,7 @@ class ApprovalRule:
     def _is_read(self, head: RequestHead) -> bool:
         if any(fold(name) in METHOD_OVERRIDES for name, _ in head.headers):
             return False
-        if head.method in _READ_METHODS:
+        if head.method in READ_METHODS:
             return True
         if any(_AMBIGUOUS.search(unquote(segment)) for segment in head.path.split("/")):
             return False

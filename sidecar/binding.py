@@ -9,6 +9,7 @@ from sidecar.headers import fold
 from sidecar.refusal import Refusal
 from sidecar.token import digest, header_values, join_target, values_digest
 
+READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
 METHOD_OVERRIDES = frozenset({"x-http-method-override", "x-http-method", "x-method-override"})
 # Each of these changes what a request means, so it is either signed or absent.
 _MUST_BE_SIGNED = METHOD_OVERRIDES | {"content-type", "content-encoding", "idempotency-key"}

@@ -16,8 +16,7 @@ from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.root import FUNCTIONS
 from gateway.settings.services import Selector, ServiceSettings, ToolSettings
 from gateway.text import json_text
-
-READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
+from sidecar.binding import READ_METHODS
 
 
 @dataclass(frozen=True, eq=False)

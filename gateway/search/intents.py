@@ -4,6 +4,7 @@ import re
 from enum import IntFlag, auto
 
 from discovery import Tool
+from sidecar.binding import READ_METHODS
 
 
 class Intent(IntFlag):
@@ -35,7 +36,6 @@ _METHODS = {
 _FIRST_WORD = re.compile(r"[A-Z]?[a-z]+")
 _LETTERS = re.compile(r"[a-z]+")
 _OWN = re.compile(r"/(?:me|my|self|whoami)(?:/|$)|(?:current|authenticated|logged.in) user|当前用户|我的|个人", re.I)
-READS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
 
 
 def asked(text: str) -> int:
@@ -50,7 +50,7 @@ def asked(text: str) -> int:
 def served(tool: Tool) -> int:
     """Some services use POST for everything, so an operation's own verb counts for more than its method."""
     own = Intent.OWN if is_own(tool) else 0
-    if tool.method in READS:
+    if tool.method in READ_METHODS:
         return int(Intent.READ | own)
     found = Intent.REMOVE if tool.method == "DELETE" else 0
     for words in (tool.description, tool.short_name):

@@ -9,13 +9,13 @@ from aiohttp.http import RawResponseMessage, StreamWriter
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from sidecar.binding import READ_METHODS
 from sidecar.headers import RawHeaders
 from sidecar.proxy.client import Connections, Unreachable
 from sidecar.proxy.headers import reply_headers, written_head
 from sidecar.proxy.outcomes import UPSTREAM_ERRORS, Outcome, failure_of, failure_reply
 
 CONTINUE_SECONDS = 1.0
-_READS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
 _SMALL_BODY_BYTES = 64 * 1024
 # Most replies come sooner, and so never pay for a task that watches the client.
 _WATCH_AFTER_SECONDS = 0.05
@@ -65,7 +65,7 @@ class Exchange:
         chunked = b"transfer-encoding" in received
         # A write that meets a stale connection has an unknown outcome, so each gets a new one. The gateway sends a
         # key with every write, also with a GET that acts.
-        shared = method in _READS and b"idempotency-key" not in received
+        shared = method in READ_METHODS and b"idempotency-key" not in received
         head = written_head(method, target, headers, chunked=chunked, closing=not shared)
         first = await self._first_part(chunked or int(received.get(b"content-length", 0)) > 0, b"expect" in received)
         connection = await self._connections.open(method, shared=shared)
