@@ -19,6 +19,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import uvloop
@@ -37,6 +38,8 @@ http { access_log off; keepalive_requests 1000000;
   client_body_temp_path b; proxy_temp_path p; fastcgi_temp_path f; uwsgi_temp_path u; scgi_temp_path s;
   server { listen 127.0.0.1:%d; location /orders/42 { default_type application/json; return 200 '%s'; } } }"""
 REVISION = "2026-07-28"
+ACCEPT = {"Accept": "application/json, text/event-stream"}
+CALL: dict[str, Any] = {"name": "get_order", "arguments": {"order_id": 42}}
 
 Row = tuple[str, float, float, float]
 """What was measured, our figure, the peer's, and the greatest ratio that meets the target."""
@@ -45,15 +48,44 @@ Side = tuple[Program, Act, int]
 _numbers = itertools.count()
 
 
-async def call_by_mcp(http: aiohttp.ClientSession, url: str) -> None:
+async def ask_by_mcp(http: aiohttp.ClientSession, url: str, method: str, **params: Any) -> Any:
     meta = {"io.modelcontextprotocol/protocolVersion": REVISION, "io.modelcontextprotocol/clientCapabilities": {}}
-    params = {"name": "get_order", "arguments": {"order_id": 42}, "_meta": meta}
-    headers = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": REVISION}
-    headers |= {"Mcp-Method": "tools/call", "Mcp-Name": "get_order"}
-    message = {"jsonrpc": "2.0", "id": next(_numbers), "method": "tools/call", "params": params}
+    headers = ACCEPT | {"MCP-Protocol-Version": REVISION, "Mcp-Method": method}
+    headers |= {"Mcp-Name": params["name"]} if params else {}
+    message = {"jsonrpc": "2.0", "id": next(_numbers), "method": method, "params": {**params, "_meta": meta}}
     async with http.post(f"{url}/mcp", json=message, headers=headers) as response:
-        content = (await response.json())["result"]["structuredContent"]
+        return (await response.json())["result"]
+
+
+def check_order(result: Any) -> None:
+    content = result["structuredContent"]
     assert content.get("body", content) == orders.ORDER, content
+
+
+async def call_by_mcp(http: aiohttp.ClientSession, url: str) -> None:
+    check_order(await ask_by_mcp(http, url, "tools/call", **CALL))
+
+
+async def find_and_call_by_mcp(http: aiohttp.ClientSession, url: str) -> None:
+    """As a client does that has just connected."""
+    assert REVISION in (await ask_by_mcp(http, url, "server/discover"))["supportedVersions"]
+    assert "get_order" in [tool["name"] for tool in (await ask_by_mcp(http, url, "tools/list"))["tools"]]
+    await call_by_mcp(http, url)
+
+
+async def call_after_handshake(http: aiohttp.ClientSession, url: str) -> None:
+    headers = ACCEPT | {"MCP-Protocol-Version": "2025-11-25"}
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "benchmark", "version": "1"}}
+    for message in (
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": CALL},
+    ):
+        async with http.post(f"{url}/mcp", json={"jsonrpc": "2.0", **message}, headers=headers) as response:
+            text = await response.text()
+        if session := response.headers.get("Mcp-Session-Id"):
+            headers["Mcp-Session-Id"] = session
+    check_order(json.loads(text[text.index("{") :])["result"])  # It may come as an event.
 
 
 async def call_by_rest(http: aiohttp.ClientSession, url: str) -> None:
@@ -105,22 +137,21 @@ async def start(folder: Path) -> list[Row]:
             await act(http, program.url)
             return time.monotonic() - program.started, program.megabytes()
 
+    rows: list[Row] = []
     async with nginx(folder) as url:
-        rounds = [
-            (
-                *await first_call(orders.gateway(folder, url), call_by_mcp),
-                *await first_call(orders.gateway(folder, url), call_by_rest),
-                *await first_call(fastmcp(folder), call_by_mcp),
-            )
-            for _ in range(ROUNDS)
-        ]
-    mcp_s, mcp_mb, rest_s, rest_mb, peer_s, peer_mb = map(statistics.median, zip(*rounds, strict=True))
-    return [
-        ("start to first MCP call, s", mcp_s, peer_s, 1 / 2),
-        ("memory then, MB", mcp_mb, peer_mb, 1),
-        ("start to first REST call, s", rest_s, peer_s, 1 / 2),
-        ("memory then, MB", rest_mb, peer_mb, 1),
-    ]
+        for door, act, peers_act in (
+            ("REST", call_by_rest, call_by_mcp),
+            ("MCP", find_and_call_by_mcp, find_and_call_by_mcp),
+            ("2025 MCP", call_after_handshake, call_after_handshake),
+        ):
+            rounds = [
+                (*await first_call(orders.gateway(folder, url), act), *await first_call(fastmcp(folder), peers_act))
+                for _ in range(ROUNDS)
+            ]
+            seconds, megabytes, peer_seconds, peer_megabytes = map(statistics.median, zip(*rounds, strict=True))
+            rows += [(f"start to first {door} call, s", seconds, peer_seconds, 1 / 2)]
+            rows += [("memory then, MB", megabytes, peer_megabytes, 1)]
+    return rows
 
 
 async def chat(folder: Path) -> list[Row]:

@@ -42,18 +42,22 @@ async def call(client, name, **arguments):
     return view
 
 
-def modern_call(name, arguments, capabilities=None, headers=None, **params):
+def modern_request(method, capabilities=None, headers=None, **params):
     """Keyword arguments for posting to `/mcp`."""
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": capabilities or {},
     }
-    params = {"name": name, "arguments": arguments, "_meta": meta, **params}
-    routing = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": name}
+    routing = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": method}
     return {
-        "json": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
+        "json": {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"_meta": meta, **params}},
         "headers": {**ACCEPT, **routing, **(headers or {})},
     }
+
+
+def modern_call(name, arguments, capabilities=None, headers=None, **params):
+    headers = {"Mcp-Name": name, **(headers or {})}
+    return modern_request("tools/call", capabilities, headers, name=name, arguments=arguments, **params)
 
 
 async def open_session(http, version="2025-11-25"):

@@ -1,4 +1,4 @@
-"""MCP over Streamable HTTP. The SDK is slow to import, so this module does without it."""
+"""MCP over Streamable HTTP. The SDK is slow to import, so it waits for the first request that needs it."""
 
 import asyncio
 import importlib
@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gateway.api.http import Route, Visit, json_response
+from gateway.api.mcp import shortcut
 from gateway.errors import Problem
 from gateway.settings.root import Settings
 
@@ -25,11 +26,14 @@ async def serve(visit: Visit) -> Response:
     # The scheme is left out, as TLS usually ends at a proxy.
     if origin and origin.partition("://")[2] != headers.get("host") and origin not in gateway.settings.cors_origins:
         raise Problem(403, "foreign_origin", "A page from another origin may not use this gateway: see `cors_origins`.")
+    body = await visit.text()
+    if "mcp-session-id" not in headers and (reply := await shortcut.answer_stateless(visit, body)):
+        return reply
     if "mcp" not in gateway.doors:
         module = await asyncio.to_thread(_import_door)
         if "mcp" not in gateway.doors:
             gateway.doors["mcp"] = module.Door(gateway)
-    response: Response = await gateway.doors["mcp"].serve(visit)
+    response: Response = await gateway.doors["mcp"].serve(visit, body)
     return response
 
 

@@ -2,8 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Coroutine
-from importlib.metadata import version
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 import mcp_types as types
@@ -11,6 +10,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.shared.exceptions import MCPError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import Response
@@ -34,8 +34,8 @@ class Door:
         self._tasks: set[asyncio.Task[None]] = set()
         self._bus = InMemorySubscriptionBus()
         server: Server[Any] = Server(
-            "toolway",
-            version=version("toolway"),
+            shortcut.server_info()["name"],
+            version=shortcut.server_info()["version"],
             on_subscriptions_listen=ListenHandler(self._bus, max_subscriptions=_MOST_LISTENERS, max_buffered_events=16),
             # No tool mirrors arguments in headers. Left to itself, the SDK lists every tool on each call to find out.
             get_tool_input_schema=lambda name: None,
@@ -43,7 +43,6 @@ class Door:
         server.add_request_handler("tools/list", types.PaginatedRequestParams, _list_tools)
         server.add_request_handler("tools/call", types.CallToolRequestParams, _call_tool)
         server.middleware.clear()  # The call path does its own tracing.
-        self._stamp = server.server_info_stamp
         self._sessions = Sessions(server, self._spawn)
         self._stateless = StreamableHTTPSessionManager(
             server,
@@ -57,17 +56,16 @@ class Door:
         gateway.desk.registry.on_change.append(self._announce)
         gateway.closing.push_async_callback(self._close)
 
-    async def serve(self, visit: Visit) -> Response:
+    async def serve(self, visit: Visit, body: str) -> Response:
         request = visit.request
-        body = await visit.text()
         revision = request.headers.get("mcp-protocol-version")
         app: ASGIApp
         if revision is not None and revision not in HANDSHAKE_PROTOCOL_VERSIONS:
             await self._started.wait()
-            app, reply = self._stateless.handle_request, await shortcut.read(visit, body, self._stamp)
+            app, reply = self._stateless.handle_request, None
         elif session_id := request.headers.get("mcp-session-id"):
             session = self._sessions.find(session_id, visit.caller())
-            app, reply = session.serve, await shortcut.read(visit, body, None)
+            app, reply = session.serve, await shortcut.answer_in_session(visit, body)
         else:
             app, reply = self._sessions.opener(visit.caller()), None
         return reply or _Handover(app, visit, body.encode())
@@ -121,10 +119,16 @@ def _visit(context: Context) -> Visit:
 
 
 async def _list_tools(context: Context, params: types.PaginatedRequestParams) -> dict[str, Any]:
-    return _COMPLETE | await tools.list_tools(_visit(context), params.cursor)
+    return await _completed(tools.list_tools(_visit(context), params.cursor))
 
 
 async def _call_tool(context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
-    asking = Asking(context, params)
-    result = await tools.call_tool(_visit(context), params.name, params.arguments or {}, params.meta or {}, asking)
-    return _COMPLETE | result
+    visit, asking = _visit(context), Asking(context, params)
+    return await _completed(tools.call_tool(visit, params.name, params.arguments or {}, params.meta or {}, asking))
+
+
+async def _completed(result: Awaitable[dict[str, Any]]) -> dict[str, Any]:
+    try:
+        return _COMPLETE | await result
+    except tools.InvalidParams as error:
+        raise MCPError(error.code, str(error)) from None

@@ -1,50 +1,112 @@
-"""A well-formed call of a plain read, answered without the SDK's dispatcher, which costs more than the call itself.
+"""The usual requests, answered without the SDK, which is slow to import and whose dispatcher costs more than a call.
 
-Anything else, and so every error of protocol, is left to the SDK.
+They are a call of a plain read and, in the 2026 revision, `server/discover` and `tools/list`. Anything else, and so
+every error of protocol, is left to the SDK.
 """
 
-from typing import Any
+from functools import cache
+from importlib.metadata import version
+from typing import Any, Literal
 
-import mcp_types as types
-from mcp.shared.exceptions import MCPError
-from mcp.shared.inbound import InboundModernRoute, classify_inbound_request, find_duplicated_routing_header
-from mcp_types.methods import validate_client_request
-from pydantic_core import from_json
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.responses import Response
 
 from gateway.api.http import Visit, json_response
 from gateway.api.mcp import tools
+from gateway.api.mcp.results import Json
+
+STATELESS_REVISION = "2026-07-28"
+_DISCOVERY = {
+    "supportedVersions": [STATELESS_REVISION],
+    "capabilities": {"tools": {"listChanged": True}},
+    **tools.UNCACHED,
+}
 
 
-async def read(visit: Visit, body: str, server_info: dict[str, Any] | None) -> Response | None:
-    """`server_info` is given for the 2026 revision, whose results carry it."""
-    message = _plain_read(visit, body, modern=server_info is not None)
-    if message is None:
+class _Open(BaseModel):
+    model_config = ConfigDict(strict=True, extra="allow", defer_build=True)
+
+
+class _Client(_Open):
+    name: str
+    version: str
+
+
+class _Meta(_Open):
+    revision: str | None = Field(None, alias="io.modelcontextprotocol/protocolVersion")
+    # What each one holds matters only when a person must be asked, and that goes through the SDK.
+    capabilities: dict[str, Json] | None = Field(None, alias="io.modelcontextprotocol/clientCapabilities")
+    client: _Client | None = Field(None, alias="io.modelcontextprotocol/clientInfo")
+    log_level: None = Field(None, alias="io.modelcontextprotocol/logLevel")
+    progress: int | str = Field("", alias="progressToken")
+
+
+class _Params(_Open, extra="forbid"):
+    name: str = ""
+    arguments: dict[str, Any] | None = None
+    cursor: str | None = None
+    meta: _Meta | None = Field(None, alias="_meta")
+
+
+class _Request(_Open, extra="forbid"):
+    jsonrpc: Literal["2.0"]
+    id: int | str
+    method: Literal["server/discover", "tools/list", "tools/call"]
+    params: _Params
+
+
+@cache
+def server_info() -> dict[str, str]:
+    return {"name": "toolway", "version": version("toolway")}
+
+
+async def answer_stateless(visit: Visit, body: str) -> Response | None:
+    request = _usual_request(visit, body)
+    if request is None or not _stands_alone(visit, request):
         return None
-    params, reply = message["params"], {"jsonrpc": "2.0", "id": message["id"]}
-    try:
-        result = await tools.call_tool(visit, params["name"], params.get("arguments") or {}, params.get("_meta") or {})
-    except MCPError as error:
-        return json_response({**reply, "error": {"code": error.code, "message": error.message}})
-    if server_info:
-        result |= {"resultType": "complete", "_meta": {types.SERVER_INFO_META_KEY: server_info}}
-    return json_response({**reply, "result": result})
+    meta = {"io.modelcontextprotocol/serverInfo": server_info()}
+    return await _answer(visit, request, {"resultType": "complete", "_meta": meta})
 
 
-def _plain_read(visit: Visit, body: str, modern: bool) -> dict[str, Any] | None:
-    headers = dict(pairs := visit.request.headers.items())
+async def answer_in_session(visit: Visit, body: str) -> Response | None:
+    request = _usual_request(visit, body)
+    return await _answer(visit, request, {}) if request and request.method == "tools/call" else None
+
+
+def _usual_request(visit: Visit, body: str) -> _Request | None:
+    headers = visit.request.headers
     is_json = headers.get("content-type", "").partition(";")[0] == "application/json"
-    if visit.request.method != "POST" or not is_json or "application/json" not in headers.get("accept", ""):
+    accepted = (each.partition(";")[0].strip() for each in headers.get("accept", "").split(","))
+    if visit.request.method != "POST" or not is_json or "application/json" not in accepted:
         return None
     try:
-        message: dict[str, Any] = from_json(body)
-        request = types.JSONRPCRequest.model_validate(message)
-        name = request.params and request.params.get("name")
-        if request.method != "tools/call" or not isinstance(name, str) or not tools.is_plain_read(visit, name):
-            return None
-        validate_client_request(request.method, headers.get("mcp-protocol-version", "2025-03-26"), request.params)
-    except (ValueError, KeyError):
+        request = _Request.model_validate_json(body)
+    except ValidationError:
         return None
-    if modern and not isinstance(classify_inbound_request(message, headers=headers), InboundModernRoute):
-        return None
-    return None if find_duplicated_routing_header(pairs) else message
+    return request if request.method != "tools/call" or tools.is_plain_read(visit, request.params.name) else None
+
+
+def _stands_alone(visit: Visit, request: _Request) -> bool:
+    """With no handshake, each request describes its client, and says in headers, once, what its body says."""
+    meta, header = request.params.meta, visit.request.headers.getlist
+    return (
+        meta is not None
+        and meta.revision == STATELESS_REVISION
+        and meta.capabilities is not None
+        and header("mcp-protocol-version") == [meta.revision]
+        and header("mcp-method") == [request.method]
+        and header("mcp-name") == ([request.params.name] if request.method == "tools/call" else [])
+    )
+
+
+async def _answer(visit: Visit, request: _Request, stamp: Json) -> Response:
+    params, reply = request.params, {"jsonrpc": "2.0", "id": request.id}
+    try:
+        if request.method == "tools/call":
+            meta = params.meta.model_extra if params.meta else None
+            result = await tools.call_tool(visit, params.name, params.arguments or {}, meta or {})
+        else:
+            result = await tools.list_tools(visit, params.cursor) if request.method == "tools/list" else _DISCOVERY
+    except tools.InvalidParams as error:
+        return json_response({**reply, "error": {"code": error.code, "message": str(error)}})
+    return json_response({**reply, "result": result | stamp})

@@ -1,15 +1,11 @@
 """`tools/list` and `tools/call`."""
 
 from collections.abc import Mapping
-from typing import Any
-
-from mcp.shared.exceptions import MCPError
-from mcp_types import INVALID_PARAMS
+from typing import TYPE_CHECKING, Any
 
 from gateway.agent import builtins
 from gateway.api.http import Visit
 from gateway.api.mcp import repeats, results
-from gateway.api.mcp.asking import Asking
 from gateway.api.mcp.results import Json
 from gateway.calls import policy
 from gateway.calls.listing import mcp_tool
@@ -19,15 +15,23 @@ from gateway.store.database import StoreUnavailable
 from gateway.text import json_text
 from gateway.trace import continue_trace
 
+if TYPE_CHECKING:
+    from gateway.api.mcp.asking import Asking
+
 PAGE_SIZE = 100
+UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _AFTER = "after:"
 _KEY = "toolway/idempotencyKey"
+
+
+class InvalidParams(Exception):
+    code = -32602
 
 
 async def list_tools(visit: Visit, cursor: str | None) -> Json:
     """By name, and a cursor names the last tool seen: a reload between pages skips and repeats nothing."""
     if cursor and not cursor.startswith(_AFTER):
-        raise MCPError(INVALID_PARAMS, "This cursor did not come from tools/list.")
+        raise InvalidParams("This cursor did not come from tools/list.")
     desk, scope, after = visit.gateway.desk, visit.scope("mcp"), (cursor or "").removeprefix(_AFTER)
     await desk.registry.settle()
     settings = desk.settings()
@@ -36,7 +40,7 @@ async def list_tools(visit: Visit, cursor: str | None) -> Json:
         offered = [desk.path.builtins[name] for name in (builtins.SEARCH, builtins.DESCRIBE, builtins.CALL)]
     rest = sorted((entry for entry in offered if entry.name > after), key=lambda entry: entry.name)
     more = {"nextCursor": _AFTER + rest[PAGE_SIZE - 1].name} if len(rest) > PAGE_SIZE else {}
-    return {"tools": [mcp_tool(entry) for entry in rest[:PAGE_SIZE]], "ttlMs": 0, "cacheScope": "private", **more}
+    return {"tools": [mcp_tool(entry) for entry in rest[:PAGE_SIZE]], **UNCACHED, **more}
 
 
 def is_plain_read(visit: Visit, name: str) -> bool:
@@ -48,7 +52,7 @@ def is_plain_read(visit: Visit, name: str) -> bool:
 
 
 async def call_tool(
-    visit: Visit, name: str, arguments: Json, meta: Mapping[str, Any], asking: Asking | None = None
+    visit: Visit, name: str, arguments: Json, meta: Mapping[str, Any], asking: "Asking | None" = None
 ) -> Json:
     desk, text = visit.gateway.desk, json_text(arguments)
     texts = {key: value for key, value in meta.items() if isinstance(value, str)}
@@ -64,7 +68,7 @@ async def call_tool(
         return await _see_through(visit, scope, attempt, asking)
     except Refusal as refusal:
         if refusal.status == 404:
-            raise MCPError(INVALID_PARAMS, str(refusal)) from None
+            raise InvalidParams(str(refusal)) from None
         return results.refused(refusal)
     except Problem as problem:
         return results.trouble(problem)
@@ -75,11 +79,11 @@ async def call_tool(
 async def _resumed(visit: Visit, scope: Scope, call: Call, call_id: str) -> repeats.Attempt:
     attempt = await repeats.find(visit.gateway, scope, call_id)
     if attempt is None or (attempt.call.name, attempt.call.arguments) != (call.name, call.arguments):
-        raise MCPError(INVALID_PARAMS, "This requestState does not belong to this call.")
+        raise InvalidParams("This requestState does not belong to this call.")
     return attempt
 
 
-async def _see_through(visit: Visit, scope: Scope, attempt: repeats.Attempt, asking: Asking | None) -> Json:
+async def _see_through(visit: Visit, scope: Scope, attempt: repeats.Attempt, asking: "Asking | None") -> Json:
     gateway, caller, call = visit.gateway, scope.caller, attempt.call
     earlier = not attempt.is_new and call.result is not None
     if call.waiting and call.hold and not policy.why_not_approver(caller, caller, call.hold) and asking:

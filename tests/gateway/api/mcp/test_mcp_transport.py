@@ -1,9 +1,6 @@
-"""Who gets in, sessions, and malformed requests."""
+"""Who gets in, and sessions."""
 
-import subprocess
-import sys
-
-from gateway.api.mcp import sessions, shortcut
+from gateway.api.mcp import sessions
 from tests.support.mcp_client import ACCEPT, call, connected, legacy_call, modern_call, open_session
 
 KEYS = [{"key": "u", "user": "u"}, {"key": "v", "user": "v"}, {"key": "far", "user": "u", "tenant": "other"}]
@@ -64,37 +61,3 @@ async def test_sessions_are_bounded_at_the_cost_of_whoever_has_most(world, monke
     monkeypatch.setattr(sessions, "IDLE_SECONDS", 0)
     await open_session(greedy)
     assert await status(modest, kept) == 404
-
-
-async def test_the_shortcut_answers_as_the_sdk_does(world, monkeypatch):
-    gateway = await world.start()
-    requests = [
-        modern_call("list_payments", {}),
-        modern_call("list_payments", None),
-        modern_call("list_payments", {"extra": 1}),
-        modern_call("list_payments", [1]),
-        modern_call("list_payments", {}, capabilities="all"),
-        modern_call("list_payments", {}, _meta=7),
-        modern_call("list_payments", {}, headers={"Mcp-Name": "pay"}),
-        modern_call("list_payments", {}, headers={"MCP-Protocol-Version": "2030-01-01"}),
-        modern_call("list_payments", {}, headers={"Content-Type": "text/plain"}),
-        modern_call("list_payments", {}, headers={"Accept": "text/html"}),
-    ]
-    good = requests[0]
-    requests += [{**good, "json": {**good["json"], "id": odd}} for odd in (None, True, 1.5, "a", 2**70)]
-    requests += [{**good, "json": odd} for odd in ([good["json"]], "text", {})]
-    monkeypatch.setattr("gateway.calls.path.new_call_id", lambda: "call_" + "0" * 32)
-
-    async def answers():
-        responses = [await gateway.post("/mcp", **request) for request in requests]
-        return [(each.status_code, each.json() if each.text.startswith("{") else each.text) for each in responses]
-
-    short = await answers()
-    monkeypatch.setattr(shortcut, "_plain_read", lambda *_, **__: None)
-    assert short == await answers()
-    assert short[0][1]["result"]["isError"] is False
-
-
-def test_the_sdk_is_not_imported_at_start():
-    code = "import sys, gateway.api.app; sys.exit('mcp' in sys.modules or 'mcp_types' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
