@@ -1,7 +1,5 @@
 """When two spellings are one name, and which name a misspelling is nearest to."""
 
-import difflib
-import heapq
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,6 +11,7 @@ _NAME_SEPARATOR = re.compile(r"[-_. ](?:(?<=[^\W\d_].)(?=[^\W_])|(?<=\d.)(?=[^\W
 # In a value it may also be a sign or a decimal point (UTC-1), so it must stand between letters.
 _VALUE_SEPARATOR = re.compile(r"[-_ ](?<=[^\W\d_].)(?=[^\W\d_])")
 _LONGEST_COMPARED = 128
+_LEAST_PERCENT_ALIKE = 60
 
 
 def fold_name(name: str) -> str:
@@ -34,18 +33,12 @@ def _squashed(names: tuple[str, ...]) -> list[str]:
 
 
 def nearest(name: str, candidates: Iterable[str]) -> str | None:
-    names = tuple(candidates)
-    forms = _squashed(names)
-    wanted = squash(name[:_LONGEST_COMPARED])
-    places: Iterable[int] = range(len(names))
-    if len(names) > 50:
-        # difflib is slow, so it sees only the names that share the most letter pairs.
-        pairs = {wanted[i : i + 2] for i in range(len(wanted) - 1)}
-        shared = [sum(map(form.__contains__, pairs)) / (len(form) + len(wanted) + 1) for form in forms]
-        places = heapq.nlargest(50, places, key=shared.__getitem__)
-    shortlist = {forms[place][:_LONGEST_COMPARED]: names[place] for place in places}
-    close = difflib.get_close_matches(wanted, shortlist, n=1)
-    return shortlist[close[0]] if close else None
+    # Not difflib, which would hold up a server's event loop for 10 ms with a thousand tools.
+    from rapidfuzz import fuzz, process
+
+    names, wanted = tuple(candidates), squash(name[:_LONGEST_COMPARED])
+    best = process.extractOne(wanted, _squashed(names), scorer=fuzz.ratio, score_cutoff=_LEAST_PERCENT_ALIKE)
+    return names[best[2]] if best else None
 
 
 def suggest(name: str, candidates: Iterable[str]) -> str:
