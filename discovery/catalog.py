@@ -12,7 +12,7 @@ from discovery.errors import Unusable
 from discovery.names import SAFE_NAME, tool_names
 from discovery.operations import Entry, Operation, path_entries
 from discovery.options import Options
-from discovery.pacing import give_way
+from discovery.pacing import paced
 from discovery.paths import Routes, Template, parse_template, with_braces
 from discovery.references import Node, Resolver, flag, mapping, sequence, text
 from discovery.replies import ReplySchemas, Response
@@ -85,7 +85,7 @@ class _Builder:
             if not path.startswith("x-")
         }
         self._templates: dict[str, Template] = {}
-        for path, item in self._paths.items():
+        for path, item in paced(self._paths.items()):
             with suppress(Unusable):  # Each of its operations is skipped with the reason.
                 self._templates[path] = parse_template(self._braced(path, item))
         self._routes = Routes(self._templates.values())
@@ -95,19 +95,17 @@ class _Builder:
             return path
         declared: set[str] = set()
         for entry in path_entries(self._resolver, path, Node(item, self._resolver.root.base)):
-            give_way()
             with suppress(Unusable):
                 declared |= Operation(self._resolver, entry, lambda _: None).path_names()
         return with_braces(path, declared)
 
     def catalog(self) -> Catalog:
         entries = self._entries()
-        identities = [(self._operation_id(entry), entry.method, entry.path) for entry in entries]
+        identities = [(self._operation_id(entry), entry.method, entry.path) for entry in paced(entries)]
         # Skipped operations keep their claim to a name, so mending one renames no other.
         names = tool_names(identities, self._options.prefix)
         tools, first_use = [], dict[str, str]()
-        for entry, name, (operation_id, _, _) in zip(entries, names, identities, strict=True):
-            give_way()
+        for entry, name, (operation_id, _, _) in zip(paced(entries), names, identities, strict=True):
             self._warn.where = f"{entry.method} {entry.path}"
             if operation_id and first_use.setdefault(operation_id, self._warn.where) != self._warn.where:
                 self._warn(f"the operationId {operation_id} is also used by {first_use[operation_id]}")
@@ -129,10 +127,9 @@ class _Builder:
 
     def _entries(self) -> list[Entry]:
         entries: dict[tuple[str, str], Entry] = {}
-        for path, item in self._paths.items():
+        for path, item in paced(self._paths.items()):
             try:
                 for entry in path_entries(self._resolver, path, Node(item, self._resolver.root.base)):
-                    give_way()
                     if entries.setdefault((entry.method, path), entry) is not entry:
                         self._skipped.append(Skipped(entry.method, path, "the method is declared twice"))
             except Unusable as error:

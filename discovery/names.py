@@ -6,6 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from discovery.pacing import paced
+
 MAX_NAME = 64
 SAFE_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 SAFE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -23,7 +25,7 @@ def snake_case(words: str) -> str:
 def tool_names(operations: Sequence[tuple[str | None, str, str]], prefix: str) -> list[str]:
     """A name without the prefix for each (operation id, method, path), whatever their order."""
     room = MAX_NAME - len(prefix)
-    stems = [_stem(*operation, room) for operation in operations]
+    stems = [_stem(*operation, room) for operation in paced(operations)]
     uses = Counter(stems)
     return [
         _hashed(stem, f"{method} {path}", room) if uses[stem] > 1 or len(stem) > room else stem

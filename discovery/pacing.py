@@ -2,6 +2,10 @@
 
 import threading
 import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _SLICE_SECONDS = 0.002
 _REST_SECONDS = 0.001
@@ -35,3 +39,10 @@ def give_way() -> None:
             break
         time.sleep(_REST_SECONDS)
     pace.due = time.monotonic() + _SLICE_SECONDS
+
+
+def paced(items: Iterable[T]) -> Iterator[T]:
+    """For a loop that is as long as a document."""
+    for item in items:
+        give_way()
+        yield item

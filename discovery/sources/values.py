@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from discovery.pacing import paced
 from discovery.sources.limits import MAX_BYTES, MAX_COPIED_VALUES, MAX_DEPTH, MEGABYTE
 
 Location = tuple[str | int, ...]
@@ -57,7 +58,7 @@ def too_deep(value: Any) -> bool:
     for _ in range(MAX_DEPTH):
         level = [
             child
-            for parent in level
+            for parent in paced(level)
             for child in (parent.values() if type(parent) is dict else parent)
             if type(child) in containers
         ]

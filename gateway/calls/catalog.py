@@ -9,6 +9,7 @@ from functools import cached_property
 import discovery
 import parsing
 from discovery.bundle import Bundle
+from discovery.pacing import paced
 from gateway import templates
 from gateway.calls.executors import Executor
 from gateway.models.tokens import estimate_tokens
@@ -120,7 +121,7 @@ def service_tools(
     faults: list[str] = []
     used: set[str] = set()
     entries, unfit = [], []
-    for tool in found.tools:
+    for tool in paced(found.tools):
         keys = [keyed[key] for key in (tool.short_name, _route(tool)) if key in keyed]
         used.update(keys)
         misfits = [f"tools: {keys[0]!r} and {keys[1]!r} name the same operation; keep one"] if len(keys) > 1 else []
@@ -139,7 +140,7 @@ def service_tools(
         faults += misfits
         entries.append(Entry(tool, name, settings, own, found.security_schemes, executor))
     skipped = {f"{operation.method} {operation.path}" for operation in found.skipped}
-    bound = {argument for tool in found.tools for argument in tool.bound}
+    bound = {argument for tool in paced(found.tools) for argument in tool.bound}
     idle = {
         f"tools.{key}": f"tools: {key!r} matches no operation{_hint(key, found.tools)}"
         for normal, key in keyed.items()
@@ -164,8 +165,8 @@ def withhold_new(reloaded: ServiceTools, before: ServiceTools, same_settings: bo
         policy = (frozenset(entry.tool.bound), id(entry.settings)) if same_settings else ()
         return (entry.name, _route(entry.tool), *policy)
 
-    known = {identity(entry) for entry in before.entries}
-    withheld = [entry for entry in reloaded.entries if identity(entry) not in known]
+    known = {identity(entry) for entry in paced(before.entries)}
+    withheld = [entry for entry in paced(reloaded.entries) if identity(entry) not in known]
     return without(reloaded, withheld, "withheld until the settings fit the document again")
 
 
@@ -186,7 +187,7 @@ def differences(before: ServiceTools, after: ServiceTools, compare: bool = True)
         "removed": sorted(old.keys() - new.keys()),
         "changed": sorted(
             name
-            for name in (old.keys() & new.keys() if compare else ())
+            for name in paced(old.keys() & new.keys() if compare else ())
             if old[name].description != new[name].description or old[name].fingerprint != new[name].fingerprint
         ),
     }
@@ -259,5 +260,5 @@ def _idle_patterns(tools: tuple[discovery.Tool, ...], settings: ServiceSettings)
     for setting, selector in (("include", settings.include), ("exclude", settings.exclude)):
         for kind, patterns in selector or ():
             for pattern in patterns:
-                if not any(_matches(tool, kind, pattern) for tool in tools):
+                if not any(_matches(tool, kind, pattern) for tool in paced(tools)):
                     yield f"{setting}.{kind}: {pattern!r} matches no operation"
