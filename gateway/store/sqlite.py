@@ -18,7 +18,6 @@ from gateway.store.database import StoreUnavailable, T, Transaction
 _Job = tuple[Callable[[Transaction], Any], "asyncio.Future[Any]"]
 _Outcome = tuple[Any, Exception | None]
 _MOST_JOBS_IN_A_COMMIT = 256
-_RESULTS_IN_A_TURN = 3
 
 
 class _Transaction:
@@ -136,10 +135,9 @@ class Sqlite:
             self._deliver()
 
     def _deliver(self) -> None:
-        """A few in each turn of the loop. Each sets off a run's next step, and all at once would stall the streams."""
-        for _turn in range(min(len(self._results), _RESULTS_IN_A_TURN)):
-            (_, future), (value, error) = self._results.popleft()
-            if not future.done():
-                future.set_exception(error) if error else future.set_result(value)
+        """One in each turn of the loop. Each sets off a run's next step, so on a full core those wait, not streams."""
+        (_, future), (value, error) = self._results.popleft()
+        if not future.done():
+            future.set_exception(error) if error else future.set_result(value)
         if self._results:
             self._loop.call_soon(self._deliver)
