@@ -15,6 +15,7 @@ from discovery.bundle import Bundle
 from discovery.sources.cache import encode
 from discovery.sources.errors import Unreachable
 from gateway.calls.catalog import Catalog, ServiceTools, differences, withhold_new
+from gateway.calls.freeing import free_in_steps
 from gateway.calls.http import ServiceClient
 from gateway.calls.signing import Issuer
 from gateway.calls.source import Source
@@ -109,6 +110,7 @@ class Registry:
                     await source.client.aclose()
                 raise
             before, self.sources, self._fixed, self.catalog = self.catalog, new, fixed, catalog
+            free_in_steps(before, catalog)
             for source in set(old.values()) - set(new.values()):
                 self._retire(source)
             for name in before.services.keys() | self.catalog.services.keys():
@@ -183,7 +185,8 @@ class Registry:
 
         tools, change, version = await asyncio.to_thread(build)
         source.bundle, source.tools, source.matched, source.error = bundle, tools, tools.matched, None
-        self.catalog = self._precedence.catalog(self.sources, self._fixed)
+        replaced, self.catalog = self.catalog, self._precedence.catalog(self.sources, self._fixed)
+        free_in_steps(replaced, self.catalog)
         if source.watcher is None:
             return
         for fault in tools.faults:
