@@ -132,7 +132,8 @@ class AgentContextMiddleware:
 
 
 def _token(head: RequestHead, header: str) -> str | None:
-    tokens = [value for name, value in head.headers if name.lower() == header.lower()]
+    wanted = header.lower()
+    tokens = [value for name, value in head.headers if name.lower() == wanted]
     if len(tokens) > 1:
         raise Refusal("malformed_token", f"The request has more than one {header} header.")
     return tokens[0] if tokens else None

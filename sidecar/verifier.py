@@ -75,7 +75,7 @@ def _decoded(part: str) -> bytes:
 
 def _json_object(part: str) -> dict[str, Any]:
     try:
-        value = json.loads(_decoded(part))
+        value = json.loads(_decoded(part).decode())
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
