@@ -64,6 +64,7 @@ class Gateway:
         path = CallPath(registry, current, self.callers.current_rights, self.guards)
         sender = Sender(issuer, current, ReadCache(redis), self.guards)
         self.finder = Finder(path, current, sender.last_success)
+        registry.on_change.append(self.finder.refresh)
         path.add_builtins(Builtins(path, self.finder, database).entries)
         briefing = Briefing(path, self.finder, self.guards)
         self.steps = Steps(current, path, sender, briefing, self.guards, Models(settings.models), database, executions)

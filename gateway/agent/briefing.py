@@ -60,7 +60,7 @@ class Briefing:
         if self._all_fit(scope, budget):
             pinned = None
         else:
-            best = await self.finder.search(scope, message, _BEST)
+            best = await self.finder.search(scope, message, _BEST, hurried=True)
             if pinned is None:
                 pinned = tuple(entry.name for entry in those_that_fit(best, budget.chosen_tools))
             # The list stays as it is, for the provider's cache. What else suits this message comes with it.

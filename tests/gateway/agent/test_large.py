@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 from starlette.responses import JSONResponse
 
+from gateway.calls import finder
 from gateway.models import estimate_tokens
 from tests.support.redis import running_redis
 from tests.support.scripted_model import call
 from tests.support.shared import SHARED, needs_shared
+from tests.support.sockets import eventually
 
 SMALL = {"default": {"context_window": 4096}}
 
@@ -52,6 +55,25 @@ async def test_the_model_searches_reads_a_schema_and_calls_what_it_found(world):
     assert all(request["tools"] == first["tools"] for request in world.model.requests)
     assert last["messages"][:2] == first["messages"] and "close_account(" in last["messages"][3]["content"]
     assert last["messages"][-2]["tool_calls"][0]["function"]["name"] == "call_tool"
+
+
+async def test_a_message_does_not_wait_for_a_reloads_index_and_a_search_does(world, monkeypatch):
+    client = await with_many_tools(world, service={"poll": "50ms"})
+    world.model.add("Hello", "Hello", "Hello")
+    await client.chat("Hello")
+    index, begun, may_end = finder._index, threading.Event(), threading.Event()
+    monkeypatch.setattr(finder, "_index", lambda catalog: begun.set() or (may_end.wait(20) and index(catalog)))
+    paths = {path: item for path, item in world.bank.document["paths"].items() if "{" not in path}
+    world.bank.document = {**world.bank.document, "paths": paths | {"/rates": {"get": {"operationId": "list_rates"}}}}
+    await eventually(begun.is_set)
+    search = asyncio.create_task(client.get("/v1/tools", params={"q": "rates"}))
+    await client.chat("List the payments and rates of my account", "second")
+    offered = listed(world.model.requests[-1])
+    assert "list_payments" in offered and not {"get_account", "list_rates"} & set(offered) and not search.done()
+    may_end.set()
+    assert "list_rates" in (await search).text
+    await client.chat("List the rates", "third")
+    assert "list_rates" in listed(world.model.requests[-1])
 
 
 @pytest.mark.parametrize(
