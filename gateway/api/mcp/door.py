@@ -24,7 +24,7 @@ from gateway.core import Gateway
 
 Context = ServerRequestContext[Any, Request]
 
-_VISIT = "toolway.visit"
+_VISIT, _BODY = "toolway.visit", "toolway.body"
 _MOST_LISTENERS = 10_000
 _COMPLETE: dict[str, Any] = {"resultType": "complete"}  # The SDK drops it for the 2025 revisions.
 
@@ -68,7 +68,7 @@ class Door:
             app, reply = session.serve, await shortcut.answer_in_session(visit, body)
         else:
             app, reply = self._sessions.opener(visit.caller()), None
-        return reply or _Handover(app, visit, body.encode())
+        return reply or _Handover(app, visit, body)
 
     def _announce(self, *_change: object) -> None:
         self._spawn(self._bus.publish(ToolsListChanged()))
@@ -95,9 +95,9 @@ class Door:
 class _Handover(Response):
     """Lets an ASGI app answer a request whose body has been read already."""
 
-    def __init__(self, app: ASGIApp, visit: Visit, body: bytes) -> None:
-        self._app, self._visit = app, visit
-        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+    def __init__(self, app: ASGIApp, visit: Visit, body: str) -> None:
+        self._app, self._known = app, {_VISIT: visit, _BODY: body}
+        self._unread: list[Message] = [{"type": "http.request", "body": body.encode()}]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def replay() -> Message:
@@ -109,7 +109,7 @@ class _Handover(Response):
                 message = {**message, "headers": [*kept, (b"x-accel-buffering", b"no")]}
             await send(message)
 
-        await self._app({**scope, _VISIT: self._visit}, replay, unbuffered)
+        await self._app({**scope, **self._known}, replay, unbuffered)
 
 
 def _visit(context: Context) -> Visit:
@@ -123,8 +123,9 @@ async def _list_tools(context: Context, params: types.PaginatedRequestParams) ->
 
 
 async def _call_tool(context: Context, params: types.CallToolRequestParams) -> dict[str, Any]:
-    visit, asking = _visit(context), Asking(context, params)
-    return await _completed(tools.call_tool(visit, params.name, params.arguments or {}, params.meta or {}, asking))
+    assert context.request
+    visit, body, asking = _visit(context), context.request.scope[_BODY], Asking(context, params)
+    return await _completed(tools.call_tool(visit, params.name, body, params.meta or {}, asking))
 
 
 async def _completed(result: Awaitable[dict[str, Any]]) -> dict[str, Any]:

@@ -65,12 +65,12 @@ async def answer_stateless(visit: Visit, body: str) -> Response | None:
     if request is None or not _stands_alone(visit, request):
         return None
     meta = {"io.modelcontextprotocol/serverInfo": server_info()}
-    return await _answer(visit, request, {"resultType": "complete", "_meta": meta})
+    return await _answer(visit, request, body, {"resultType": "complete", "_meta": meta})
 
 
 async def answer_in_session(visit: Visit, body: str) -> Response | None:
     request = _usual_request(visit, body)
-    return await _answer(visit, request, {}) if request and request.method == "tools/call" else None
+    return await _answer(visit, request, body, {}) if request and request.method == "tools/call" else None
 
 
 def _usual_request(visit: Visit, body: str) -> _Request | None:
@@ -99,12 +99,12 @@ def _stands_alone(visit: Visit, request: _Request) -> bool:
     )
 
 
-async def _answer(visit: Visit, request: _Request, stamp: Json) -> Response:
+async def _answer(visit: Visit, request: _Request, body: str, stamp: Json) -> Response:
     params, reply = request.params, {"jsonrpc": "2.0", "id": request.id}
     try:
         if request.method == "tools/call":
             meta = params.meta.model_extra if params.meta else None
-            result = await tools.call_tool(visit, params.name, params.arguments or {}, meta or {})
+            result = await tools.call_tool(visit, params.name, body, meta or {})
         else:
             result = await tools.list_tools(visit, params.cursor) if request.method == "tools/list" else _DISCOVERY
     except tools.InvalidParams as error:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from gateway.agent import builtins
 from gateway.api.http import Visit
 from gateway.api.mcp import repeats, results
+from gateway.api.mcp.arguments import written_arguments
 from gateway.api.mcp.results import Json
 from gateway.calls import policy
 from gateway.calls.listing import mcp_tool
 from gateway.calls.values import Call, Refusal, Scope
 from gateway.errors import Problem, store_down
 from gateway.store.database import StoreUnavailable
-from gateway.text import json_text
 from gateway.trace import continue_trace
 
 if TYPE_CHECKING:
@@ -52,9 +52,10 @@ def is_plain_read(visit: Visit, name: str) -> bool:
 
 
 async def call_tool(
-    visit: Visit, name: str, arguments: Json, meta: Mapping[str, Any], asking: "Asking | None" = None
+    visit: Visit, name: str, message: str, meta: Mapping[str, Any], asking: "Asking | None" = None
 ) -> Json:
-    desk, text = visit.gateway.desk, json_text(arguments)
+    """`message` is the whole request, as it came."""
+    desk, text, request_key = visit.gateway.desk, written_arguments(message), _request_key(meta) or visit.request_key
     texts = {key: value for key, value in meta.items() if isinstance(value, str)}
     scope = Scope(visit.caller(), "mcp", continue_trace(texts if "traceparent" in texts else visit.request.headers))
     try:
@@ -64,7 +65,7 @@ async def call_tool(
         if asking and asking.resumes:
             attempt = await _resumed(visit, scope, call, asking.resumes)
         else:
-            attempt = await repeats.start_or_join(visit.gateway, prepared, call, texts.get(_KEY) or visit.request_key)
+            attempt = await repeats.start_or_join(visit.gateway, prepared, call, request_key)
         return await _see_through(visit, scope, attempt, asking)
     except Refusal as refusal:
         if refusal.status == 404:
@@ -74,6 +75,15 @@ async def call_tool(
         return results.trouble(problem)
     except StoreUnavailable:
         return results.trouble(store_down())
+
+
+def _request_key(meta: Mapping[str, Any]) -> str | None:
+    """A key that was passed over in silence would let its write be made twice."""
+    if (key := meta.get(_KEY)) is None:
+        return None
+    if type(key) not in (str, int):
+        raise InvalidParams(f"{_KEY} must be a string or an integer.")
+    return str(key)
 
 
 async def _resumed(visit: Visit, scope: Scope, call: Call, call_id: str) -> repeats.Attempt:

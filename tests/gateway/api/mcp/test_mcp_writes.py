@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from mcp import MCPError
 from mcp_types import ElicitResult
 
 from gateway.api.mcp import repeats
@@ -123,9 +124,13 @@ async def test_an_answer_runs_one_call_once_for_its_own_caller(world):
 
 async def test_a_key_tells_a_repeat_from_a_second_write(world):
     async with connected(await world.start(service=NEVER), "auto") as client:
-        for key, writes in (("one", 1), ("one", 1), ("two", 2), ("one", 2)):
+        for key, writes in (("one", 1), ("one", 1), ("two", 2), ("one", 2), (0, 3), (0, 3), ("0", 3)):
             result = await client.call_tool("pay", {"to": "a"}, meta={"toolway/idempotencyKey": key})
             assert not result.is_error and len(world.bank.writes) == writes
+        for key in (1.5, True, ["one"]):
+            with pytest.raises(MCPError, match="must be a string or an integer"):
+                await client.call_tool("pay", {"to": "a"}, meta={"toolway/idempotencyKey": key})
+        assert len(world.bank.writes) == 3
 
 
 async def test_a_result_outlives_a_restart_but_not_the_hour(world, store_settings, monkeypatch):
