@@ -33,11 +33,7 @@ class Connections:
 
     async def open(self, method: str, *, shared: bool) -> ResponseHandler:
         """Ready for one request. Unless it may be `shared`, the connection is a new one."""
-        connection = None
-        if shared:
-            # This turn's other requests are checked first. Sent together, they wake the service once.
-            await asyncio.sleep(0)
-            connection = self._take_idle()
+        connection = self._take_idle() if shared else None
         if connection is None:
             connection = await self._connect()
         connection.set_response_params(
