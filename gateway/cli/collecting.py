@@ -5,6 +5,7 @@ would stop all streams for 300 ms several times a minute, and find nothing: refe
 """
 
 import asyncio
+import ctypes
 import gc
 import sys
 from collections.abc import Callable
@@ -13,6 +14,14 @@ _NEVER = 2**31 - 1
 _YOUNG_SECONDS = 0.05
 _YOUNG_ROUNDS = 20
 _BLOCKS_OF_SLACK = 1_500_000  # Some 150 MB: more than 500 streams and the reload of a large document take together.
+_MMAP_THRESHOLD, _ARENA_MAX = -3, -8  # From glibc's malloc.h.
+
+
+def return_freed_memory() -> None:
+    """glibc would keep what each reload's threads and large buffers have used, and the process would creep up."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 512 * 1024)
+        mallopt(_ARENA_MAX, 1)
 
 
 def is_worth_a_pause(blocks: int, blocks_after_last: int, busy: bool) -> bool:

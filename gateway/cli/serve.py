@@ -48,9 +48,10 @@ def serve(
 
 async def _serve(app: "App", host: str, port: int, dev: bool) -> int:
     from gateway.cli import server
-    from gateway.cli.collecting import collect_gently
+    from gateway.cli.collecting import collect_gently, return_freed_memory
     from gateway.cli.dev import print_steps
 
+    return_freed_memory()
     stop = stop_signal()
     async with app.lifespan():
         gateway, listener = await app.open(), server.listen(host, port)
