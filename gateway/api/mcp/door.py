@@ -59,16 +59,13 @@ class Door:
     async def serve(self, visit: Visit, body: str) -> Response:
         request = visit.request
         revision = request.headers.get("mcp-protocol-version")
-        app: ASGIApp
         if revision is not None and revision not in HANDSHAKE_PROTOCOL_VERSIONS:
             await self._started.wait()
-            app, reply = self._stateless.handle_request, None
-        elif session_id := request.headers.get("mcp-session-id"):
+            return _Handover(self._stateless.handle_request, visit, body)
+        if session_id := request.headers.get("mcp-session-id"):
             session = self._sessions.find(session_id, visit.caller())
-            app, reply = session.serve, await shortcut.answer_in_session(visit, body)
-        else:
-            app, reply = self._sessions.opener(visit.caller()), None
-        return reply or _Handover(app, visit, body)
+            return await shortcut.answer_in_session(visit, body) or _Handover(session.serve, visit, body)
+        return _Handover(self._sessions.opener(visit.caller()), visit, body)
 
     def _announce(self, *_change: object) -> None:
         self._spawn(self._bus.publish(ToolsListChanged()))

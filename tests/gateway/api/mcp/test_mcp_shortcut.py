@@ -76,6 +76,8 @@ async def test_the_shortcut_answers_as_the_sdk_does(world, monkeypatch, kind):
                 without.setattr(shortcut, "_usual_request", lambda *_: None)
                 assert short == seen(await gateway.post("/mcp", **request)), str(request)
     assert json.loads(taken[0]["content"]) == usual["json"] and len(taken) > 20
+    if usual["json"]["method"] == "tools/call":
+        assert seen(await gateway.post("/mcp", **usual))[1]["result"]["isError"] is False
 
 
 async def test_the_official_client_finds_and_reads_without_the_sdk(world):
