@@ -84,12 +84,12 @@ def explain(error: ValidationError, value: Any, root: Shape) -> tuple[Path, str,
     error = _most_telling(error)
     path: Path = ()
     shapes = [root]
-    for step in _steps(value, list(error.instance_path)):
+    for step in true_path(value, list(error.instance_path)):
         branches = [branch for shape in shapes for branch in shape.branches if branch.allows_type(value)]
         inner = (b.member(step) if isinstance(step, str) else b.item(step) for b in branches)
         path, value, shapes = (*path, step), value[step], list(dict.fromkeys(inner))
     if error.kind.name in ("additionalProperties", "unevaluatedProperties"):
-        key = str(_detail(error)[0])
+        key = str(detail_of(error)[0])
         branches = [branch for shape in shapes for branch in shape.branches]
         return (*path, key), unknown_key(key, branches, not path, list(value)), shapes
     return path, _describe(error), shapes
@@ -108,12 +108,12 @@ def _local_fault(value: Any, branch: Branch) -> str:
     return _describe(error) if error else "does not match the schema"
 
 
-def _detail(error: ValidationError) -> Any:
+def detail_of(error: ValidationError) -> Any:
     return next(iter(error.kind.as_dict().values()), None)
 
 
 def _describe(error: ValidationError) -> str:
-    kind, detail = error.kind.name, _detail(error)
+    kind, detail = error.kind.name, detail_of(error)
     if kind in _LIMITS:
         got = error.instance
         return f"{past_limit(kind, detail)}, got {len(got) if isinstance(got, list | dict) else show(got)}"
@@ -145,7 +145,7 @@ def _with_place(error: ValidationError, depth: int) -> str:
 
 def _most_telling(error: ValidationError) -> ValidationError:
     """Step into a union when only one alternative has the value's type and discriminator."""
-    while error.kind.name in ("anyOf", "oneOf") and all(options := _detail(error)):
+    while error.kind.name in ("anyOf", "oneOf") and all(options := detail_of(error)):
         depth = len(error.instance_path)
         meant = [
             errors
@@ -161,7 +161,7 @@ def _most_telling(error: ValidationError) -> ValidationError:
 _WRONG_OPTION = {("type", 0), ("const", 1), ("enum", 1)}
 
 
-def _steps(value: Any, reported: list[str | int]) -> list[str | int]:
+def true_path(value: Any, reported: list[str | int]) -> list[str | int]:
     """The true path: the validator reports the key "007" as 7, and leaves out empty keys."""
     steps: list[str | int] = []
     while reported:

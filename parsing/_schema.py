@@ -2,14 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NoReturn
 
+from parsing._explain import explain
 from parsing._literals import MAX_CHARS, MAX_DEPTH, MAX_VALUES, MAX_WORD, exact_float, exact_int
 from parsing._nodes import Node, compile_validator
 from parsing._parser import Parser
-from parsing._results import InvalidSchema, Parsed, pointer_to, shorten
+from parsing._partial import is_certain
+from parsing._results import InvalidCall, InvalidSchema, Parsed, Path, pointer_to, shorten
 from parsing._shapes import Shapes
+
+_MOST_OPENED = 16
 
 
 class Schema:
@@ -36,7 +40,10 @@ class Schema:
             place = pointer_to(getattr(error, "instance_path", ()))
             cause = shorten(getattr(error, "message", str(error)), 300)
             raise InvalidSchema(f"{place}: {cause}" if place else cause) from error
-        self._shapes = Shapes(Node(json_schema), aliases or {}, keep_nulls)
+        self._aliases, self._keep_nulls = aliases or {}, tuple(keep_nulls)
+        self._shapes = Shapes(Node(json_schema), self._aliases, self._keep_nulls)
+        self._keywords: Mapping[str, Any] = {} if isinstance(json_schema, bool) else json_schema
+        self._opened: dict[frozenset[str | int], Schema] = {}
 
     def parser(self, strict: bool = False) -> Parser:
         """Start reading one call in chunks. `strict` turns repairs off."""
@@ -54,6 +61,23 @@ class Schema:
         parser = self.parser(strict)
         parser.feed(text)
         return parser.close()
+
+    def parse_partly(self, text: str, unknown: Collection[Path], strict: bool = False) -> Parsed:
+        """As `parse`, but whatever stands at the `unknown` places passes, as it will be replaced.
+
+        Each place starts with a key of the schema's `properties`. Nothing under such a key is repaired.
+        """
+        keys, properties = frozenset(path[0] for path in unknown), self._keywords.get("properties", {})
+        if (opened := self._opened.get(keys)) is None:
+            anything: dict[str, Any] = {key: {} if key in keys else schema for key, schema in properties.items()}
+            opened = Schema({**self._keywords, "properties": anything}, self._aliases, keep_nulls=self._keep_nulls)
+            self._opened = {keys: opened} if len(self._opened) >= _MOST_OPENED else self._opened | {keys: opened}
+        parsed = opened.parse(text, strict)
+        for error in self._validator.iter_errors(parsed.value):
+            if is_certain(error, parsed.value, unknown):
+                path, message, _ = explain(error, parsed.value, self._shapes.root)
+                raise InvalidCall(pointer_to(path), message)
+        return parsed
 
 
 def _decode(text: str) -> Any:

@@ -28,6 +28,7 @@ from gateway.runs.phrases import phrase
 from gateway.runs.plan import Plan
 from gateway.runs.run import Run
 from gateway.runs.state import Conversation, Exchange
+from gateway.runs.steps import Steps
 from gateway.settings import templates
 from gateway.settings.models import ModelSettings
 
@@ -95,6 +96,9 @@ class Agent:
             return False
         rule, groups = matched
         match = ev.RuleMatch(rule.reply, groups, rule.remember, as_fallback)
+        if rule.steps:
+            run.add(*await rules.plan_events(self.pipeline, scope, rule, match, context))
+            return True
         if rule.tool is None:
             rules.remember(match, context | groups, scope.memory)
             text = templates.render(rule.reply, context | groups)
@@ -203,20 +207,20 @@ class Agent:
         return run.conversation.phase == "answering"
 
     async def _call(self, run: Run) -> None:
-        conversation = run.conversation
-        for_model = conversation.scope.agent is not None and conversation.exchange.rule is None
-        tokens = self._budget(run.scope).result(len(conversation.calls)) if for_model else None
-        await Plan(run, self.pipeline, tokens).proceed()
+        exchange = run.conversation.exchange
+        for_model = not exchange.is_direct and exchange.rule is None
+        tokens = self._budget(run.scope).result(len(exchange.steps[-1].own_calls)) if for_model else None
+        await Plan(run, Steps(run, self.pipeline, tokens)).proceed()
         if not run.conversation.at_rest:
             run.add(self._after_calls(run))
 
     def _after_calls(self, run: Run) -> ev.Event:
         exchange, agent = run.conversation.exchange, self.settings().agent(run.scope.agent)
         message = exchange.asked.text
-        if run.scope.agent is None:
+        if exchange.is_direct:
             return ev.Drafted("", "gateway")
         if exchange.rule:
-            text = rules.reply(exchange.rule, exchange.calls[-1], message, self.briefing.template_context(run.scope))
+            text = rules.reply(exchange.rule, exchange.steps[-1], message, self.briefing.template_context(run.scope))
             return ev.Drafted(text, "rule", fallback="rules" if exchange.rule.as_fallback else None)
         if _bad_turns_in_a_row(exchange) > agent.max_corrections:
             return ev.Drafted(phrase("max_corrections", message), "gateway", "max_corrections")
@@ -227,7 +231,7 @@ class Agent:
 
 def _bad_turns_in_a_row(exchange: Exchange) -> int:
     bad = (
-        any(it.result and it.outcome in ("invalid", "withdrawn") and not it.result.blocked_by for it in step.calls)
+        any(it.result and it.outcome in ("invalid", "withdrawn") and not it.result.blocked_by for it in step.own_calls)
         for step in reversed(exchange.steps)
     )
     return len(list(itertools.takewhile(bool, bad)))

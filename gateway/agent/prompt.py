@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gateway.agent.plan_results import news, plan_result
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call
 from gateway.domain.files import File
@@ -23,6 +24,7 @@ from gateway.models.types import (
     count_pictures,
     estimate_tokens,
 )
+from gateway.runs.reports import PlanReport, plans_in
 from gateway.runs.state import Conversation, Exchange, Step
 from gateway.settings.models import ModelSettings
 
@@ -30,9 +32,11 @@ _ADVICE = {
     "invalid": "Nothing was changed. Correct the call and make it again.",
     "unknown": "It may have taken effect. Do not repeat it: check with a read if you can, and tell the user.",
     "accepted": "It is not finished. Do not repeat it, and do not rely on it: tell the user that it was only accepted.",
+    "pending": "Do not make it again. The user is told in this conversation when it is decided.",
     "denied": "Nothing was sent. Do not try again unless the user asks.",
 }
 _TOKENS_AROUND_A_TURN = 12
+_PLAN_TOKENS = 1200
 _ATTACHED = "Attached files. Where a tool takes a file, give its id in place of base64:"
 _PRODUCED = "The user gets a link to each file. Where a tool takes a file, give its id in place of base64."
 
@@ -138,7 +142,8 @@ def _within(exchange: Exchange, room: int, budget: Budget, pictures: Pictures) -
         turns = list(_turns(replace(exchange, steps=tuple(steps)), pictures))
     if steps and _size(turns) > room:
         # The latest results were cut to size, but perhaps for a larger window than the server turned out to have.
-        calls = tuple(_shortened(call, budget.result(len(steps[-1].calls))) for call in steps[-1].calls)
+        tokens = budget.result(len(steps[-1].own_calls))
+        calls = tuple(_shortened(call, tokens) for call in steps[-1].calls)
         turns = list(_turns(replace(exchange, steps=(*steps[:-1], Step(steps[-1].spoke, calls))), pictures))
     return turns
 
@@ -178,17 +183,21 @@ def _said(exchange: Exchange) -> Iterator[list[Turn]]:
 
 
 def _turns(exchange: Exchange, pictures: Pictures) -> Iterator[Turn]:
-    context = f"<context>\n{exchange.context}\n</context>\n\n" if exchange.context else ""
+    told = "\n\n".join(filter(None, [*(news(report.calls) for report in exchange.news), exchange.context]))
+    context = f"<context>\n{told}\n</context>\n\n" if told else ""
     files = exchange.asked.files
     attached = f"\n\n{_ATTACHED}\n{json_text(_listed(files, pictures))}" if files else ""
     yield UserTurn(context + exchange.asked.text + attached, _shown(files, pictures))
     for step in exchange.steps:
-        calls = tuple(map(_as_written, step.calls))
+        own = step.own_calls
+        calls = tuple(map(_as_written, own))
         if step.spoke is None:
             yield AssistantTurn("", calls)
         elif calls or step.spoke.text:
             yield AssistantTurn(step.spoke.text, calls, step.spoke.reasoning, step.spoke.opaque)
-        yield from (_tool_turn(call, pictures) for call in step.calls)
+        planned = [plan for plan in plans_in(step.calls) if plan.steps[0].plan] if len(own) < len(step.calls) else []
+        plans = {plan.steps[0].script or plan.steps[-1].id: plan for plan in planned}
+        yield from (_tool_turn(call, pictures, plans.get(call.id)) for call in own)
     if exchange.answer and exchange.answer.by != "model":
         yield AssistantTurn(exchange.answer.text)
 
@@ -209,11 +218,12 @@ def _shown(files: Iterable[File], pictures: Pictures) -> tuple[Picture, ...]:
     return tuple(pictures[file.id] for file in files if file.id in pictures)
 
 
-def _tool_turn(call: Call, pictures: Pictures) -> ToolTurn:
+def _tool_turn(call: Call, pictures: Pictures, plan: PlanReport | None) -> ToolTurn:
     result = call.result
     assert result
     content: dict[str, Any] = {
-        "outcome": None if result.outcome == "done" and result.status else result.outcome,
+        "outcome": None if (result.outcome == "done" and result.status) or (plan and not call.plan) else result.outcome,
+        "plan": plan and plan_result(plan, _PLAN_TOKENS),
         "status": result.status,
         "error": result.error,
         "you_wrote": call.refused_text,
@@ -226,5 +236,7 @@ def _tool_turn(call: Call, pictures: Pictures) -> ToolTurn:
         "advice": _ADVICE.get(result.outcome, _PRODUCED if result.files else None),
     }
     text = json_text({name: value for name, value in content.items() if value is not None})
-    is_error = result.outcome not in ("done", "accepted")
+    is_error = result.outcome not in ("done", "accepted", "pending") or bool(
+        plan and plan.outcome not in ("done", None)
+    )
     return ToolTurn(call.id, call.via or call.name, text, is_error, _shown(result.files, pictures))

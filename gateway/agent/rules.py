@@ -2,15 +2,24 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from gateway.catalog.entries import Catalog
+from gateway.calls import references
+from gateway.calls.pipeline import Pipeline
+from gateway.calls.planning import PlanDraft, StepRejected
+from gateway.catalog.entries import Catalog, Entry
 from gateway.catalog.policy import agent_has
 from gateway.catalog.tools import short_or_full_name
-from gateway.domain.calls import Call
+from gateway.domain.calls import Call, Scope
+from gateway.domain.errors import Problem
+from gateway.domain.plans import Path, Reference
 from gateway.domain.text import json_text, shorten
+from gateway.runs import events as ev
 from gateway.runs.events import RuleMatch
 from gateway.runs.phrases import phrase
+from gateway.runs.reports import decision_sentences, plans_in
+from gateway.runs.state import Step
 from gateway.settings import templates
 from gateway.settings.agents import Rule
 from gateway.settings.root import Settings
@@ -42,10 +51,56 @@ def unknown_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:
                 if not any(entry.is_named(pattern) for entry in entries.values()):
                     yield f"agents.{name}.tools: {pattern!r} matches no tool of the agent's services"
             for index, rule in enumerate(agent.rules):
-                if rule.tool == CODE and agent.code:
-                    continue
-                if rule.tool and short_or_full_name(rule.tool, entries.values()) not in entries:
-                    yield f"agents.{name}.rules.{index}.tool: {rule.tool!r} is not one of the agent's tools"
+                yield from (f"agents.{name}.rules.{index}.{fault}" for fault in _misfits(rule, agent.code, entries))
+
+
+def _misfits(rule: Rule, has_code: bool, entries: Mapping[str, Entry]) -> Iterator[str]:
+    named = {f"steps.{number}.tool": step.tool for number, step in enumerate(rule.steps)}
+    if rule.tool and not (rule.tool == CODE and has_code):
+        named["tool"] = rule.tool
+    found = {place: entries.get(short_or_full_name(tool, entries.values())) for place, tool in named.items()}
+    yield from (f"{place}: {named[place]!r} is not one of the agent's tools" for place, it in found.items() if not it)
+    writes = [(place, entry) for place, entry in found.items() if entry and entry.writes]
+    for place, entry in writes[:-1] if rule.atomic else ():
+        if not entry.settings.undo:
+            yield f"{place}: {entry.name} has no `undo`, which each write of an atomic rule needs, except the last"
+
+
+async def plan_events(
+    pipeline: Pipeline, scope: Scope, rule: Rule, match: RuleMatch, context: Mapping[str, Any]
+) -> list[ev.Event]:
+    """For a rule with `steps`: its plan, or else the step that kept it from being one."""
+    draft, known, names = PlanDraft(pipeline, scope), {**context, **match.groups}, dict[str, str]()
+    unmatched = re.compile(rule.pattern).groupindex.keys() - match.groups.keys()
+
+    def defer(path: Path, template: str) -> Reference | None:
+        used = templates.variables_in(template)
+        needed = {name: names[name] for name in sorted(used & names.keys())}
+        values = {name: known[name] for name in sorted(used & known.keys())}
+        return Reference(path, template, template=template, names=needed, values=values) if needed else None
+
+    try:
+        for step in rule.steps:
+            name = short_or_full_name(step.tool, pipeline.tools.offered(scope).values())
+            given = {key: it for key, it in step.arguments.items() if not _is_blank(it, unmatched, known)}
+            with draft.blaming(name):
+                arguments, waiting = references.from_templates(given, known, defer)
+            call = await draft.add(name, arguments, waiting)
+            names |= {step.name: call.id} if step.name else {}
+        await draft.count(paid=1)
+        # Groups are always text, so reading "42" as a number is no repair worth reporting.
+        calls = tuple(replace(call, repairs=()) for call in draft.finish(rule.atomic))
+    except StepRejected as rejection:
+        return [ev.Requested((rejection.call,), match), ev.Finished(rejection.call.id, rejection.result)]
+    except Problem as problem:
+        return [ev.Drafted(problem.detail, "gateway", "refused")]
+    return [ev.Requested(calls, replace(match, names=names))]
+
+
+def _is_blank(template: object, unmatched: set[str], known: Mapping[str, Any]) -> bool:
+    """Whether it stands for an optional group that did not match."""
+    used = templates.variables_in(template)
+    return isinstance(template, str) and bool(used) and used <= unmatched and not templates.render(template, known)
 
 
 def arguments_text(rule: Rule, groups: Mapping[str, str], context: Mapping[str, Any]) -> str:
@@ -64,13 +119,26 @@ def _fill(value: Any, values: Mapping[str, Any]) -> Any:
     return templates.render(value, values) if isinstance(value, str) else value
 
 
-def reply(match: RuleMatch, call: Call, message: str, context: Mapping[str, Any]) -> str:
+def reply(match: RuleMatch, step: Step, message: str, context: Mapping[str, Any]) -> str:
     """The rule's template speaks of success, so it is used for nothing else."""
-    result = call.result
+    call, result = step.own_calls[-1], step.own_calls[-1].result
     assert result
+    others_denied = [
+        it for it in step.calls if it.outcome == "denied" and it.decision and it.decision.by != context["user"]
+    ]
+    denials = list(decision_sentences(others_denied, message))
+    if plans := [plan for plan in plans_in(step.calls) if plan.is_job and list(plan.numbers) != ["done"]]:
+        stop = plans[0].stopped_at
+        # Of a plan that has stopped, a notice says which steps stand.
+        said = plans[0].sentences(message) if stop is None else outcome_sentence(stop, message)
+        return " ".join(denials if denials and stop and stop.outcome == "denied" else [*denials, said])
+    if denials:
+        return " ".join([*denials, phrase("not_sent", message, tool=call.name)])
     if result.outcome == "done":
         try:
-            values = {**context, **match.groups, "result": result.body, "status": result.status}
+            bodies = {it.id: it.result.body for it in step.calls if it.result}
+            named = {name: bodies[call_id] for name, call_id in match.names.items()}
+            values = {**context, **match.groups, **named, "result": result.body, "status": result.status}
             remember(match, values, context["memory"])
             return templates.render(match.reply, values) or outcome_sentence(call, message)
         except templates.TemplateFailed:

@@ -12,13 +12,13 @@ from gateway.calls.envelope import Unwrapper
 from gateway.calls.pipeline import Pipeline, Prepared, invalid, repair_notes
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, CallRejected, Result, Scope, new_call_id
+from gateway.domain.errors import Problem
+from gateway.domain.plans import MOST_STEPS
 from gateway.domain.text import shorten
 from gateway.models.types import BadCall, CallStart, CallText, Chunk, Finish, Reasoning, Restart, Text
 from gateway.runs import events as ev
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece
 from gateway.runs.run import Run
-
-MOST_CALLS_IN_A_TURN = 32
 
 _NOT_RUN = {
     "stopped": "Not run: your turn was stopped at an error in another call. Make it again if it is still needed.",
@@ -125,6 +125,8 @@ class TurnReader:
                     self._run.prepared[draft.call.id] = prepared
                 except CallRejected as refusal:
                     draft.refusal = refusal.result
+        if whole and not any(draft.refusal for draft in drafts):
+            await self._count_writes([draft for draft in drafts if draft.call.writes])
         if reason == "complete" and any(draft.refusal for draft in drafts):
             reason = "stopped"
         results: dict[str, Result] = {}
@@ -135,11 +137,21 @@ class TurnReader:
                 results[draft.call.id] = draft.refusal
             elif reason != "complete" and not draft.may_read_early:
                 results[draft.call.id] = Result("withdrawn", error=_NOT_RUN[reason])
+            draft.call = draft.call if reason == "complete" else replace(draft.call, reads_only=True)
             if not draft.call.arguments and not draft.prepared and draft.pieces:
                 draft.call = replace(draft.call, refused_text=shorten("".join(draft.pieces), 1000))
         self._drafts.clear()
         requested = [ev.Requested(tuple(draft.call for draft in drafts))] if drafts else []
         return [*requested, *(ev.Finished(call_id, result) for call_id, result in results.items())]
+
+    async def _count_writes(self, writes: list[_Draft]) -> None:
+        """The user's message has paid for one of them."""
+        limits = self._pipeline.tools.settings().limits
+        try:
+            await self._pipeline.rates.spend(limits, self._run.scope.caller, len(writes) - 1)
+        except Problem as problem:
+            for draft in writes:
+                draft.refusal = Result("refused", error=problem.detail)
 
     def _attempt(self, draft: _Draft, action: Callable[[], None]) -> bool:
         try:
@@ -152,8 +164,8 @@ class TurnReader:
 
     def _begin(self, draft: _Draft, name: str) -> None:
         draft.call = replace(draft.call, name=_fit_name(name))
-        if len(self._drafts) > MOST_CALLS_IN_A_TURN:
-            raise CallRejected(422, f"A turn may hold at most {MOST_CALLS_IN_A_TURN} calls.")
+        if len(self._drafts) > MOST_STEPS:
+            raise CallRejected(422, f"A turn may hold at most {MOST_STEPS} calls.")
         entry = self._pipeline.tools.find(name, self._run.scope)
         if entry.wraps_a_call and draft.unwrapper is None:
             draft.unwrapper, draft.call = Unwrapper(), replace(draft.call, via=entry.name)
@@ -188,11 +200,12 @@ class TurnReader:
         draft.call = replace(draft.call, arguments=parsed.value, repairs=repair_notes(parsed))
         # The catalog or the settings may have changed while the model was writing.
         draft.prepared = self._pipeline.prepare(draft.call, self._run.scope)
+        draft.call = replace(draft.call, writes=draft.prepared.entry.writes)
 
     def _start_if_a_read(self, draft: _Draft) -> None:
         prepared = draft.prepared
         assert prepared
-        so_far = [each for each in self._drafts.values() if each.call.index <= draft.call.index]
+        so_far = (each for each in self._drafts.values() if each.call.index <= draft.call.index)
         only_reads = not prepared.entry.writes and all(each.entry and not each.entry.writes for each in so_far)
         draft.may_read_early = only_reads and prepared.hold is None and not prepared.lacks_user_token
         # Hooks may change the call, and they see it only when the turn has ended.

@@ -1,57 +1,103 @@
 """Held calls, whichever door they came through."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 from starlette.responses import Response
 
 from gateway.agent.rules import outcome_sentence
-from gateway.api import chat, tools, views
-from gateway.api.http import Body, RequestContext, Route, accepted_or_problem, json_response
+from gateway.api import chat, plans, tools, views
+from gateway.api.http import Body, Reason, RequestContext, Route, accepted_or_problem, json_response
 from gateway.catalog import policy
+from gateway.domain.errors import Problem
+from gateway.domain.identity import Caller
+from gateway.domain.plans import MOST_STEPS, PLAN_PREFIX
 from gateway.runs.approvals import Verdict
+from gateway.runs.reports import plans_in
+from gateway.runs.run import Cursor
 from gateway.settings.auth import Identifier
 
 
 class DecisionRequest(Body):
-    """An approver's yes or no to a held call."""
+    """An approver's yes or no to a held call, or to all those of a plan."""
 
     approved: StrictBool
-    reason: Annotated[str, Field(max_length=2000)] | None = None
+    reason: Reason | None = None
+    left_out: Annotated[list[str], Field(alias="except", max_length=MOST_STEPS)] = []
+    only: Annotated[list[str], Field(min_length=1, max_length=MOST_STEPS)] | None = None
     user_id: Identifier | None = None
 
 
+class ApprovalQuery(Body):
+    """Which page of approvals to list."""
+
+    status: Literal["pending", "decided"] = "pending"
+    limit: Annotated[int, Field(ge=1, le=MOST_STEPS)] = MOST_STEPS
+    after: Annotated[str, Field(pattern=r"^[0-9]{1,12}(\.[0-9]{1,20})?_[A-Za-z0-9_]{1,128}$")] | None = None
+
+
 async def list_approvals(context: RequestContext) -> Response:
-    waiting = await context.gateway.approvals.waiting(context.caller())
-    return json_response({"approvals": [views.approval(approval) for approval in waiting]})
+    # This route has always let other parameters pass, such as those that defeat a cache.
+    query = context.query(ApprovalQuery, only_known=True)
+    at, _, call_id = (query.after or "").partition("_")
+    after = (float(at), call_id) if query.after else None
+    found, last = await context.gateway.approvals.page(context.caller(), query.status == "pending", after, query.limit)
+    more = {"next": f"{last[0]!r}_{last[1]}"} if last else {}
+    return json_response({"approvals": [views.approval(approval) for approval in found], **more})
 
 
 async def get_approval(context: RequestContext) -> Response:
-    approvals, caller = context.gateway.approvals, context.caller()
-    key, approval = await approvals.find(caller, context.path("call_id"))
+    approvals, caller, name = context.gateway.approvals, context.caller(), context.path("call_id")
+    if name.startswith(PLAN_PREFIX):
+        key, held = await approvals.of_plan(caller, name)
+        view: views.Json = {"planId": name, "approvals": [views.approval(approval) for approval in held]}
+    else:
+        key, approval = await approvals.find(caller, name)
+        view = views.approval(approval)
     await approvals.carry_on(caller, "api", key)
-    return json_response(views.approval(approval))
+    return json_response(view)
 
 
 async def decide(context: RequestContext) -> Response:
-    body, call_id = await context.body(DecisionRequest), context.path("call_id")
-    caller = context.caller(body.user_id)
-    cursor = await context.gateway.approvals.decide(caller, "api", {call_id: Verdict(body.approved, body.reason)})
-    scope = cursor.conversation.scope
-    if scope.agent is None:
-        return await tools.answer(context, cursor)
-    if policy.is_requester(caller, scope.caller):
+    body, name, approvals = await context.body(DecisionRequest), context.path("call_id"), context.gateway.approvals
+    caller, verdict = context.caller(body.user_id), Verdict(body.approved, body.reason)
+    if name.startswith(PLAN_PREFIX):
+        cursor, decided = await approvals.decide_plan(caller, "api", name, verdict, body.left_out, body.only)
+    elif body.left_out or body.only:
+        raise Problem(422, "invalid_request", "`except` and `only` go with a plan's id, and this is a call's.")
+    else:
+        cursor, decided = await approvals.decide(caller, "api", {name: verdict}), [name]
+    return await _answer(context, caller, cursor, set(decided))
+
+
+async def _answer(context: RequestContext, caller: Caller, cursor: Cursor, decided: set[str]) -> Response:
+    """As the held request would have been answered."""
+    scope, calls = cursor.conversation.scope, cursor.conversation.calls
+    is_requester = policy.is_requester(caller, scope.caller)
+    if scope.agent is None or scope.door == "rest":
+        if calls[-1].plan is None:
+            return await tools.answer(context, cursor)
+        theirs = {call.id for call in calls if call.hold and policy.may_see(caller, scope.caller, call.hold)}
+        return await plans.answer(context, cursor, None if is_requester else theirs)
+    if is_requester:
         return await chat.answer(context, cursor)
-    # Someone else's approver learns what became of this call, and nothing more of the conversation.
+    # Someone else's approver learns what became of these calls, and nothing more of the conversation.
     exchange = (await context.gateway.conversations.rest(cursor)).exchange
-    ended = [call for call in exchange.calls if call.id == call_id and call.result]
+    ended = [call for call in exchange.calls if (call.undoes or call.id) in decided and call.result]
+    found = (plan for step in exchange.steps for plan in plans_in(step.calls))
+    plan = next((it for it in found if it.is_job and it.outcome and any(step.id in decided for step in it.steps)), None)
+    if plan and len(ended) > 1:
+        said = plan.sentences(exchange.asked.text)
+    else:
+        said = " ".join(outcome_sentence(call, exchange.asked.text) for call in ended)
     return json_response(
         {
             "conversationId": scope.conversation,
-            "agentMessage": "".join(outcome_sentence(call, exchange.asked.text) for call in ended),
+            "agentMessage": said,
             "requiresConfirmation": False,
             "pendingToolCalls": [],
             "toolCalls": [views.call(call) for call in ended],
+            **({"plans": [views.plan_in_short(plan)]} if plan else {}),
             "traceId": scope.trace.id,
         }
     )

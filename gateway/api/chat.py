@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from starlette.responses import Response
 
 from gateway.api import views
-from gateway.api.http import Body, RequestContext, Route, accepted_or_problem, json_response, problem_document
+from gateway.api.http import Body, Reason, RequestContext, Route, accepted_or_problem, json_response, problem_document
 from gateway.api.sse import EventStream, event, retell
 from gateway.domain.errors import Problem
 from gateway.models.types import Reasoning, Text
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece, CallProgress
 from gateway.runs.run import Cursor
+from gateway.runs.runner import Until
 from gateway.runs.updates import (
+    BranchEnded,
     CallAccepted,
     CallEnded,
     CallReady,
@@ -33,13 +35,14 @@ class ChatRequest(Body):
     conversation_id: str | None = None
     user_id: Identifier | None = None
     files: list[str] | None = None
+    reason: Reason | None = None
 
 
 async def chat(context: RequestContext) -> Response:
     body = await context.body(ChatRequest)
     scope = context.scope("chat", context.path("agent"), body.conversation_id, body.user_id)
     cursor = await context.gateway.conversations.ask(
-        scope, body.user_message, request_key=context.request_key, attachments=body.files or ()
+        scope, body.user_message, request_key=context.request_key, attachments=body.files or (), reason=body.reason
     )
     return await answer(context, cursor)
 
@@ -54,7 +57,7 @@ async def answer(context: RequestContext, cursor: Cursor) -> Response:
     return json_response(reply)
 
 
-def stream(context: RequestContext, cursor: Cursor, text_shown: int = 0, to_the_end: bool = False) -> Response:
+def stream(context: RequestContext, cursor: Cursor, text_shown: int = 0, until: Until = "rest") -> Response:
     narrator = Narrator(cursor.conversation.seq, text_shown)
 
     def word(updates: Iterable[Update]) -> list[bytes]:
@@ -68,7 +71,7 @@ def stream(context: RequestContext, cursor: Cursor, text_shown: int = 0, to_the_
             events[-1] = f"id: {narrator.seq}.{narrator.shown}\n".encode() + events[-1]
         return events
 
-    batches = context.gateway.conversations.follow(cursor, to_the_end=to_the_end)
+    batches = context.gateway.conversations.follow(cursor, until)
     return EventStream(retell(context, batches, narrator, word, lambda problem: event(_error(problem), "error")))
 
 
@@ -109,6 +112,8 @@ def _events(update: Update, link: views.Link) -> Iterator[tuple[str, views.Json]
             )
         case Notice(text):
             yield "notice", {"notice": text}
+        case BranchEnded(calls, notices):
+            yield "report", {"notice": " ".join(notices), "toolCalls": [views.call(call) for call in calls]}
         case Rewound():
             yield "rewind", {}
         case Rested(conversation):

@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import structlog
-from pydantic import Field
+from pydantic import Field, StrictBool
 from starlette.responses import Response
 
-from gateway.api import views
 from gateway.api.admission import is_operator
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.app.gateway import Gateway
 from gateway.auth.callers import browser_caller
 from gateway.catalog import policy
 from gateway.domain.errors import not_found
-from gateway.domain.text import digest
+from gateway.domain.text import digest, moment
 from gateway.network.fetch import FetchError
 from gateway.settings.auth import Identifier
 
@@ -136,15 +135,16 @@ class TokenRequest(Body):
     user_id: Identifier | None = None
     roles: list[str] = []
     claims: dict[str, Any] = {}
+    approve: StrictBool = False
     expires_in: Annotated[int, Field(ge=1, le=3600)] = 900
 
 
 async def mint(context: RequestContext) -> Response:
     body, gateway = await context.body(TokenRequest), context.gateway
-    caller = browser_caller(context.verified, body.agent, body.user_id, body.roles, body.claims)
+    caller = browser_caller(context.verified, body.agent, body.user_id, body.roles, body.claims, body.approve)
     gateway.conversations.agent(caller, body.agent)
     token, expires_at = await gateway.callers.mint(caller, body.expires_in)
-    reply = {"token": token, "expiresAt": views.moment(expires_at), "userId": caller.user, "agent": body.agent}
+    reply = {"token": token, "expiresAt": moment(expires_at), "userId": caller.user, "agent": body.agent}
     return json_response(reply, headers={"Cache-Control": "no-store"})
 
 

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from gateway.api import chat, views
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.domain.errors import Problem, not_found
-from gateway.domain.text import printable
+from gateway.domain.text import moment, printable
 from gateway.runs.run import Cursor, load
 from gateway.store import feedback
 
@@ -34,7 +34,7 @@ async def list_conversations(context: RequestContext) -> Response:
             "agent": row.agent,
             "title": row.title,
             "state": row.state,
-            "updatedAt": views.moment(row.updated_at),
+            "updatedAt": moment(row.updated_at),
         }
         for row in found
     ]
@@ -56,10 +56,16 @@ async def get_conversation(context: RequestContext) -> Response:
             "agent": conversation.scope.agent,
             "state": conversation.phase,
             "messages": list(views.messages(await conversations.history(now), context.file_link)),
-            "pendingToolCalls": views.pending_calls(conversation),
+            "pendingToolCalls": [views.pending_call(call) for call in await conversations.waiting(conversation)],
             "lastEventId": f"{conversation.seq}.0",
         }
     )
+
+
+class EventsQuery(Body):
+    """Whether the stream stays open while the conversation is at rest."""
+
+    live: bool = False
 
 
 async def events(context: RequestContext) -> Response:
@@ -69,7 +75,8 @@ async def events(context: RequestContext) -> Response:
         raise Problem(400, "invalid_request", "Last-Event-ID is not an id that this route gave.")
     await context.gateway.approvals.carry_on(context.caller(), "api", key)
     start = await load(context.gateway.conversations.store, key, int(last[1]))
-    return chat.stream(context, start, int(last[2] or 0), to_the_end=True)
+    is_live = context.query(EventsQuery, only_known=True).live
+    return chat.stream(context, start, int(last[2] or 0), "stopping" if is_live else "end")
 
 
 async def cancel(context: RequestContext) -> Response:

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 from starlette.requests import Request
 from starlette.responses import Response
@@ -31,6 +31,9 @@ class Body(BaseModel):
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
+
+Reason = Annotated[str, Field(max_length=2000)]
+"""A person's words on a call, for whoever asked for it or must approve it."""
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -66,8 +69,9 @@ class RequestContext:
     def path(self, name: str) -> str:
         return str(self.http.path_params[name])
 
-    def query(self, model: type[M]) -> M:
-        return validated(model, {key: value for key, value in self.http.query_params.items() if key != "userId"})
+    def query(self, model: type[M], only_known: bool = False) -> M:
+        given = {key: value for key, value in self.http.query_params.items() if key != "userId"}
+        return validated(model, {key: given[key] for key in given if key in model.model_fields or not only_known})
 
     @property
     def request_key(self) -> str | None:
@@ -113,9 +117,9 @@ class RequestContext:
         except UnicodeDecodeError as error:
             raise Problem(400, "invalid_request", f"The body is not UTF-8 at byte {error.start}.") from None
 
-    async def body(self, model: type[M]) -> M:
+    async def body(self, model: type[M], may_be_empty: bool = False) -> M:
         try:
-            return model.model_validate_json(await self.text())
+            return model.model_validate_json(await self.text() or ("{}" if may_be_empty else ""))
         except ValidationError as error:
             raise _invalid(error) from None
 

@@ -23,28 +23,38 @@ paths:
     get:
       operationId: listApprovals
       summary: List the held calls that the caller can see
-      parameters: [&user {$ref: "#/components/parameters/userId"}]
+      parameters:
+        - {name: status, in: query, schema: {enum: [pending, decided], default: pending}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+        - &user {$ref: "#/components/parameters/userId"}
       responses:
         "200":
-          description: The calls that wait.
+          description: One page. It has `next` if there is another.
           content:
             application/json:
               schema:
                 type: object
                 required: [approvals]
-                properties: {approvals: {type: array, items: &approval {$ref: "#/components/schemas/Approval"}}}
+                properties:
+                  approvals: &approvals {type: array, items: &approval {$ref: "#/components/schemas/Approval"}}
+                  next: {type: string}
         default: *problem
   /v1/approvals/{callId}:
-    parameters: [{name: callId, in: path, required: true, schema: {type: string}}, *user]
+    parameters: [{name: callId, in: path, required: true, description: A call's id or its `planId`., schema: {type: string}}, *user]
     get:
       operationId: getApproval
-      summary: Get a held call
+      summary: Get a held call, or those of a plan
       responses:
-        "200": {description: The call as it now stands., content: {application/json: {schema: *approval}}}
+        "200":
+          description: The calls as they now stand.
+          content:
+            application/json:
+              schema: {anyOf: [*approval, {type: object, required: [planId, approvals], properties: {approvals: *approvals}}]}
         default: *problem
     post:
       operationId: decide
-      summary: Approve or deny a held call
+      summary: Approve or deny a held call, or those of a plan
       requestBody:
         required: true
         content:
@@ -56,14 +66,59 @@ paths:
               properties:
                 approved: {type: boolean}
                 reason: {type: [string, "null"], maxLength: 2000}
+                except: &ids {type: array, maxItems: 1000, items: {type: string}, description: The steps to go on without.}
+                only: {type: [array, "null"], minItems: 1, maxItems: 1000, items: {type: string}, description: The others wait on.}
                 userId: &userId {$ref: "#/components/schemas/UserId"}
       responses:
         "200":
           description: What the held request would have answered.
           content:
-            application/json: {schema: {anyOf: [*reply, &result {$ref: "#/components/schemas/Result"}]}}
+            application/json: {schema: {anyOf: [*reply, &result {$ref: "#/components/schemas/Result"}, &plan {$ref: "#/components/schemas/Plan"}]}}
             text/event-stream: {}
         "202": &held {$ref: "#/components/responses/Held"}
+        default: *problem
+  /v1/plans:
+    post:
+      operationId: submitPlan
+      summary: Make several calls in order, under one approval
+      parameters: [*key]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/PlanRequest"}}}}
+      responses: &planAnswers
+        "200":
+          description: The plan has ended, well or not. With `text/event-stream`, its events.
+          content: {application/json: {schema: *plan}, text/event-stream: {}}
+        "202": *held
+        default: *problem
+  /v1/plans/{planId}:
+    get:
+      operationId: getPlan
+      summary: Get one of the caller's plans
+      parameters: [&planId {$ref: "#/components/parameters/planId"}, *user]
+      responses: &planAsItStands
+        "200": {description: The plan as it now stands., content: {application/json: {schema: *plan}}}
+        default: *problem
+  /v1/plans/{planId}/cancel:
+    post:
+      operationId: cancelPlan
+      summary: Withdraw a plan, or stop it after its current step
+      parameters: [*planId, *user]
+      responses: *planAsItStands
+  /v1/plans/{planId}/resume:
+    post:
+      operationId: resumePlan
+      summary: Make a new plan of the steps that a plan did not do
+      parameters: [*planId, *user]
+      requestBody:
+        content: {application/json: {schema: {type: object, additionalProperties: false, properties: {except: *ids}}}}
+      responses: *planAnswers
+  /v1/calls/{callId}/undo:
+    post:
+      operationId: undoCall
+      summary: Make the `undo` call of one of the caller's writes
+      parameters: [{name: callId, in: path, required: true, schema: {type: string}}, *user]
+      responses:
+        "200": {description: "The undo has ended, well or not.", content: {application/json: {schema: *result}}}
+        "202": *held
         default: *problem
   /v1/conversations:
     get:
@@ -134,7 +189,8 @@ paths:
     get:
       operationId: followConversation
       summary: Follow a conversation until it is at rest
-      parameters: [*id, *user, {name: Last-Event-ID, in: header, schema: {type: string, pattern: '^\d{1,9}(\.\d{1,9})?$'}}]
+      parameters: [*id, *user, {name: live, in: query, description: Stay open at rest too., schema: {type: boolean}},
+        {name: Last-Event-ID, in: header, schema: {type: string, pattern: '^\d{1,9}(\.\d{1,9})?$'}}]
       responses: {"200": &events {$ref: "#/components/responses/Events"}, default: *problem}
   /v1/conversations/{id}/cancel:
     post:
@@ -193,7 +249,8 @@ paths:
     post:
       operationId: callTool
       summary: Call a tool without a model
-      parameters: [{name: name, in: path, required: true, schema: *text}, *key, *user]
+      parameters: [{name: name, in: path, required: true, schema: *text}, *key, *user,
+        {name: reason, in: query, description: For an approver., schema: *text}]
       requestBody:
         description: The tool's arguments.
         required: true
@@ -218,6 +275,7 @@ paths:
                 userId: *userId
                 roles: &texts {type: array, items: *text}
                 claims: *object
+                approve: {type: boolean, description: Whether it may approve other users' calls.}
                 expiresIn: {type: integer, minimum: 1, maximum: 3600, default: 900}
       responses:
         "200":

@@ -4,20 +4,22 @@ securitySchemes:
 parameters:
   agent: {name: agent, in: path, required: true, schema: &text {type: string}, example: default}
   id: {name: id, in: path, required: true, description: The conversation's id., schema: *text}
+  planId: {name: planId, in: path, required: true, schema: *text}
   userId: {name: userId, in: query, schema: {type: string, minLength: 1, maxLength: 256}}
   idempotencyKey: {name: Idempotency-Key, in: header, description: A repeat gets the first answer., schema: *text}
 responses:
   Events: {description: Server-sent events., content: {text/event-stream: {}}}
   Status: {description: The state., content: {application/json: {schema: {type: object, required: [status]}}}}
   Held:
-    description: The call waits for approval or for its requester to sign in, or its outcome is open.
+    description: The call or plan waits for approval or for its requester to sign in, or its outcome is open.
     content:
       application/json:
         schema:
           anyOf:
             - type: object
               required: [callId]
-              properties: {callId: *text, approvalUrl: *text, expiresAt: &moment {type: string, format: date-time}, confirm: *text, request: &object {type: object}}
+              properties: {callId: *text, planId: *text, approvalUrl: *text, expiresAt: &moment {type: string, format: date-time}, confirm: *text, request: &object {type: object}}
+            - {$ref: "#/components/schemas/Plan"}
             - &open {$ref: "#/components/schemas/OutcomeUnknown"}
   Open:
     description: The store failed, and the request may yet be carried out. Ask at `statusUrl`; do not send it again.
@@ -55,6 +57,7 @@ schemas:
     properties:
       userMessage: {type: string, description: It may be empty beside `files`.}
       files: {type: [array, "null"], maxItems: 20, items: *text, description: The ids of uploads.}
+      reason: &reason {type: [string, "null"], maxLength: 2000, description: "Shown to an approver, as the requester's words."}
       conversationId: {type: [string, "null"], minLength: 1, maxLength: 128}
       userId: &userId {$ref: "#/components/schemas/UserId"}
   ChatReply:
@@ -67,6 +70,14 @@ schemas:
       pendingToolCalls: &pending {type: array, items: {$ref: "#/components/schemas/HeldCall"}}
       toolCalls: &calls {type: array, items: &call {$ref: "#/components/schemas/Call"}}
       withdrawnToolCalls: *calls
+      plans:
+        type: array
+        items:
+          type: object
+          properties:
+            planId: *text
+            outcome: &planOutcome {enum: [done, failed, undone, unknown, null]}
+            standing: {type: object, description: The numbers of its steps by how they stand.}
       files: &files {type: array, items: {$ref: "#/components/schemas/File"}}
       notices: &texts {type: array, items: *text}
       stopReason: *text
@@ -83,7 +94,7 @@ schemas:
     required: [outcome, status, body, callId]
     properties:
       <<: &ended
-        outcome: {enum: [done, accepted, failed, unknown, invalid, refused, denied, withdrawn, expired]}
+        outcome: {enum: [done, accepted, failed, unknown, invalid, refused, denied, withdrawn, expired, pending]}
         status: {type: [integer, "null"]}
         body: {description: What the service answered.}
         error: *text
@@ -91,6 +102,7 @@ schemas:
         warnings: *texts
         cut: *flag
         cached: *flag
+        undoable: *flag
         files: *files
         repairs: *texts
         polls: *whole
@@ -102,15 +114,63 @@ schemas:
     required: [id, name, arguments]
     properties:
       {<<: *ended, id: *text, name: *text, arguments: *object, approvedBy: *text, deniedBy: *text, durationMs: *whole,
-       calls: *calls, callCount: *whole, accepted: {type: object, properties: *ended}}
+       calls: *calls, callCount: *whole, planId: *text, step: *whole, undoes: *text, accepted: {type: object, properties: *ended}}
   HeldCall:
     allOf: [*call]
     required: [confirm, request, expiresAt]
-    properties: {confirm: *text, request: *object, expiresAt: *moment, approverRoles: *texts, secondPerson: *flag}
+    properties:
+      confirm: *text
+      request: *object
+      expiresAt: *moment
+      approverRoles: *texts
+      secondPerson: *flag
+      requestedAt: {type: [string, "null"], format: date-time}
+      rule: &maybeText {type: [string, "null"]}
+      reasons: {type: array, items: {type: object, properties: {by: {enum: [requester, agent]}, text: *text}}}
+      origins:
+        type: array
+        items: {type: object, properties: {pointer: *text, source: {enum: [user, result, step, agent]}, tool: *maybeText}}
+      atomic: *flag
+      undo: {type: [object, "null"], properties: {name: *text, request: *object}}
   Approval:
     allOf: [{$ref: "#/components/schemas/HeldCall"}]
     required: [callId, approval, requestedBy]
-    properties: {callId: *text, approval: *text, requestedBy: *text, agent: &maybeText {type: [string, "null"]}, conversationId: *text}
+    properties: {callId: *text, approval: *text, requestedBy: *text, agent: *maybeText, conversationId: *text, decisionReason: *maybeText}
+  PlanRequest:
+    examples:
+      - {steps: [{tool: create_order, arguments: {item: Lamp}}, {tool: ship, arguments: {id: {$step: 0, pointer: /id}}}]}
+    type: object
+    required: [steps]
+    additionalProperties: false
+    properties:
+      steps:
+        type: array
+        minItems: 1
+        maxItems: 1000
+        items: {type: object, required: [tool], additionalProperties: false, properties: {tool: *text, arguments: *object}}
+      atomic: *flag
+      reason: *reason
+      userId: *userId
+  Plan:
+    type: object
+    required: [planId, atomic, state, steps]
+    properties:
+      planId: *text
+      atomic: *flag
+      state: {enum: [waiting, running, ended]}
+      outcome: *planOutcome
+      summary: *text
+      steps:
+        type: array
+        items:
+          type: object
+          description: A call or a held call, and how it stands. Once its undo is made, `undo` is that call.
+          required: [step, tool, callId, standing]
+          properties:
+            {step: *whole, tool: *text, callId: *text, standing: {enum: [open, done, undone, failed, in_doubt, not_sent]}}
+      approvalUrl: *text
+      expiresAt: *moment
+      pendingToolCalls: *pending
   Conversation:
     type: object
     required: [id, agent, state, messages, pendingToolCalls, lastEventId]

@@ -10,12 +10,12 @@ from typing import Any
 import yaml
 from starlette.responses import Response
 
-from gateway.api import views
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.app.gateway import Gateway
 from gateway.catalog.entries import ServiceTools
 from gateway.catalog.registry import Service
 from gateway.domain.errors import not_found, unauthorized
+from gateway.domain.text import moment
 from gateway.store.database import StoreUnavailable
 
 
@@ -65,7 +65,7 @@ async def details(context: RequestContext) -> Response:
             "warnings": offered[name].warnings,
             "faults": offered[name].faults,
             "breaker": "open" if source.bulkhead.is_failing else "closed",
-            "changedAt": source.changed_at and views.moment(source.changed_at),
+            "changedAt": source.changed_at and moment(source.changed_at),
             "change": source.change,
         }
         for name, source in registry.services.items()
@@ -75,10 +75,18 @@ async def details(context: RequestContext) -> Response:
     all_well = all(status == "ok" for status in (*models.values(), *map(_source_status, registry.services.values())))
     namespaces = gateway.cluster.health()
     all_well &= all(namespace["status"] == "ok" and not namespace["refused"] for namespace in namespaces.values())
+    webhooks = await gateway.webhooks.health() if store else []
+    all_well &= all(receiver["status"] == "ok" for receiver in webhooks)
     faults = gateway.settings_file.faults
     status = "failing" if not usable else "ok" if all_well and not faults else "degraded"
-    body = {"status": status, "store": "ok" if store else "failing", "models": models, "services": services}
+    body: dict[str, Any] = {
+        "status": status,
+        "store": "ok" if store else "failing",
+        "models": models,
+        "services": services,
+    }
     body |= {"kubernetes": namespaces} if namespaces else {}
+    body |= {"webhooks": webhooks} if webhooks else {}
     warnings = gateway.callers.oidc.warnings if gateway.callers.oidc else []
     return json_response({**body, "settingsFaults": faults, "authWarnings": warnings}, 200 if usable else 503)
 

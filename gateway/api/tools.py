@@ -1,6 +1,8 @@
 """Listing tools, and calling one without a model."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 
 from pydantic import PositiveInt
 from starlette.responses import Response
@@ -9,6 +11,7 @@ from gateway.api import views
 from gateway.api.http import Body, RequestContext, Route, accepted_or_problem, json_response
 from gateway.domain.calls import Call, CallRejected
 from gateway.domain.errors import OutcomeUnknown, Problem
+from gateway.domain.text import moment
 from gateway.runs.run import Cursor
 
 
@@ -32,14 +35,21 @@ async def list_tools(context: RequestContext) -> Response:
 
 
 async def call_tool(context: RequestContext) -> Response:
-    try:
+    scope, name, reason = context.scope("rest"), context.path("name"), context.http.query_params.get("reason")
+    with as_problem():
         started = await context.gateway.conversations.call(
-            context.scope("rest"), context.path("name"), await context.text(), request_key=context.request_key
+            scope, name, await context.text(), request_key=context.request_key, reason=reason
         )
+    return await answer(context, started)
+
+
+@contextlib.contextmanager
+def as_problem() -> Iterator[None]:
+    try:
+        yield
     except CallRejected as rejection:
         code = {404: "not_found", 422: "invalid_call"}.get(rejection.status, "forbidden")
         raise Problem(rejection.status, code, str(rejection), members=rejection.result.body) from None
-    return await answer(context, started)
 
 
 async def answer(context: RequestContext, started: Call | Cursor) -> Response:
@@ -62,7 +72,12 @@ async def answer(context: RequestContext, started: Call | Cursor) -> Response:
         # Only a resumed run gets here: it waits for its requester's token.
         return json_response({"callId": call.id}, 202, {"Location": context.url(f"/v1/conversations/{call.id}")})
     url = context.url(f"/v1/approvals/{call.id}")
-    held = {"callId": call.id, "approvalUrl": url, "expiresAt": views.moment(call.hold.expires_at)}
+    held = {
+        "callId": call.id,
+        "planId": call.hold.plan or call.id,
+        "approvalUrl": url,
+        "expiresAt": moment(call.hold.expires_at),
+    }
     return json_response({**held, "confirm": call.hold.confirm, "request": call.hold.request}, 202, {"Location": url})
 
 

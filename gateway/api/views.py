@@ -2,8 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from gateway.catalog.entries import Entry
@@ -11,21 +10,20 @@ from gateway.domain.calls import Call, NestedCall, Result
 from gateway.domain.errors import Problem
 from gateway.domain.files import File
 from gateway.domain.identity import Caller
+from gateway.domain.text import moment
 from gateway.models.types import Usage
-from gateway.runs.approvals import approval_status
-from gateway.runs.run import Approval
+from gateway.runs.indexes import Approval
+from gateway.runs.phrases import phrase
+from gateway.runs.reports import PlanReport, branch_notices, plans_in, tool_names
 from gateway.runs.state import Conversation, Exchange
-from gateway.runs.updates import closing_notices, notices_at_rest, opening_notices
+from gateway.runs.updates import closing_notices, notices_at_rest, opening_notices, report_notices
 
 Json = dict[str, Any]
 Link = Callable[[File, Caller], str]
 """The URL of a file that this user owns."""
 
+_MOST_QUESTIONS = 32
 _FAILURE_STATUS = {"model_unavailable": 502, "timeout": 504, "interrupted": 500, "internal": 500}
-
-
-def moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def result(value: Result) -> Json:
@@ -38,6 +36,8 @@ def result(value: Result) -> Json:
         view["cut"] = True
     if value.cached:
         view["cached"] = True
+    if value.undoable:
+        view["undoable"] = True
     if value.headers:
         view["headers"] = value.headers
     if value.polls:
@@ -77,6 +77,10 @@ def call(value: Call) -> Json:
     view: Json = {"id": value.id, "name": value.name, "arguments": value.arguments}
     if value.repairs:
         view["repairs"] = value.repairs
+    if value.plan:
+        view |= {"planId": value.plan.id, "step": value.index}
+    if value.undoes:
+        view["undoes"] = value.undoes
     if value.decision:
         view["approvedBy" if value.decision.approved else "deniedBy"] = value.decision.by
     if value.result:
@@ -95,12 +99,20 @@ def nested_call(value: NestedCall) -> Json:
 def pending_call(value: Call) -> Json:
     hold = value.hold
     assert hold
+    undo = {"name": value.undo.name, "request": hold.undo.request} if value.undo and hold.undo else None
     return call(value) | {
+        "planId": hold.plan or value.id,
         "confirm": hold.confirm,
         "request": hold.request,
         "expiresAt": moment(hold.expires_at),
         "approverRoles": hold.roles,
         "secondPerson": hold.second_person,
+        "requestedAt": hold.asked_at and moment(hold.asked_at),
+        "rule": hold.rule,
+        "reasons": hold.reasons,
+        "origins": hold.origins,
+        "atomic": value.is_atomic,
+        "undo": undo,
     }
 
 
@@ -111,21 +123,57 @@ def pending_calls(conversation: Conversation) -> list[Json]:
 def approval(value: Approval) -> Json:
     return pending_call(value.call) | {
         "callId": value.call.id,
-        "approval": approval_status(value.call),
+        "approval": value.call.approval,
         "requestedBy": value.scope.caller.user,
         "agent": value.scope.agent,
         "conversationId": value.scope.conversation,
+        "decisionReason": value.call.decision and value.call.decision.reason,
     }
+
+
+def plan(value: PlanReport, message: str = "", shown: Container[str] | None = None) -> Json:
+    """`shown` has the ids of the steps that someone other than the requester may see."""
+    steps = [
+        (pending_call(step) if step.waiting else call(step))
+        | {"step": number, "tool": step.name, "callId": step.id, "standing": value.standing(step)}
+        | ({"undo": call(undo)} if (undo := value.undos.get(step.id)) else {})
+        for number, step in enumerate(value.steps)
+        if shown is None or step.id in shown
+    ]
+    view = {"planId": value.id, "atomic": value.steps[0].is_atomic, "steps": steps}
+    if outcome := value.outcome:
+        return view | {"state": "ended", "outcome": outcome, "summary": value.sentences(message)}
+    return view | {"state": "waiting" if any(step.waiting for step in value.steps) else "running"}
+
+
+def plan_in_short(value: PlanReport) -> Json:
+    """For a reply that lists the calls themselves beside it."""
+    return {"planId": value.id, "outcome": value.outcome, "standing": value.numbers}
+
+
+def plans(exchange: Exchange) -> Json:
+    listed = [plan_in_short(it) for step in exchange.steps for it in plans_in(step.calls) if it.is_job]
+    return {"plans": listed} if listed else {}
+
+
+def questions(exchange: Exchange) -> list[str]:
+    """What the approver is asked. A long plan is named, not listed."""
+    waiting = [each for each in exchange.calls if each.waiting]
+    if len(waiting) > _MOST_QUESTIONS:
+        return [phrase("plan_held", exchange.asked.text, count=len(waiting), tools=tool_names(waiting))]
+    return [each.hold.confirm for each in waiting if each.hold]
 
 
 def agent_message(conversation: Conversation) -> str:
     exchange = conversation.exchange
+    if exchange.asked.branch and conversation.phase != "awaiting_approval":
+        return " ".join(branch_notices(conversation.calls, exchange.asked.text))
     if exchange.answer:
         paragraphs = [exchange.answer.text]
     else:
         step = exchange.steps[-1] if exchange.steps else None
         said = step.spoke.text if step and step.spoke else ""
-        paragraphs = [said, *(each.hold.confirm for each in exchange.calls if each.waiting and each.hold)]
+        paragraphs = [said, *questions(exchange)]
     return "\n\n".join(filter(None, [*paragraphs, *notices_at_rest(conversation)]))
 
 
@@ -139,6 +187,7 @@ def reply(conversation: Conversation, link: Link) -> Json:
         "requiresConfirmation": bool(pending),
         "pendingToolCalls": pending,
         "toolCalls": [call(each) for each in exchange.calls if each.result],
+        **plans(exchange),
         "withdrawnToolCalls": [call(each) for each in exchange.withdrew],
         "files": files(exchange.produced, link, conversation.scope.caller),
         "notices": opening_notices(exchange) + notices_at_rest(conversation),
@@ -189,6 +238,9 @@ def messages(exchanges: Iterable[Exchange], link: Link) -> Iterator[Json]:
         if exchange.failure:
             yield {"role": "error", "content": exchange.failure.detail}
         yield from ({"role": "notice", "content": text} for text in closing_notices(exchange))
+        for report in exchange.reports:
+            text = " ".join(report_notices([report], asked.text))
+            yield {"role": "notice", "content": text, "toolCalls": [call(each) for each in report.calls]}
 
 
 def tool(entry: Entry) -> Json:

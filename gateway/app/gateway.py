@@ -17,6 +17,7 @@ from gateway.agent.search.tools import ToolSearch
 from gateway.app.metrics import Metrics
 from gateway.app.settings_file import SettingsFile, settings_faults
 from gateway.app.telemetry import observe
+from gateway.app.webhooks import Webhooks
 from gateway.auth.callers import Callers
 from gateway.auth.issuer import Issuer
 from gateway.auth.keys import KeyRing
@@ -29,8 +30,10 @@ from gateway.catalog.registry import Registry, function_tools
 from gateway.catalog.tools import Tools
 from gateway.domain.calls import Call, Scope
 from gateway.models.pool import Models
+from gateway.runs import branches
 from gateway.runs.approvals import Approvals
 from gateway.runs.conversations import Conversations
+from gateway.runs.plans import Plans
 from gateway.runs.results import StoredResults
 from gateway.runs.runner import Runner
 from gateway.settings.base import SettingsError
@@ -45,6 +48,7 @@ from gateway.store.database import Database, StoreUnavailable
 from gateway.store.executions import ExecutionLog
 from gateway.store.files import Files, object_bucket
 from gateway.store.opening import open_store
+from gateway.store.outbox import Outbox
 from gateway.store.retention import delete_old
 
 log = structlog.get_logger()
@@ -53,7 +57,7 @@ DRAIN_SECONDS = 20
 
 
 class Gateway:
-    """The running parts, from the bottom layer up. Doors use `conversations`, `approvals` and `tools`."""
+    """The running parts, from the bottom layer up. Doors use `conversations`, `approvals`, `plans` and `tools`."""
 
     def __init__(self, settings: Settings, database: Database, serving: bool) -> None:
         self.database, self.settings_file = database, SettingsFile(settings)
@@ -77,11 +81,13 @@ class Gateway:
         self.search = ToolSearch(self.tools, self.pipeline.last_success)
         self.agent = Agent(self.pipeline, Briefing(self.tools, self.search, self.hooks), self.models)
         self.runner = Runner(ConversationStore(database), self.tools.settings, self.agent.take)
-        self.conversations = Conversations(self.pipeline, self.runner)
         self.approvals = Approvals(self.tools, self.runner)
+        self.conversations = Conversations(self.pipeline, self.runner, self.approvals)
+        self.plans = Plans(self.conversations, self.pipeline)
+        self.webhooks = Webhooks(Outbox(database), self.tools.settings)
         self.metrics = Metrics(self)
         results = StoredResults(self.runner.store)
-        self.scripts = Workers(self.tools, lambda scope: {"result_of": partial(results.body, scope)})
+        self.scripts = Workers(self.pipeline, lambda scope: {"result_of": partial(results.body, scope)})
         builtins = Builtins(
             self._search,
             lambda scope: grouped(self.tools.offered(scope).values()),
@@ -127,6 +133,7 @@ class Gateway:
     async def delete_old(self) -> None:
         await delete_old(self.database, self.settings.retention)
         await self.files.sweep()
+        await self.webhooks.give_up()
 
     async def _search(self, scope: Scope, query: str, limit: int, among: Iterable[str] | None) -> list[Tool]:
         return [entry.tool for entry in await self.search.search(scope, query, limit, among=among)]
@@ -150,6 +157,7 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
         for part in (gateway.pipeline.executions, gateway.registry, gateway.pipeline.cache, gateway.models):
             stack.push_async_callback(part.aclose)
         stack.push_async_callback(gateway.scripts.aclose)
+        stack.push_async_callback(gateway.webhooks.aclose)
         stack.push_async_callback(_last_flush, gateway.changes)
         if not serving:
             await gateway.registry.read_once()
@@ -181,6 +189,8 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         take_over(),
         gateway.settings_file.follow(gateway.apply),
         _repeat(gateway.approvals.expire, 1),
+        _repeat(partial(branches.report_all, gateway.runner), 1),
+        _repeat(gateway.webhooks.keep_sending, 0.5),
         _repeat(gateway.changes.flush, 1),
         _repeat(gateway.delete_old, 60),
     ]

@@ -18,8 +18,8 @@ from pydantic_core import ErrorDetails
 from discovery.sources import SourceError, parse_text
 from gateway.agent.rules import unknown_tools
 from gateway.app.variables import Variables, content_of
+from gateway.catalog.companions import companion_faults
 from gateway.catalog.entries import Catalog
-from gateway.catalog.waits import wait_faults
 from gateway.models.mock import read_script
 from gateway.network.trust import checked_context
 from gateway.settings.base import Section, SettingsError
@@ -290,4 +290,4 @@ def settings_faults(settings: Settings, catalog: Catalog) -> list[str]:
             if agent.services is not None and not any(map(settings.kubernetes.could_find, agent.services))
         }
         settings = settings.model_copy(update={"agents": agents})
-    return [*catalog.faults(), *unknown_tools(settings, catalog), *wait_faults(settings, catalog)]
+    return [*catalog.faults(), *unknown_tools(settings, catalog), *companion_faults(settings, catalog)]

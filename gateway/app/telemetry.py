@@ -91,7 +91,7 @@ class Telemetry:
 
     def _follow_state(self, record: Recorded) -> None:
         event, state, scope = record.event, record.conversation, record.conversation.scope
-        if scope.agent is None or (state.at_rest and isinstance(event, ev.Finished)):
+        if state.exchange.is_direct or (state.at_rest and isinstance(event, ev.Finished | ev.Detached | ev.Reported)):
             return
         key = (scope.caller.tenant, scope.caller.user, scope.conversation)
         stretch = self._stretches.get(key)

@@ -94,7 +94,9 @@ class Callers:
         if not keys:
             return None
         if caller.kind == "browser":
-            return replace(caller, roles=tuple(role for role in caller.roles if any(role in key.roles for key in keys)))
+            roles = tuple(role for role in caller.roles if any(role in key.roles for key in keys))
+            approves = caller.approves_for_others and any(key.can_approve for key in keys)
+            return replace(caller, roles=roles, approves_for_others=approves)
         same = any((key.roles, key.claims) == (caller.roles, caller.claims) for key in keys)
         return caller if same else replace(caller, roles=keys[0].roles, claims=keys[0].claims)
 
@@ -109,12 +111,16 @@ def is_browser_token(credential: str) -> bool:
 
 
 def browser_caller(
-    backend: Caller, agent: str, user: str | None, roles: Sequence[str], claims: dict[str, Any]
+    backend: Caller, agent: str, user: str | None, roles: Sequence[str], claims: dict[str, Any], approve: bool = False
 ) -> Caller:
     if not backend.acts_for_users:
         raise Problem(403, "forbidden", "Browser tokens are made with an API key that has `act_for_users: true`.")
     if backend.kind != "local" and (beyond := set(roles) - set(backend.roles)):
         raise Problem(403, "forbidden", f"This key cannot give a role that it lacks: {', '.join(sorted(beyond))}.")
+    if approve and not backend.can_approve:
+        raise Problem(403, "forbidden", "A token that approves is made with an API key that has `approve: true`.")
+    if approve and not user:
+        raise Problem(422, "invalid_request", "A token that approves needs a `userId`, to record who did.")
     return replace(
         backend,
         user=user or f"guest-{uuid.uuid4()}",
@@ -123,4 +129,5 @@ def browser_caller(
         claims=claims,
         acts_for_users=False,
         only_agent=agent,
+        approves_for_others=approve,
     )

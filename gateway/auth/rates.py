@@ -27,26 +27,28 @@ class Rates:
         """Replaced when its password is rotated."""
         self._limiters: dict[str | None, strategies.MovingWindowRateLimiter] = {}
 
-    async def spend(self, allowed: Limits, caller: Caller) -> None:
-        """Count one request, or raise 429."""
+    async def spend(self, allowed: Limits, caller: Caller, requests: int = 1) -> None:
+        """Count the requests, or raise 429."""
         # The user's limit comes first, so that one user's flood does not use up their tenant's.
         windows = (
             (allowed.per_user, "user", (caller.tenant, caller.user)),
             (allowed.per_tenant, "tenant", (caller.tenant,)),
         )
         for rate, kind, names in windows:
-            if rate and (wait := await self._wait(rate, kind + digest(*names))):
-                detail = f"This {kind} may make {rate} requests. Try again in {wait} s."
+            if rate and requests > 0 and (wait := await self._wait(rate, kind + digest(*names), requests)):
+                needs = f", and each step of a plan is one: {requests} more are needed" * (requests > 1)
+                advice = "Make a smaller plan." if requests > limits.parse(rate).amount else f"Try again in {wait} s."
+                detail = f"This {kind} may make {rate} requests{needs}. {advice}"
                 raise Problem(429, "rate_limited", detail, headers={"Retry-After": str(wait)})
 
-    async def _wait(self, rate: str, key: str) -> int:
+    async def _wait(self, rate: str, key: str, cost: int) -> int:
         if self.redis_url:
             limiter = self._limiter(self.redis_url)
             try:
-                return await asyncio.wait_for(_hit(limiter, rate, key), _REDIS_PATIENCE_SECONDS)
+                return await asyncio.wait_for(_hit(limiter, rate, key, cost), _REDIS_PATIENCE_SECONDS)
             except (StorageError, TimeoutError):
                 log.warning("Redis is unavailable, so this replica counts requests by itself")
-        return await _hit(self._limiter(None), rate, key)
+        return await _hit(self._limiter(None), rate, key, cost)
 
     def _limiter(self, url: str | None) -> strategies.MovingWindowRateLimiter:
         if url not in self._limiters:
@@ -60,9 +62,9 @@ class Rates:
         return self._limiters[url]
 
 
-async def _hit(limiter: strategies.MovingWindowRateLimiter, rate: str, key: str) -> int:
+async def _hit(limiter: strategies.MovingWindowRateLimiter, rate: str, key: str, cost: int) -> int:
     """Whole seconds to wait; 0 if the request is admitted."""
     item = limits.parse(rate)
-    if await limiter.hit(item, key):
+    if await limiter.hit(item, key, cost=cost):
         return 0
     return max(1, math.ceil((await limiter.get_window_stats(item, key)).reset_time - time.time()))

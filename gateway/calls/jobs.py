@@ -11,8 +11,8 @@ from gateway.calls.job_replies import Standing, judge_poll, not_followed, state_
 from gateway.calls.nested import NestedCalls, Progress
 from gateway.calls.results import fit, short_error
 from gateway.catalog import policy
+from gateway.catalog.companions import companion_tool
 from gateway.catalog.entries import Entry
-from gateway.catalog.waits import poll_tool
 from gateway.domain.calls import Call, CallRejected, Job, Outcome, Result, Scope, new_call_id
 from gateway.domain.resilience import backoff, retry_after
 from gateway.domain.text import json_text
@@ -96,7 +96,7 @@ class JobFollower:
         pipeline = self.pipeline
         if job.link is None:
             entry = pipeline.tools.find(self.call.name, self.scope)
-            if (tool := poll_tool(job.tool or "", entry, pipeline.tools.catalog)) is None:
+            if (tool := companion_tool(job.tool or "", entry, pipeline.tools.catalog)) is None:
                 raise CallRejected(404, f"There is no tool {job.tool}.")
             call, prepared = await pipeline.check(tool.name, json_text(job.arguments), self.scope)
             if isinstance(prepared, CallRejected):

@@ -15,12 +15,14 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import discovery
 import parsing
 from gateway.auth.issuer import Headers, Issuer, call_claims
 from gateway.auth.rates import Rates
+from gateway.calls import references
 from gateway.calls.cache import ReadCache
 from gateway.calls.envelope import unwrap
 from gateway.calls.failures import judge_reply
@@ -31,7 +33,7 @@ from gateway.calls.jobs import JobFollower
 from gateway.calls.masks import Masker, has_placeholder
 from gateway.calls.nested import NestedCalls, Progress
 from gateway.calls.results import shape, with_page
-from gateway.catalog import policy
+from gateway.catalog import facts, policy
 from gateway.catalog.entries import Entry
 from gateway.catalog.policy import Allow, Deny, Hold
 from gateway.catalog.tools import Tools
@@ -39,9 +41,12 @@ from gateway.domain.calls import ApprovalRequest, Call, CallRejected, Intent, Ou
 from gateway.domain.extensions import Refused
 from gateway.domain.files import File
 from gateway.domain.identity import Caller
+from gateway.domain.plans import Reference
 from gateway.domain.resilience import Health, backoff
 from gateway.domain.text import digest, json_text, shorten
 from gateway.domain.trace import span_of_call
+from gateway.settings.comparisons import Blank
+from gateway.settings.conditions import Ask
 from gateway.sources.interface import Action, Attempt, Json, NotSent, Tool, UserFiles
 from gateway.store.conversations import TAKEOVER_SECONDS
 from gateway.store.executions import ExecutionLog, execution
@@ -68,6 +73,8 @@ class Prepared:
     """The action follows a link from an earlier page."""
     is_poll: bool = False
     """It asks after a job, so it is never cached and begins no job of its own."""
+    references: tuple[Reference, ...] = ()
+    """While it has any, labels stand in for their values, and the action can be shown but not sent."""
 
     @property
     def is_plain_read(self) -> bool:
@@ -81,13 +88,23 @@ class Prepared:
     def approval_digest(self) -> str:
         """Changes with the action, the tool, its approval rule or the caller's rights."""
         hold, rights = self.hold or Hold(), sorted(self.scope.caller.roles)
-        return digest(self.action.digest, self.entry.tool.signature.fingerprint, hold.roles, hold.second_person, rights)
+        tool = self.entry.tool.signature.fingerprint
+        return digest(self.action.digest, tool, hold.roles, hold.second_person, rights, *self.references)
 
     def approval_request(self, seconds: float, warning: str = "") -> ApprovalRequest:
+        """It lasts for `seconds`, unless its rule says otherwise."""
         hold, confirm = self.hold or Hold(), warning + policy.confirm_sentence(self.entry, self.arguments)
-        shown, expires_at = self.action.preview(), time.time() + seconds
+        shown, now = references.readable(self.action.preview(), self.references), time.time()
         return ApprovalRequest(
-            self.approval_digest, confirm, shown, expires_at, hold.roles, hold.second_person, edition=2
+            self.approval_digest,
+            confirm,
+            shown,
+            now + (hold.expires or seconds),
+            hold.roles,
+            hold.second_person,
+            edition=2,
+            asked_at=now,
+            rule=hold.rule or None,
         )
 
 
@@ -100,37 +117,50 @@ class Preparer:
     current_rights: Callable[[Caller], Caller | None]
     files: Files | None
 
-    async def check(self, name: str, text: str, scope: Scope) -> tuple[Call, Prepared | CallRejected]:
+    async def check(
+        self, name: str, text: str, scope: Scope, waiting: Sequence[Reference] = ()
+    ) -> tuple[Call, Prepared | CallRejected]:
         """A call whose arguments come whole. Even a rejected one is returned, for the log."""
         call = Call(new_call_id(), name, {}, refused_text=shorten(text, 1000))
         try:
-            if scope.agent is None and not policy.may_call_directly(self.tools.settings().auth, scope):
-                raise CallRejected(403, "This caller may not call tools directly: see `auth.direct_call_roles`.")
-            entry = self.tools.find(name, scope)
+            entry = self._find(name, scope)
             if entry.wraps_a_call:
                 name, text = unwrap(text)
                 entry = self.tools.find(name, scope)
-            text, parse = text if text.strip() else "{}", entry.schema.parse
-            parsed = await asyncio.to_thread(parse, text) if len(text) > _LONG_ARGUMENTS else parse(text)
-            call = Call(call.id, entry.name, parsed.value, repairs=repair_notes(parsed))
-            return await self.complete(call, self._prepare(entry, parsed.value, scope))
+            read = partial(_parsed, call.id, entry, text if text.strip() else "{}", waiting)
+            call = await asyncio.to_thread(read) if len(text) > _LONG_ARGUMENTS else read()
+            return await self.complete(call, self._prepare(entry, call, scope))
         except parsing.InvalidCall as error:
             return call, invalid(error)
         except CallRejected as rejection:
             return call, rejection.detached()
+
+    def validate(self, name: str, text: str, scope: Scope, waiting: Sequence[Reference]) -> tuple[Call, Prepared]:
+        """As `check`, without `complete`: for a call that may never be made. Raises CallRejected."""
+        entry = self._find(name, scope)
+        try:
+            call = _parsed(new_call_id(), entry, text, waiting)
+        except parsing.InvalidCall as error:
+            raise invalid(error) from None
+        return call, self._prepare(entry, call, scope)
+
+    def _find(self, name: str, scope: Scope) -> Entry:
+        if scope.agent is None and not policy.may_call_directly(self.tools.settings().auth, scope):
+            raise CallRejected(403, "This caller may not call tools directly: see `auth.direct_call_roles`.")
+        return self.tools.find(name, scope)
 
     async def complete(self, call: Call, prepared: Prepared) -> tuple[Call, Prepared]:
         """The steps that must wait for something: the hooks, and looking up the files that the call names."""
         call, prepared = await self._run_hooks(call, prepared)
         if not prepared.lacks_files:
             return call, prepared
-        pointers = prepared.entry.tool.file_pointers(call.arguments)
+        pointers = prepared.entry.tool.file_pointers(references.standing_in(call.arguments, call.references))
         call = replace(call, files=await named_files(self.files, prepared.scope, pointers))
         return call, self.prepare(call, prepared.scope)
 
     async def _run_hooks(self, call: Call, prepared: Prepared) -> tuple[Call, Prepared]:
-        """The call as the `before_call` hooks leave it. They see it once, before any approval."""
-        if prepared.entry.builtin or not self.hooks.hooks["before_call"]:
+        """The call as the `before_call` hooks leave it. They see it once, as soon as all its values are known."""
+        if prepared.entry.builtin or call.references or not self.hooks.hooks["before_call"]:
             return call, prepared
         try:
             call = replace(call, arguments=await self.hooks.before_call(prepared.scope, call, prepared.entry))
@@ -138,7 +168,7 @@ class Preparer:
             raise CallRejected(403, str(refused)) from None
         return call, self.prepare(call, prepared.scope)
 
-    def prepare(self, call: Call, scope: Scope, earlier: Prepared | None = None) -> Prepared:
+    def prepare(self, call: Call, scope: Scope, earlier: Prepared | None = None, ask: Ask | None = None) -> Prepared:
         """A parsed call against the catalog, policy and rights of now. `earlier` stands if none has changed."""
         if (caller := self.current_rights(scope.caller)) is None:
             raise CallRejected(403, "The caller's access has been withdrawn.")
@@ -147,22 +177,23 @@ class Preparer:
         if earlier and earlier.entry is entry and earlier.scope.caller == caller:
             return replace(earlier, scope=scope)
         try:
-            return self._prepare(
-                entry, entry.schema.parse(json_text(call.arguments), strict=True).value, scope, call.files
-            )
+            parsed = _parsed(call.id, entry, json_text(call.arguments), call.references, strict=True)
         except parsing.InvalidCall as error:
             raise invalid(error) from None
+        ask = ask or (partial(facts.recall, call.facts) if call.facts else None)
+        return self._prepare(entry, parsed, scope, call.files, ask)
 
     def _prepare(
-        self, entry: Entry, arguments: Mapping[str, Any], scope: Scope, known: Sequence[File] = ()
+        self, entry: Entry, call: Call, scope: Scope, known: Sequence[File] = (), ask: Ask | None = None
     ) -> Prepared:
         """Bind, authorize and decide, for arguments that have just passed the schema."""
+        waiting, arguments = call.references, references.standing_in(call.arguments, call.references)
         if self.tools.settings().mask and not entry.builtin and has_placeholder(json_text(arguments)):
             advice = "Leave it out, or ask the user for the value."
             raise CallRejected(422, f"An argument holds a [masked:...] placeholder. {advice}")
         bound = policy.bound_values(entry, scope)
         filled = {**entry.tool.signature.with_defaults(arguments), **bound}
-        decision = policy.decide(entry, scope, filled)
+        decision = policy.decide(entry, scope, references.standing_in(filled, waiting, Blank.PENDING), ask)
         if isinstance(decision, Deny):
             raise CallRejected(403, decision.reason)
         found, named = {file.id: file for file in known}, entry.tool.file_pointers(arguments)
@@ -171,9 +202,21 @@ class Preparer:
         try:
             action = entry.tool.prepare(arguments, bound, files)
         except discovery.InvalidArgument as error:
-            raise CallRejected(422, str(error), {"pointer": error.pointer}) from None
+            if not references.may_cause(error.pointer, waiting):
+                raise CallRejected(422, str(error), {"pointer": error.pointer}) from None
+            action = references.Outline(entry.tool, filled)
         hold = None if isinstance(decision, Allow) else decision
-        return Prepared(entry, scope, filled, action, hold, lacks_files=bool(named.keys() - found.keys()))
+        return Prepared(entry, scope, filled, action, hold, bool(named.keys() - found.keys()), references=waiting)
+
+
+def _parsed(call_id: str, entry: Entry, text: str, waiting: Sequence[Reference], strict: bool = False) -> Call:
+    """Raises InvalidCall."""
+    if found := waiting and references.under_keys(waiting, entry.tool.signature):
+        parsed = entry.schema.parse_partly(text, [each.path for each in found], strict)
+    else:
+        parsed = entry.schema.parse(text, strict)
+    notes = repair_notes(parsed)
+    return Call(call_id, entry.name, parsed.value, repairs=notes, writes=entry.writes, references=tuple(found))
 
 
 class Fence(Protocol):
@@ -215,7 +258,7 @@ class Pipeline(Preparer):
     ) -> Result:
         """Nothing begins after `until`, and a read ends by then. A write needs a fence. `follow` comes next."""
         entry, scope, started = prepared.entry, prepared.scope, time.time()
-        assert fence or not entry.writes
+        assert (fence or not entry.writes) and not prepared.references
         for observer in self.on_send:
             observer(call)
 

@@ -17,9 +17,12 @@ from gateway.domain.text import json_text
 from gateway.models.types import estimate_tokens
 from gateway.settings import conditions, templates
 from gateway.settings.kubernetes import DiscoveredService
-from gateway.settings.services import Paging, Selector, ServicePolicy, ToolSettings, Wait
+from gateway.settings.services import ApprovalRule, Paging, Selector, ServicePolicy, ToolSettings, Wait
 from gateway.sources.builtins import CALL
 from gateway.sources.interface import Snapshot, Tool
+
+OF_THE_REPLY = ("result", "status", "headers", "receipt")
+"""What the templates of an `undo` know of a write, beside its arguments."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,21 @@ class Entry:
     @property
     def writes(self) -> bool:
         return (self.settings.effect or self.tool.effect) == "write"
+
+    @property
+    def approval(self) -> str | tuple[ApprovalRule, ...]:
+        """A service's rules cover its writes only."""
+        stated = self.settings.approval or self.service_settings.approval
+        return stated if isinstance(stated, str) or self.writes or self.settings.approval else "never"
+
+    @cached_property
+    def whens(self) -> list[str]:
+        return [] if isinstance(self.approval, str) else [rule.when for rule in self.approval if rule.when]
+
+    @cached_property
+    def asks_questions(self) -> bool:
+        """Whether its rules use `total`, `count` or `stated`."""
+        return any(any(conditions.questions(conditions.parse(when))) for when in self.whens)
 
     @property
     def timeout(self) -> float:
@@ -253,6 +271,9 @@ def _unknown_arguments(tool: Tool, settings: ToolSettings) -> Iterator[str]:
     if isinstance(settings.approval, tuple):
         whens = [rule.when for rule in settings.approval if rule.when]
         used["approval"] = {name for when in whens for name in conditions.variables(when)}
+        used["approval"] |= {name.partition(".")[0] for when in whens for name, _ in conditions.tallied(when) if name}
+    if settings.undo:
+        used["undo"] = templates.variables_in(settings.undo.arguments) - set(OF_THE_REPLY)
     for setting, names in used.items():
         signature = tool.signature
         own_names = (name for name in signature.aliases if not name.isascii())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.catalog.entries import Entry
-from gateway.domain.calls import ApprovalRequest, CallRejected, Scope
+from gateway.domain.calls import ApprovalRequest, CallRejected, Decision, Scope
 from gateway.domain.identity import Caller, claim
 from gateway.domain.text import json_text, shorten
 from gateway.settings import conditions, templates
@@ -27,6 +27,9 @@ class Hold:
 
     roles: tuple[str, ...] = ()
     second_person: bool = False
+    expires: float | None = None
+    rule: str = ""
+    """For the approver: the part of the settings that asks for them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,26 +39,32 @@ class Deny:
     reason: str
 
 
-def decide(entry: Entry, scope: Scope, arguments: Mapping[str, Any]) -> Allow | Hold | Deny:
-    """For a tool that the caller may use, with the bound arguments filled in."""
-    auth, approval = entry.service_settings.auth, entry.settings.approval or entry.service_settings.approval
+def decide(
+    entry: Entry, scope: Scope, arguments: Mapping[str, Any], ask: conditions.Ask | None = None
+) -> Allow | Hold | Deny:
+    """For a tool that the caller may use, with the bound arguments filled in.
+
+    Without `ask`, a rule that needs a total or the user's words cannot be judged, and so holds the call.
+    """
+    auth, approval = entry.service_settings.auth, entry.approval
     if auth.needs_user_token and scope.caller.kind != "oidc":
         return Deny(f"{entry.name} needs the user's own access token, and this caller did not sign in with one.")
     if auth.forward_user_token and scope.door == "mcp":
         return Deny(f"{entry.name} forwards the user's token, which is never done for an MCP client.")
     if isinstance(approval, str):
-        return Hold() if approval == "always" or (approval == "writes" and entry.writes) else Allow()
-    # A service's rules cover its writes only.
-    rules = approval if entry.writes or entry.settings.approval else ()
-    possible = list(_possible_rules(rules, _template_values(entry, arguments)))
-    if not possible:
+        holds = approval == "always" or (approval == "writes" and entry.writes)
+        return Hold(rule=f"approval: {approval}") if holds else Allow()
+    applying = list(_possible_rules(approval, template_values(entry, arguments), ask))
+    if not applying:
         return Allow()
+    possible = [rule for rule, _ in applying]
     # A value that cannot be judged must not win an easier approver than a later rule would ask for.
     roles = next((rule.roles for rule in possible if rule.roles), ())
     second_person = any(rule.second_person for rule in possible)
     # Without roles of its own, the second person is someone who could make the call too.
     peers = (entry.settings.roles or entry.service_settings.roles) if second_person else ()
-    return Hold(roles or peers, second_person)
+    expires = min((rule.expires for rule in possible if rule.expires), default=None)
+    return Hold(roles or peers, second_person, expires, "; ".join(why for _, why in applying))
 
 
 def may_use(settings: Settings, scope: Scope, entry: Entry) -> bool:
@@ -102,40 +111,41 @@ def bound_values(entry: Entry, scope: Scope) -> dict[str, Any]:
     return values
 
 
-def _template_values(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def template_values(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, Any]:
     named = {**arguments, **{name: arguments[key] for key, name in entry.own_names.items() if key in arguments}}
     return {"arguments": named, **named}
 
 
 def is_open_read(entry: Entry, called: Entry) -> bool:
     """Whether a call of `called` may be led on to `entry`, which the caller may use, with no policy passed over."""
-    approval = entry.settings.approval or entry.service_settings.approval
-    unasked = approval in ("writes", "never") if isinstance(approval, str) else not entry.settings.approval
+    unasked = entry.approval in ("writes", "never")
     whole = entry.settings.fields in ((), called.settings.fields) and not entry.tool.signature.bound
     return entry.service == called.service and not entry.writes and unasked and whole
 
 
 def may_write_unasked(entry: Entry) -> bool:
-    policy = entry.settings.approval or entry.service_settings.approval
+    policy = entry.approval
     return entry.writes and (policy == "never" if isinstance(policy, str) else all(rule.when for rule in policy))
 
 
-def _possible_rules(rules: Iterable[ApprovalRule], values: Mapping[str, Any]) -> Iterator[ApprovalRule]:
-    """The first rule that holds, after any before it that cannot be judged."""
+def _possible_rules(
+    rules: Iterable[ApprovalRule], values: Mapping[str, Any], ask: conditions.Ask | None
+) -> Iterator[tuple[ApprovalRule, str]]:
+    """The first rule that holds, after any before it that cannot be judged. Each comes with its words."""
     for rule in rules:
         try:
-            if rule.when is None or conditions.holds(rule.when, values):
-                yield rule
+            if rule.when is None or conditions.holds(rule.when, values, ask=ask):
+                yield rule, rule.when or "a rule for every call"
                 return
-        except Unjudged:
+        except Unjudged as unjudged:
             # A refund with no amount may be the largest of all: what cannot be judged is held.
-            yield rule
+            yield rule, f"{rule.when} (cannot be judged: {unjudged})"
 
 
 def confirm_sentence(entry: Entry, arguments: Mapping[str, Any]) -> str:
     if entry.settings.confirm:
         try:
-            return templates.render(entry.settings.confirm, _template_values(entry, arguments))
+            return templates.render(entry.settings.confirm, template_values(entry, arguments))
         except templates.TemplateFailed:
             pass  # The plain sentence below still lets a person decide.
     shown = {entry.own_names.get(key, key): value for key, value in arguments.items()}
@@ -148,7 +158,8 @@ def may_see(caller: Caller, requester: Caller, hold: ApprovalRequest) -> bool:
         return False
     if is_requester(caller, requester):
         return True
-    return caller.kind != "browser" and caller.has_any(hold.roles) and bool(hold.roles or hold.second_person)
+    for_others = caller.kind != "browser" or caller.approves_for_others
+    return for_others and caller.has_any(hold.roles) and bool(hold.roles or hold.second_person)
 
 
 def why_not_approver(caller: Caller, requester: Caller, hold: ApprovalRequest) -> str | None:
@@ -158,9 +169,24 @@ def why_not_approver(caller: Caller, requester: Caller, hold: ApprovalRequest) -
         return "This API key may not approve calls: it needs `approve: true`."
     if not caller.has_any(hold.roles):
         return f"Approving this call needs the role {' or '.join(hold.roles)}."
+    if hold.undo and not caller.has_any(hold.undo.roles):
+        return f"Approving this call covers its undo, which needs the role {' or '.join(hold.undo.roles)}."
     if hold.second_person and is_requester(caller, requester):
         return "This call must be approved by someone other than the person who asked for it."
     return None
+
+
+def waits_for_another(requester: Caller, hold: ApprovalRequest) -> bool:
+    """Whether the policy names an approver, and the requester cannot be that."""
+    return bool(hold.roles or hold.second_person) and why_not_approver(requester, requester, hold) is not None
+
+
+def covers(asked: ApprovalRequest | None, decision: Decision | None, hold: Hold | None) -> bool:
+    """Whether an approval that was given before all values were known meets the rule that applies to them."""
+    if hold is None or asked is None or decision is None:
+        return hold is None
+    has_role = not hold.roles or not set(hold.roles).isdisjoint(decision.roles)
+    return has_role and (asked.second_person or not hold.second_person)
 
 
 def is_requester(caller: Caller, requester: Caller) -> bool:

@@ -111,6 +111,8 @@ def _flaws(condition: str, tools: list[Tool], of_reply: bool) -> Iterator[tuple[
 
 
 def _try(comparison: nodes.Node, tool: Tool, of_reply: bool) -> _Flaw | None:
+    if any(conditions.questions(comparison)):
+        return None
     paths: list[Path] = []
     others = list(_split(comparison, paths))
     constants = [part.value for part in others if isinstance(part, nodes.Const)]

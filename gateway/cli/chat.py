@@ -15,7 +15,7 @@ from gateway.cli import options
 from gateway.cli.check import require_usable
 from gateway.cli.dev import print_steps
 from gateway.cli.terminal import INTERRUPTED, complain, confirmed, say, stop_signal, typed, unless_stopped
-from gateway.domain.calls import Scope
+from gateway.domain.calls import Call, Scope
 from gateway.domain.errors import Problem
 from gateway.domain.text import json_text, printable, shorten
 from gateway.domain.trace import new_trace
@@ -86,10 +86,8 @@ async def _converse(gateway: Gateway, scope: Scope) -> int:
             continue
         try:
             state = await _show(gateway, await gateway.conversations.ask(replace(scope, trace=new_trace()), message))
-            while held := next((call for call in state.calls if call.waiting), None):
-                assert held.hold
-                verdicts = {held.id: Verdict(await confirmed(held.hold))}
-                state = await _show(gateway, await gateway.approvals.decide(scope.caller, "cli", verdicts))
+            while held := [call for call in state.calls if call.waiting]:
+                state = await _show(gateway, await _decide(gateway, scope, held))
             failure = state.exchange.failure and state.exchange.failure.detail
         except Problem as problem:
             failure = problem.detail
@@ -97,6 +95,25 @@ async def _converse(gateway: Gateway, scope: Scope) -> int:
             complain(failure)
             status = 1
     return status
+
+
+async def _decide(gateway: Gateway, scope: Scope, held: list[Call]) -> Cursor:
+    """One question for a whole plan, with the choice to go through it call by call."""
+    holds = {
+        call.id: call.hold for call in held if call.hold and call.hold.plan == (held[0].hold and held[0].hold.plan)
+    }
+    answer = "e"
+    if len(holds) > 1:
+        lines = [
+            f"{it.confirm}\n  " + "\n  ".join(it.request_lines(("Accept", "Content-Type"))) for it in holds.values()
+        ]
+        answer = (await typed("\n".join([*lines, f"Approve all {len(holds)}? [y/N/each] "])) or "").lower()
+    if answer in ("e", "each"):
+        verdicts = {call_id: Verdict(await confirmed(hold)) for call_id, hold in holds.items()}
+        return await gateway.approvals.decide(scope.caller, "cli", verdicts)
+    approved = answer in ("y", "yes")
+    verdicts = dict.fromkeys(holds, Verdict(approved))
+    return await gateway.approvals.decide(scope.caller, "cli", verdicts, ends_plan=not approved)
 
 
 async def _show(gateway: Gateway, cursor: Cursor) -> Conversation:

@@ -14,8 +14,8 @@ from gateway.auth.issuer import Issuer
 from gateway.auth.keys import KeyRing, key_path
 from gateway.auth.oidc import settings_warnings
 from gateway.calls.hooks import load_hooks
+from gateway.catalog.companions import void_waits
 from gateway.catalog.registry import Registry
-from gateway.catalog.waits import void_waits
 from gateway.cli import options
 from gateway.cli.live import check_models
 from gateway.cli.terminal import complain, say

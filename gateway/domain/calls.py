@@ -1,5 +1,6 @@
 """A tool call and what becomes of it. These are stored in events: fields may be added, with defaults."""
 
+import time
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -7,12 +8,18 @@ from typing import Any, Literal
 
 from gateway.domain.files import File
 from gateway.domain.identity import Caller
+from gateway.domain.plans import Facts, Origin, PlanLabel, Reason, Reference, Undo
 from gateway.domain.text import json_text
 from gateway.domain.trace import Trace
 
-Outcome = Literal["done", "accepted", "failed", "unknown", "invalid", "refused", "denied", "withdrawn", "expired"]
+Outcome = Literal[
+    "done", "accepted", "failed", "unknown", "invalid", "refused", "denied", "withdrawn", "expired", "pending"
+]
+"""A call is `pending` only in a conversation that has gone on without it, until its real outcome is reported there."""
 SENT_OUTCOMES = ("done", "accepted", "failed", "unknown")
 """Only these can follow a request to the service."""
+STANDING_OUTCOMES = ("done", "accepted", "unknown")
+"""With these, a write has taken effect or may have."""
 
 CallState = Literal["requested", "held", "approved", "denied", "sending", "accepted", "finished"]
 
@@ -111,7 +118,11 @@ class Result:
     """If the body was cut for the model, how to get the rest."""
     cached: bool = False
     blocked_by: str | None = None
-    """The earlier write of the same turn whose failure kept this one from being sent."""
+    """The tool of the earlier step whose failure kept this one from being sent."""
+    left_out: bool = False
+    """A person chose to let the plan go on without this step."""
+    undoable: bool = False
+    """It is done, and its tool has an `undo`."""
     warnings: tuple[str, ...] = ()
     """Sentences on how the body differs from what the service meant to say."""
     partial: bool = False
@@ -129,6 +140,10 @@ class Result:
     """Once a job has ended, `body` is its last poll's, and this is the body that accepted it."""
     unshaped: "Result | None" = field(default=None, repr=False, compare=False)
     """A poll's reply before `fields`, masks and hooks, any of which could hide that the job failed."""
+    steps: "tuple[Call, ...]" = field(default=(), repr=False, compare=False)
+    """The plan that a script has computed. It is stored as an event of its own."""
+    read: tuple[tuple[str, Any], ...] = field(default=(), repr=False, compare=False)
+    """With `steps`, each tool that the script read and its reply."""
 
     @property
     def reason(self) -> str | None:
@@ -149,6 +164,15 @@ class ApprovalRequest:
     second_person: bool = False
     edition: int = 1
     """Which way of making the digest was used. Release 0.1.0 stored none."""
+    plan: str | None = None
+    """The id that decides all the calls that were held together."""
+    asked_at: float | None = None
+    rule: str | None = None
+    """Why it is held, in the terms of the settings."""
+    reasons: tuple[Reason, ...] = ()
+    origins: tuple[Origin, ...] = ()
+    undo: "ApprovalRequest | None" = None
+    """In an atomic plan, the undo that this approval covers too."""
 
     def request_lines(self, left_out: Collection[str] = ()) -> list[str]:
         """The request as plain text, without the headers `left_out`."""
@@ -158,7 +182,8 @@ class ApprovalRequest:
         files = [
             "{id} is {name} ({type}, {size} bytes, SHA-256 {sha256})".format(**it) for it in request.get("files", ())
         ]
-        return [f"{request['method']} {request['url']}", *headers, *body, *files]
+        undo = ["Undone, if a later step fails, by:", *self.undo.request_lines(left_out)] if self.undo else []
+        return [f"{request['method']} {request['url']}", *headers, *body, *files, *undo]
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +194,8 @@ class Decision:
     by: str
     via: str
     reason: str | None = None
+    roles: tuple[str, ...] = ()
+    """The approver's. A value that becomes known later may call for one of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,7 +210,7 @@ class Intent:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One use of a tool. Its last five fields are filled in as events happen to it."""
+    """One use of a tool. The fields from `facts` on are filled in as events happen to it."""
 
     id: str
     name: str
@@ -196,6 +223,19 @@ class Call:
     """The start of argument text that did not parse."""
     files: tuple[File, ...] = ()
     """The stored files that its arguments name."""
+    writes: bool = False
+    """Whether it passed validation as a write. Release 0.1.0 did not store this, so nothing is sent on its word."""
+    plan: PlanLabel | None = None
+    """None for a direct call, and for one that the model made by itself."""
+    references: tuple[Reference, ...] = ()
+    """The places in its arguments that wait for an earlier step's result."""
+    undoes: str | None = None
+    """The id of the call that this one compensates."""
+    reads_only: bool = False
+    """Its turn did not end whole, so if it is a script, its writes are dropped."""
+    undo: Undo | None = None
+    """In an atomic plan, what compensates it."""
+    facts: Facts | None = None
     hold: ApprovalRequest | None = None
     decision: Decision | None = None
     intent: Intent | None = None
@@ -218,6 +258,25 @@ class Call:
     @property
     def outcome(self) -> Outcome | None:
         return self.result.outcome if self.result else None
+
+    @property
+    def approval(self) -> str:
+        """For a held call: `pending`, `approved`, `denied`, or how it ended undecided."""
+        assert self.hold
+        if self.decision:
+            return "approved" if self.decision.approved else "denied"
+        if self.result:
+            return self.result.outcome
+        return "expired" if time.time() > self.hold.expires_at else "pending"
+
+    @property
+    def script(self) -> str | None:
+        """The id of the script that planned it."""
+        return self.plan.script if self.plan else None
+
+    @property
+    def is_atomic(self) -> bool:
+        return self.plan is not None and self.plan.atomic
 
     @property
     def was_sent(self) -> bool:

@@ -20,6 +20,8 @@ class Caller:
     acts_for_users: bool = False
     can_approve: bool = True
     only_agent: str | None = None
+    approves_for_others: bool = False
+    """Whether a browser token was made to approve other users' calls too."""
     token: str | None = field(default=None, repr=False, compare=False)
     """The user's own access token. It lives only as long as the run that their request began."""
 

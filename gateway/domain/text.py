@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -47,6 +48,10 @@ def json_text(value: object) -> str:
 
 def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=_fields).encode()).hexdigest()[:32]
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def shorten(text: str, limit: int) -> str:

@@ -1,4 +1,4 @@
-"""Occasional small requests for JSON, as to an identity provider or a token endpoint."""
+"""Occasional small requests for JSON, as to an identity provider, a token endpoint or a webhook's receiver."""
 
 import asyncio
 import base64
@@ -45,18 +45,19 @@ async def fetch_json(
     seconds: float,
     *,
     form: Mapping[str, str] | None = None,
+    content: bytes | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> JsonReply:
-    """GET, or POST a `form`. A POST carries credentials, so only a GET follows redirects."""
+    """GET, or POST a `form` or `content`. A POST carries credentials, so only a GET follows redirects."""
     import httpx  # It is slow to import, and a first run has no use for it.
 
-    headers = {**_HEADERS, **(headers or {})}
+    headers, method = {**_HEADERS, **(headers or {})}, "GET" if form is None and content is None else "POST"
     try:
         async with asyncio.timeout(seconds):
             for _ in range(_MOST_REDIRECTS + 1):
-                request = httpx.Request("GET" if form is None else "POST", url, headers=headers, data=form)
+                request = httpx.Request(method, url, headers=headers, data=form, content=content)
                 response, body = await _send(request, *await asyncio.to_thread(_route, section, url))
-                if form is not None or not response.has_redirect_location:
+                if method == "POST" or not response.has_redirect_location:
                     return JsonReply(response.status_code, _members(body))
                 url = str(request.url.join(response.headers["location"]))
     except TimeoutError:

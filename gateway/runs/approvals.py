@@ -2,8 +2,7 @@
 
 import contextlib
 import re
-import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
@@ -14,17 +13,24 @@ from gateway.catalog.tools import Tools
 from gateway.domain.calls import Call, Decision, Result, Scope
 from gateway.domain.errors import Problem, busy, not_found
 from gateway.domain.identity import Caller
+from gateway.domain.text import printable, shorten
 from gateway.runs import events as ev
 from gateway.runs import exposure
+from gateway.runs.indexes import Approval
 from gateway.runs.phrases import phrase
-from gateway.runs.plan import EXPIRED, abandon_calls
-from gateway.runs.run import Approval, Cursor, load
+from gateway.runs.plan import abandon_calls
+from gateway.runs.reports import plan_id, tool_names
+from gateway.runs.run import Cursor, Run, load
 from gateway.runs.runner import RACES, Runner
-from gateway.store.conversations import ApprovalRow, Conflict
+from gateway.runs.steps import EXPIRED
+from gateway.store.approvals import ApprovalRow
+from gateway.store.conversations import Conflict, branch_key
 
 _APPROVAL = TypeAdapter(Approval)
 # The gateway mints these, so other text need not reach the store.
-_CALL_ID = re.compile(r"\w{1,128}", re.ASCII)
+MINTED_ID = re.compile(r"\w{1,128}", re.ASCII)
+
+Place = tuple[float, str]
 
 
 @dataclass(frozen=True)
@@ -44,22 +50,67 @@ class Approvals:
 
     async def find(self, caller: Caller, call_id: str) -> tuple[str, Approval]:
         """A held call that this caller may see, with its conversation's key."""
-        row = await self.runner.store.approval(call_id) if _CALL_ID.fullmatch(call_id) else None
-        if row is None or not _visible(caller, approval := _read(row)):
+        [found] = await self._find_all(caller, [call_id])
+        return found
+
+    async def of_plan(self, caller: Caller, name: str) -> tuple[str, list[Approval]]:
+        """The calls that were held together, as far as this caller may see them, with their conversation's key."""
+        rows = await self.runner.store.approvals.of_plan(name) if MINTED_ID.fullmatch(name) else []
+        if not (found := [approval for row in rows if (approval := self._shown(caller, row))]):
             raise not_found("approval")
-        if exposure.conceals(self.tools.settings(), approval.scope):
-            approval = replace(approval, call=exposure.concealed_call(approval.call))
-        return row.conversation, approval
+        return rows[0].conversation, sorted(found, key=lambda approval: approval.call.index)
 
-    async def waiting(self, caller: Caller) -> list[Approval]:
-        rows = await self.runner.store.waiting_approvals(caller.tenant, None if caller.acts_for_users else caller.user)
-        return [approval for approval in map(_read, rows) if _visible(caller, approval)]
+    async def page(
+        self, caller: Caller, waiting: bool, after: Place | None, limit: int
+    ) -> tuple[list[Approval], Place | None]:
+        """With the place to go on from, if there are more."""
+        found: list[tuple[Approval, Place]] = []
+        user, size = None if caller.acts_for_users else caller.user, max(limit + 1, 100)
+        while len(found) <= limit:
+            rows = await self.runner.store.approvals.page(caller.tenant, user, waiting, after, size)
+            found += [(approval, row.place) for row in rows if (approval := self._shown(caller, row))]
+            if len(rows) < size:
+                break
+            after = rows[-1].place
+        return [approval for approval, _ in found[:limit]], found[limit - 1][1] if len(found) > limit else None
 
-    async def decide(self, caller: Caller, door: str, verdicts: Mapping[str, Verdict]) -> Cursor:
+    async def decide_plan(
+        self,
+        caller: Caller,
+        door: str,
+        name: str,
+        verdict: Verdict,
+        left_out: Collection[str] = (),
+        only: Collection[str] | None = None,
+    ) -> tuple[Cursor, list[str]]:
+        """One decision on the waiting calls that `of_plan` shows, or on `only` some. Also returns their ids."""
+        calls = {approval.call.id: approval.call for approval in (await self.of_plan(caller, name))[1]}
+        if stray := next((each for each in only or () if each not in calls), None):
+            raise _not_in_plan("only", stray)
+        chosen = [call for call in calls.values() if (call.waiting if only is None else call.id in only)]
+        chosen = chosen or list(calls.values())[-1:]  # `decide` then says what became of it.
+        if left_out and (not verdict.approved or chosen[0].is_atomic):
+            detail = "An atomic plan is approved whole or not at all." if verdict.approved else "A denial covers all."
+            raise Problem(422, "invalid_request", f"`except` cannot be used here. {detail}")
+        left_out = set(left_out)
+        verdicts = {call.id: replace(verdict, approved=False) if call.id in left_out else verdict for call in chosen}
+        ends_plan = only is None and not verdict.approved
+        return await self.decide(caller, door, verdicts, left_out - verdicts.keys(), ends_plan), list(verdicts)
+
+    async def decide(
+        self,
+        caller: Caller,
+        door: str,
+        verdicts: Mapping[str, Verdict],
+        also_left_out: Collection[str] = (),
+        ends_plan: bool = False,
+    ) -> Cursor:
         """Approve or deny held calls of one conversation. Of several who try at once, one succeeds."""
         for _ in range(RACES):
-            keys = {await self._check_verdict(caller, call_id, verdict) for call_id, verdict in verdicts.items()}
-            if len(keys) != 1:
+            found = await self._find_all(caller, list(verdicts))
+            for _, approval in found:
+                _check_verdict(caller, approval, verdicts[approval.call.id])
+            if len(keys := {key for key, _ in found}) != 1:
                 raise Problem(422, "invalid_request", "Decide on calls of one conversation at a time.")
             await self.tools.settle()
             now = await load(self.runner.store, keys.pop())
@@ -72,20 +123,19 @@ class Approvals:
             run = self.runner.new_run(now)
             if _signed_in_again(caller, door, run.scope):
                 run.add(ev.CallerReturned(caller))
-            for call_id, verdict in verdicts.items():
-                run.add(ev.Decided(call_id, Decision(verdict.approved, caller.user, door, verdict.reason)))
-                if not verdict.approved:
-                    why = "The user denied this call" + (f": {verdict.reason}" if verdict.reason else ".")
-                    run.add(ev.Finished(call_id, Result("denied", error=why)))
+            _add_decisions(run, caller, door, verdicts, ends_plan)
+            _drop_other_steps(run, caller, found[0][1].call, also_left_out, ends_plan)
             with contextlib.suppress(Conflict):
                 return await self.runner.start(run)
         raise busy()
 
     async def carry_on(self, caller: Caller, door: str, key: str) -> Cursor | None:
-        """If the run waits for this caller's own token, go on with it."""
+        """If the run or one of its branches waits for this caller's own token, go on with it."""
         if caller.token is None:
             return None
         now = await load(self.runner.store, key)
+        for name in now.conversation.branches:
+            await self.carry_on(caller, door, branch_key(name))
         if not now.conversation.waits_for_token or not _signed_in_again(caller, door, now.conversation.scope):
             return None
         await self.tools.settle()
@@ -97,52 +147,86 @@ class Approvals:
             return None
 
     async def expire(self) -> None:
-        for key in await self.runner.store.with_expired_approvals():
+        for key in await self.runner.store.approvals.expired_conversations():
             run = self.runner.new_run(await load(self.runner.store, key))
-            statuses = [approval_status(call) for call in run.conversation.calls if call.waiting]
+            statuses = [call.approval for call in run.conversation.calls if call.waiting]
             if run.conversation.phase == "awaiting_approval" and "expired" in statuses:
-                names = ", ".join(call.name for call in run.conversation.open_calls)
+                names = tool_names(run.conversation.open_calls)
                 abandon_calls(run, "expired", EXPIRED)
                 text = phrase("expired", run.conversation.exchange.asked.text, tool=names)
                 run.add(ev.Drafted(text, "gateway", "expired"), ev.Answered())
                 with contextlib.suppress(Conflict):
                     await run.begin()
 
-    async def _check_verdict(self, caller: Caller, call_id: str, verdict: Verdict) -> str:
-        key, approval = await self.find(caller, call_id)
-        call, requester = approval.call, approval.scope.caller
-        assert call.hold
-        # Whoever can see a call can stop it; running it takes more.
-        if verdict.approved and (why := policy.why_not_approver(caller, requester, call.hold)):
-            raise Problem(403, "may_not_approve", why)
-        status = approval_status(call)
-        if status == "expired":
-            raise Problem(410, "expired", "This approval has expired. Ask for the call again.")
-        if status != "pending":
-            raise Problem(409, "already_decided", f"This call is already {status}.", members={"approval": status})
-        return key
+    async def _find_all(self, caller: Caller, call_ids: Sequence[str]) -> list[tuple[str, Approval]]:
+        rows = await self.runner.store.approvals.of_calls(list(filter(MINTED_ID.fullmatch, call_ids)))
+        found = [(row.conversation, approval) for row in rows if (approval := self._shown(caller, row))]
+        if len(found) < len(call_ids):
+            raise not_found("approval")
+        return found
+
+    def _shown(self, caller: Caller, row: ApprovalRow) -> Approval | None:
+        approval = _APPROVAL.validate_python(exact_json.loads(row.data))
+        scope, hold = approval.scope, approval.call.hold
+        assert hold
+        for_others = caller.approves_for_others and not policy.is_requester(caller, scope.caller)
+        if not (caller.only_agent in (None, scope.agent) or for_others) or not policy.may_see(
+            caller, scope.caller, hold
+        ):
+            return None
+        if exposure.conceals(self.tools.settings(), scope):
+            return replace(approval, call=exposure.concealed_call(approval.call))
+        return approval
 
 
-def approval_status(call: Call) -> str:
+def _check_verdict(caller: Caller, approval: Approval, verdict: Verdict) -> None:
+    call = approval.call
     assert call.hold
-    if call.decision:
-        return "approved" if call.decision.approved else "denied"
-    if call.result:
-        return call.result.outcome
-    return "expired" if time.time() > call.hold.expires_at else "pending"
+    # Whoever can see a call can stop it; running it takes more.
+    if verdict.approved and (why := policy.why_not_approver(caller, approval.scope.caller, call.hold)):
+        raise Problem(403, "may_not_approve", why, members={"callId": call.id})
+    if (status := call.approval) == "expired":
+        raise Problem(410, "expired", "This approval has expired. Ask for the call again.")
+    if status != "pending":
+        raise Problem(409, "already_decided", f"This call is already {status}.", members={"approval": status})
+
+
+def _add_decisions(run: Run, caller: Caller, door: str, verdicts: Mapping[str, Verdict], ends_plan: bool) -> None:
+    who = "The user" if policy.is_requester(caller, run.scope.caller) else f"The approver {caller.user}"
+    for call_id, verdict in verdicts.items():
+        run.add(ev.Decided(call_id, Decision(verdict.approved, caller.user, door, verdict.reason, caller.roles)))
+        if not verdict.approved:
+            why = f"{who} denied this call" + (f": {verdict.reason}" if verdict.reason else ".")
+            call = run.conversation.call(call_id)
+            left_out = not ends_plan and not (call and call.is_atomic)
+            run.add(ev.Finished(call_id, Result("denied", error=why, left_out=left_out)))
+
+
+def _drop_other_steps(run: Run, caller: Caller, decided: Call, left_out: Collection[str], ends_plan: bool) -> None:
+    """Steps that the decision covers though they are not held: those left out, or on a denial all that remain."""
+    if not (left_out or ends_plan):
+        return
+    calls, is_requester = run.conversation.calls, policy.is_requester(caller, run.scope.caller)
+    name = plan_id(calls, decided)
+    steps = {
+        call.id: call for call in calls if plan_id(calls, call) == name and (call.plan or call.writes or call.hold)
+    }
+    for call_id in left_out:
+        if (call := steps.get(call_id)) is None or call.intent or not (call.result or is_requester):
+            raise _not_in_plan("except", call_id)
+    for call in steps.values():
+        if not call.result and not call.intent and (ends_plan or call.id in left_out):
+            why = f"Not sent: {caller.user} {'denied its plan' if ends_plan else 'left it out of its plan'}."
+            blocked_by = decided.name if ends_plan else None
+            run.add(ev.Finished(call.id, Result("withdrawn", error=why, blocked_by=blocked_by, left_out=not ends_plan)))
+
+
+def _not_in_plan(member: str, call_id: str) -> Problem:
+    detail = f"{member}: {printable(shorten(call_id, 60))} is not a step of this plan that you can decide on."
+    return Problem(422, "invalid_request", detail)
 
 
 def _signed_in_again(caller: Caller, door: str, scope: Scope) -> bool:
     """A token given to the MCP door stays there, as it must never be forwarded."""
     both_oidc = caller.kind == scope.caller.kind == "oidc"
     return both_oidc and caller.is_same_user(scope.caller) and (door != "mcp" or scope.door == "mcp")
-
-
-def _visible(caller: Caller, approval: Approval) -> bool:
-    hold = approval.call.hold
-    assert hold
-    return caller.only_agent in (None, approval.scope.agent) and policy.may_see(caller, approval.scope.caller, hold)
-
-
-def _read(row: ApprovalRow) -> Approval:
-    return _APPROVAL.validate_python(exact_json.loads(row.data))

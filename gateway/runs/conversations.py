@@ -1,4 +1,7 @@
-"""What every door can ask for: say something, call a tool, look back, cancel. Deciding is in `approvals`."""
+"""What every door can ask for: say something, call a tool, look back, cancel.
+
+Deciding is in `approvals`, and whole plans in `plans`.
+"""
 
 import asyncio
 import contextlib
@@ -15,16 +18,18 @@ from gateway.domain.errors import Problem, busy, not_found
 from gateway.domain.files import Attachment, File, Inline, mark_of
 from gateway.domain.identity import Caller
 from gateway.domain.text import digest, printable, shorten
+from gateway.runs import branches, exposure, repeats
 from gateway.runs import events as ev
-from gateway.runs import exposure, repeats
+from gateway.runs.approvals import Approvals
 from gateway.runs.feed import Item, Recorded
 from gateway.runs.plan import abandon_calls
 from gateway.runs.run import Cursor, Run, load
-from gateway.runs.runner import CANCELLED, RACES, Runner, fail
+from gateway.runs.runner import CANCELLED, RACES, Runner, Until, fail
 from gateway.runs.state import Conversation, Exchange, exchanges
 from gateway.runs.visible_text import matches_any, visible_text
 from gateway.settings.agents import AgentSettings
-from gateway.store.conversations import Conflict, RequestRow, conversation_key
+from gateway.store.conversations import Conflict, RequestRow, branch_key, conversation_key
+from gateway.store.database import StoreUnavailable
 
 NO_MODEL = (
     "No model is set. Start the gateway with --model NAME --model-url URL, "
@@ -38,7 +43,8 @@ _ID = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
 class Conversations:
     """Turns a request into a run, and gives a cursor from which to follow it."""
 
-    def __init__(self, pipeline: Pipeline, runner: Runner) -> None:
+    def __init__(self, pipeline: Pipeline, runner: Runner, approvals: Approvals) -> None:
+        self._approvals = approvals
         self.store, self.repeats = runner.store, repeats.Repeats(runner.store)
         self._pipeline, self._runner, self._rates = pipeline, runner, pipeline.rates
         self._tools, self._settings, self._files = pipeline.tools, pipeline.tools.settings, pipeline.files
@@ -63,7 +69,10 @@ class Conversations:
         message_id: str | None = None,
         earlier: Sequence[ev.ClientMessage] = (),
         attachments: Sequence[Attachment] = (),
+        reason: str | None = None,
+        replaces: bool = False,
     ) -> Cursor:
+        """`replaces` says that the message is an edit of the latest, whose calls must then not wait on."""
         await self._rates.spend(self._settings().limits, scope.caller)
         text = self._checked_message(scope, text, len(attachments))
         said = tuple(replace(each, text=self._cleaned(each.text)) for each in earlier)
@@ -76,10 +85,18 @@ class Conversations:
         await self._tools.settle()
 
         def add(run: Run) -> None:
-            _make_way(run, scope, "Not run: the user sent a new message instead of approving.")
-            run.add(ev.Asked(scope, text, message_id, said, files=files))
+            _check_free(run, scope)
+            if not replaces and branches.outlives_a_message(run.conversation):
+                branches.detach(self._runner, run)
+            abandon_calls(run, "withdrawn", "Not run: the user sent a new message instead of approving.")
+            run.add(ev.Asked(scope, text, message_id, said, files=files, reason=reason))
 
-        return await self._begin(scope, add, request_key, content)
+        cursor = await self.begin(scope, add, request_key, content)
+        if cursor.run and cursor.run.conversation.branches:
+            # The message is under way by now, so no failure here may tell its sender to try again.
+            with contextlib.suppress(Problem, StoreUnavailable):
+                await self._approvals.carry_on(scope.caller, scope.door, cursor.key)
+        return cursor
 
     async def redo(self, scope: Scope) -> Cursor:
         """Answer the conversation's latest message again. What it wrote stands, and is not written again."""
@@ -90,12 +107,15 @@ class Conversations:
         def add(run: Run) -> None:
             if run.conversation.latest is None:
                 raise not_found("conversation")
-            _make_way(run, scope, "Not run: the user asked for another answer instead of approving.")
+            _check_free(run, scope)
+            abandon_calls(run, "withdrawn", "Not run: the user asked for another answer instead of approving.")
             run.add(ev.Regenerated(scope))
 
-        return await self._begin(scope, add)
+        return await self.begin(scope, add)
 
-    async def call(self, scope: Scope, name: str, text: str, *, request_key: str | None = None) -> Call | Cursor:
+    async def call(
+        self, scope: Scope, name: str, text: str, *, request_key: str | None = None, reason: str | None = None
+    ) -> Call | Cursor:
         """A direct call. A plain read is done at once; any other is a conversation of one call. Raises CallRejected."""
         try:
             call, prepared = await self.check(scope, name, text)
@@ -106,7 +126,7 @@ class Conversations:
             raise
         if prepared.is_plain_read:
             return await self.read(call, prepared)
-        return await self._start(call, prepared, request_key, deliberate=request_key is not None)
+        return await self._start(call, prepared, request_key, reason, deliberate=request_key is not None)
 
     async def check(self, scope: Scope, name: str, text: str) -> tuple[Call, Prepared]:
         """The first half of `call`, for a door that must look at the call in between."""
@@ -124,13 +144,23 @@ class Conversations:
         with self._runner.admitted():
             result = await self._pipeline.send(prepared, call)
             call = replace(call, result=await self._pipeline.follow(call, prepared.scope, result, progress=progress))
-        self._pipeline.record(prepared.scope, call)
+        if not (call.result and call.result.steps):  # A script with a plan is logged by the run that takes it on.
+            self._pipeline.record(prepared.scope, call)
         return call
 
-    async def start_or_join(self, call: Call, prepared: Prepared, request_key: str | None) -> Cursor:
+    async def join(self, call: Call, scope: Scope, request_key: str | None) -> Cursor | None:
+        """The earlier request that `start_or_join` would find. A script must not compute its plan a second time."""
+        if request_key:
+            return await self.repeats.by_key(scope, request_key, digest(call.name, call.arguments))
+        latest_id = await self.store.recall(_by_content(scope, call))
+        latest = await self.repeats.direct_call(scope, latest_id) if latest_id else None
+        return latest if latest and await self.repeats.is_uncollected(latest) else None
+
+    async def start_or_join(
+        self, call: Call, prepared: Prepared, request_key: str | None, reason: str | None = None
+    ) -> Cursor:
         """For clients that reissue a broken request with no id. Without a key, a call is known by its content."""
-        scope = prepared.scope
-        alias = digest("mcp call", scope.caller.tenant, scope.caller.user, call.name, call.arguments)
+        scope, alias = prepared.scope, _by_content(prepared.scope, call)
         for _ in range(RACES):
             latest_id = await self.store.recall(alias)
             latest = await self.repeats.direct_call(scope, latest_id) if latest_id else None
@@ -141,24 +171,33 @@ class Conversations:
                 aliases |= repeats.write_record(scope, call, "unknown")
             # Two copies of a request derive the same key, so the store lets only one of them start.
             cursor = await self._start(
-                call, prepared, request_key or digest(alias, latest and latest_id), aliases=aliases
+                call, prepared, request_key or digest(alias, latest and latest_id), reason, aliases=aliases
             )
             if not (cursor.scope and cursor.scope.conversation) or cursor.run or request_key:
                 return cursor
             await self.store.remember(cursor.key, alias, cursor.scope.conversation)
         raise busy()
 
-    async def follow(self, cursor: Cursor, *, to_the_end: bool = False) -> AsyncIterator[list[Item]]:
+    async def follow(self, cursor: Cursor, until: Until = "rest") -> AsyncIterator[list[Item]]:
         """What happens after the cursor, as far as the agent exposes it."""
         conversation = cursor.run.conversation if cursor.run else cursor.conversation
-        async for batch in self._runner.follow(cursor, to_the_end=to_the_end):
+        async for batch in self._runner.follow(cursor, until):
             if conversation.latest is None and isinstance(batch[0], Recorded):
                 conversation = batch[0].conversation
             yield exposure.concealed_items(batch) if self._conceals(conversation) else batch
 
     async def rest(self, cursor: Cursor, progress: Progress | None = None) -> Conversation:
         """The state at the next rest, as far as the agent exposes it. `progress` is for a direct call."""
-        return self.exposed(await self._runner.rest(cursor, progress))
+        conversation = await self._runner.rest(cursor, progress)
+        if conversation.latest and conversation.exchange.asked.branch:
+            with contextlib.suppress(StoreUnavailable):
+                await branches.report(self._runner, cursor.key)
+        return self.exposed(conversation)
+
+    async def waiting(self, conversation: Conversation) -> list[Call]:
+        """The held calls of a conversation and its branches."""
+        states = [(await load(self.store, branch_key(name))).conversation for name in conversation.branches]
+        return [call for state in (*states, conversation) for call in state.calls if call.waiting]
 
     def exposed(self, conversation: Conversation) -> Conversation:
         return exposure.concealed(conversation) if self._conceals(conversation) else conversation
@@ -177,14 +216,23 @@ class Conversations:
 
     async def history(self, now: Cursor) -> list[Exchange]:
         rows = await self.store.events(now.key, 0, now.conversation.seq) or []
-        found = await asyncio.to_thread(lambda: list(exchanges(ev.read_event(row.data) for row in rows)))
+        found = await asyncio.to_thread(lambda: exchanges(ev.read_event(row.data) for row in rows))
         return list(map(exposure.concealed_exchange, found)) if self._conceals(now.conversation) else found
 
     async def cancel(self, key: str) -> Conversation:
-        """Stop what is running, withdraw what is waiting, and return the state at rest."""
-        for _ in range(RACES):
+        """Stop what is running, withdraw what is waiting, and return the state at rest.
+
+        Branches are cancelled only if nothing else is going on, so that stopping an answer leaves them be.
+        """
+        for tries in range(RACES):
             now = await load(self.store, key)
             if now.conversation.phase in ("idle", "failed"):
+                if now.conversation.latest and now.conversation.exchange.asked.branch:
+                    await branches.report(self._runner, key)
+                elif now.conversation.branches and not tries:
+                    for name in now.conversation.branches:
+                        await self.cancel(branch_key(name))
+                    continue
                 return self.exposed(now.conversation)
             if now.conversation.at_rest:
                 fail(run := self._runner.new_run(now), CANCELLED)
@@ -198,30 +246,44 @@ class Conversations:
 
     async def delete(self, key: str) -> None:
         for _ in range(RACES):
-            if (await self.cancel(key)).latest is None or await self.store.delete(key):
+            is_gone = (await self.cancel(key)).latest is None
+            for branch in await self.store.branches(key):
+                await self.delete(branch)
+            if is_gone or await self.store.delete(key):
                 return await self._files.sweep()
         raise busy()
 
     async def _start(
-        self, call: Call, prepared: Prepared, key: str | None, deliberate: bool = False, aliases: Mapping[str, str] = {}
+        self,
+        call: Call,
+        prepared: Prepared,
+        key: str | None,
+        reason: str | None,
+        deliberate: bool = False,
+        aliases: Mapping[str, str] = {},
     ) -> Cursor:
+        """The call may be a script that has already run, and whose plan is to be carried out."""
         scope = replace(prepared.scope, conversation=call.id)
 
         def add(run: Run) -> None:
-            run.add(ev.Asked(scope, "", deliberate=deliberate), ev.Requested((call,)))
+            asked = ev.Asked(scope, "", deliberate=deliberate, reason=reason)
+            run.add(asked, ev.Requested((replace(call, result=None),)))
+            if result := call.result:
+                run.add(ev.Finished(call.id, replace(result, steps=(), read=())), ev.Added(call.id, result.steps))
             run.prepared[call.id] = prepared
             run.aliases |= aliases
 
-        return await self._begin(scope, add, key, digest(call.name, call.arguments))
+        return await self.begin(scope, add, key, digest(call.name, call.arguments))
 
-    async def _begin(
-        self, scope: Scope, add: Callable[[Run], None], key: str | None = None, content: str = ""
+    async def begin(
+        self, scope: Scope, add: Callable[[Run], None], key: str | None = None, content: str = "", branch: str = ""
     ) -> Cursor:
+        """Start a run with the events that `add` gives it, unless a request with this key already has."""
+        owner = scope.caller.tenant, scope.caller.user
+        log = branch_key(branch) if branch else conversation_key(*owner, scope.conversation or "")
         for _ in range(RACES):
             # Keep this order: a copy of the request that commits in between is then seen, or conflicts.
-            now = await load(
-                self.store, conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")
-            )
+            now = await load(self.store, log)
             if key and (earlier := await self.repeats.by_key(scope, key, content)):
                 return earlier
             add(run := self._runner.new_run(now))
@@ -279,9 +341,12 @@ def _as_written(name: str, text: str) -> str:
         return ""
 
 
-def _make_way(run: Run, scope: Scope, why: str) -> None:
+def _by_content(scope: Scope, call: Call) -> str:
+    return digest("mcp call", scope.caller.tenant, scope.caller.user, call.name, call.arguments)
+
+
+def _check_free(run: Run, scope: Scope) -> None:
     if run.conversation.latest and run.scope.agent != scope.agent:
         raise Problem(409, "other_agent", "This conversation belongs to another agent.")
     if not run.conversation.at_rest:
         raise Problem(409, "busy", STILL_WORKING)
-    abandon_calls(run, "withdrawn", why)

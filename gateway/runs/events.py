@@ -10,6 +10,7 @@ from discovery import exact_json
 from gateway.domain.calls import ApprovalRequest, Call, Decision, Intent, Result, Scope
 from gateway.domain.files import File
 from gateway.domain.identity import Caller
+from gateway.domain.plans import Facts
 from gateway.models.types import Usage
 
 Stop = Literal["complete", "cut_off", "refused", "max_steps", "max_corrections", "expired"]
@@ -33,6 +34,8 @@ class RuleMatch:
     groups: dict[str, Any] = field(default_factory=dict)
     remember: dict[str, str] = field(default_factory=dict)
     as_fallback: bool = False
+    names: dict[str, str] = field(default_factory=dict)
+    """The id of each named step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,10 @@ class Asked:
     deliberate: bool = False
     """A program gave this direct call a new key of its own, and so means it even if a like one is in doubt."""
     files: tuple[File, ...] = ()
+    reason: str | None = None
+    """The requester's words for an approver."""
+    branch: str | None = None
+    """Set if this log is a branch of the scope's conversation: it only makes calls, and then reports there."""
     type: Literal["asked"] = "asked"
 
 
@@ -96,6 +103,37 @@ class Requested:
     calls: tuple[Call, ...]
     rule: RuleMatch | None = None
     type: Literal["requested"] = "requested"
+
+
+@dataclass(frozen=True, slots=True)
+class Added:
+    """More calls, to come just after this one: the plan that a script computed, or the undos of a plan that failed."""
+
+    after: str
+    calls: tuple[Call, ...]
+    type: Literal["added"] = "added"
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """The totals and the user's words have been looked up for a call's approval rules."""
+
+    call: str
+    facts: Facts
+    type: Literal["judged"] = "judged"
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    """A step has its values from earlier steps, and has passed validation again."""
+
+    call: str
+    arguments: dict[str, Any]
+    digest: str
+    """What its approval now covers."""
+    files: tuple[File, ...] = ()
+    facts: Facts | None = None
+    type: Literal["resolved"] = "resolved"
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +197,23 @@ class Finished:
 
 
 @dataclass(frozen=True, slots=True)
+class Detached:
+    """The open calls wait for someone else. They move to a branch, so that the conversation can go on."""
+
+    branch: str
+    type: Literal["detached"] = "detached"
+
+
+@dataclass(frozen=True, slots=True)
+class Reported:
+    """A branch has ended, and these are its calls."""
+
+    branch: str
+    calls: tuple[Call, ...]
+    type: Literal["reported"] = "reported"
+
+
+@dataclass(frozen=True, slots=True)
 class Drafted:
     """The answer, and who wrote it."""
 
@@ -202,13 +257,16 @@ class Remembered:
     type: Literal["remembered"] = "remembered"
 
 
-CallEvent = Held | Decided | Sending | Accepted | Finished
+CallEvent = Judged | Resolved | Held | Decided | Sending | Accepted | Finished
 Event = (
     Asked
     | Regenerated
     | Thinking
     | ModelResponded
     | Requested
+    | Added
+    | Detached
+    | Reported
     | CallEvent
     | Paused
     | CallerReturned

@@ -17,12 +17,24 @@ def conceals(settings: Settings, scope: Scope) -> bool:
 
 
 def concealed_call(call: Call) -> Call:
-    result = call.result and Result(call.result.outcome, seconds=call.result.seconds, blocked_by=call.result.blocked_by)
-    if result and call.result and call.result.status is None:
-        # A service's reply stays hidden as a file too. What a script saved or returned is meant for the user.
-        result = replace(result, files=call.result.files)
-    call = replace(call, result=result, accepted=call.accepted and Result("accepted"))
+    call = replace(call, result=call.result and _bare(call.result), accepted=call.accepted and Result("accepted"))
     return replace(call, arguments=call.arguments if call.waiting else {}, repairs=(), refused_text=None)
+
+
+def _bare(result: Result) -> Result:
+    return Result(
+        result.outcome,
+        seconds=result.seconds,
+        blocked_by=result.blocked_by,
+        left_out=result.left_out,
+        undoable=result.undoable,
+        # A service's reply stays hidden as a file too. What a script saved or returned is meant for the user.
+        files=result.files if result.status is None else (),
+    )
+
+
+def _concealed_report(report: ev.Reported) -> ev.Reported:
+    return replace(report, calls=tuple(map(concealed_call, report.calls)))
 
 
 def _without_reasoning(spoke: ev.ModelResponded) -> ev.ModelResponded:
@@ -35,7 +47,14 @@ def concealed_exchange(exchange: Exchange) -> Exchange:
         Step(step.spoke and _without_reasoning(step.spoke), tuple(map(concealed_call, step.calls)))
         for step in exchange.steps
     )
-    return replace(exchange, steps=steps, withdrew=tuple(map(concealed_call, exchange.withdrew)))
+    return replace(
+        exchange,
+        steps=steps,
+        withdrew=tuple(map(concealed_call, exchange.withdrew)),
+        left_waiting=tuple(map(concealed_call, exchange.left_waiting)),
+        reports=tuple(map(_concealed_report, exchange.reports)),
+        news=tuple(map(_concealed_report, exchange.news)),
+    )
 
 
 def concealed(conversation: Conversation) -> Conversation:
@@ -51,9 +70,18 @@ def concealed_items(items: Iterable[Item]) -> list[Item]:
 
 
 def _record(record: Recorded) -> Recorded:
-    conversation, event = concealed(record.conversation), record.event
+    conversation, event = record.conversation, record.event
+    if isinstance(event, ev.CallEvent) and (call := conversation.call(event.call)):
+        # A listener needs only that call. Concealing all of a long plan at each of its events would be quadratic.
+        exchange = conversation.exchange
+        conversation = replace(
+            conversation, latest=Exchange(exchange.asked, exchange.seq, steps=(Step(None, (call,)),))
+        )
+    conversation = concealed(conversation)
     if isinstance(event, ev.Requested):
         event = ev.Requested(conversation.calls)
+    elif isinstance(event, ev.Added | ev.Reported):
+        event = replace(event, calls=tuple(map(concealed_call, event.calls)))
     elif isinstance(event, ev.ModelResponded):
         event = _without_reasoning(event)
     return Recorded(event, conversation, record.at)

@@ -58,6 +58,37 @@ _PHRASES = {
     ),
     "not_done": ("{tool} did not succeed: {detail}", "{tool} 未成功：{detail}"),
     "done": ("{tool} is done.", "{tool} 已完成。"),
+    "not_sent": ("{tool} was not sent.", "{tool} 未发送。"),
+    "undo_done": ("An earlier call was undone by {tool}.", "此前的操作已通过 {tool} 撤销。"),
+    "still_waits": (
+        "{tool} still waits for approval. You will be told here what becomes of it.",
+        "{tool} 仍在等待审批，结果会在此告知。",
+    ),
+    "approved_by": ("{by} approved {tool}.", "{by} 已批准 {tool}。"),
+    "denied_by": ("{by} denied {tool}.", "{by} 已拒绝 {tool}。"),
+    "their_reason": (" They said: {reason}", "理由：{reason}"),
+    "plan_held": ("This plan needs approval for {count} steps: {tools}.", "此计划有 {count} 步需要审批：{tools}。"),
+    "plan_done": ("The plan is done.", "计划已完成。"),
+    "plan_failed": ("The plan stopped before its end.", "计划未执行完即已停止。"),
+    "plan_undone": ("The plan stopped, and what it had done was undone.", "计划已停止，已完成的步骤均已撤销。"),
+    "plan_unknown": (
+        "The plan stopped with a step in doubt. A person must check it before anything is repeated.",
+        "计划已停止，其中一步结果不明。再次执行之前须人工核实。",
+    ),
+    "stopped_at": ("Step {number} ({tool}) ended as {outcome}.", "第 {number} 步（{tool}）的结果是 {outcome}。"),
+    "undo_stopped": (
+        "The undo of step {number} ended as {outcome}, so a person must put the rest right.",
+        "第 {number} 步的撤销结果是 {outcome}，其余须人工处理。",
+    ),
+    "steps_done": ("Steps done: {steps}.", "已完成的步骤：{steps}。"),
+    "steps_undone": ("Steps undone: {steps}.", "已撤销的步骤：{steps}。"),
+    "steps_in_doubt": ("Steps in doubt: {steps}.", "结果不明的步骤：{steps}。"),
+    "steps_failed": ("Steps that failed: {steps}.", "失败的步骤：{steps}。"),
+    "steps_not_sent": ("Steps not sent: {steps}.", "未发送的步骤：{steps}。"),
+    "taken_up": (
+        "This was already done by a plan that then stopped. This would be another. ",
+        "此操作已在一个中途停止的计划中完成，这将是另一次。",
+    ),
     # For doors with no approval control.
     "held": ("This needs approval:", "此操作需要审批："),
     "how": (
@@ -66,9 +97,17 @@ _PHRASES = {
     ),
     "elsewhere": (
         "{why} It waits at `/v1/approvals/{id}`. Once it is approved there, reply `approve {code}` for the result."
-        " Any other reply before that withdraws it.",
-        "您无法在此批准（{why}）。该操作在 `/v1/approvals/{id}` 等待审批，获批后回复 `approve {code}` 查看结果。"
-        "在此之前，其他任何回复都会撤回该操作。",
+        "{then}",
+        "您无法在此批准（{why}）。该操作在 `/v1/approvals/{id}` 等待审批，获批后回复 `approve {code}` 查看结果。{then}",
+    ),
+    "or_withdrawn": (" Any other reply before that withdraws it.", "在此之前，其他任何回复都会撤回该操作。"),
+    "or_talk_on": (
+        " You can talk on meanwhile, or withdraw it with `withdraw {code}`.",
+        "等待期间可以继续对话，或回复 `withdraw {code}` 撤回。",
+    ),
+    "how_all": (
+        "To run all {count}, reply exactly `approve all {code}`.",
+        "如需执行全部 {count} 项，请原样回复 `approve all {code}`。",
     ),
     "no_code": (
         "No call is waiting under that code, so this message ran nothing.",

@@ -1,207 +1,227 @@
-"""Carries out the calls of one turn: holds what needs approval, then sends them in order."""
+"""Carries out the open calls of a turn, a script, a rule or a program: reads ahead, holds, sends in order, undoes.
+
+Everything that it decides follows from the stored events, so whoever resumes the run goes on from the same place.
+"""
 
 import asyncio
 import contextlib
-import time
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from gateway.calls.job_replies import not_followed
-from gateway.calls.pipeline import Pipeline, Prepared
-from gateway.calls.results import fit
-from gateway.domain.calls import Call, CallRejected, Intent, Result
-from gateway.domain.text import json_text
+from gateway.calls.planning import undo_call
+from gateway.domain.calls import Call, CallRejected, Result
 from gateway.runs import events as ev
 from gateway.runs import repeats
-from gateway.runs.earlier_holds import still_covers
-from gateway.runs.phrases import phrase
-from gateway.runs.run import HandedOver, Run, patiently
-from gateway.sources.builtins import READ
+from gateway.runs.holds import Judge
+from gateway.runs.run import Run, Stopped
+from gateway.runs.state import Conversation
+from gateway.runs.steps import IN_DOUBT, Steps
 
-# Services keep idempotency keys for a day or so. Long after that, the same key would be a new write.
-_RESEND_WINDOW_SECONDS = 3600
-
-EXPIRED = "The approval expired before the call was run."
-_IN_DOUBT = Result("unknown", error="The run was interrupted while this call was being sent.")
-_VOID = "The approval is void: the tool, its policy or the caller's rights changed after it was asked for."
-_CUT = "The reply that accepted the job was too long, and is shown in part."
-_ALREADY_SENT = "This write was already sent for this message. Answer from its result."
+WAS_CANCELLED = "The run was cancelled."
+_TURN_BROKE = "Its writes were not sent, since your turn did not end whole. Run it again if they are still needed."
+_PATIENCE_IN_A_TURN_SECONDS = 3
 
 
 def abandon_calls(run: Run, outcome: Literal["withdrawn", "expired"], why: str) -> None:
     for call in run.conversation.open_calls:
-        if call.accepted:
-            _end(run, call, not_followed(call.accepted, f"It is no longer followed. {why}"))
-        else:
-            _end(run, call, _IN_DOUBT if call.intent and call.id not in run.unsent else Result(outcome, error=why))
+        _end(run, call, _abandoned(run, call, Result(outcome, error=why)))
+
+
+def is_half_done(conversation: Conversation) -> bool:
+    """Whether an atomic plan has begun to write, and so must be undone before its run may stop."""
+    begun = {call.plan for call in conversation.calls if call.is_atomic and call.intent}
+    return bool(begun) and any(call.plan in begun for call in conversation.open_calls)
 
 
 @dataclass
 class Plan:
-    """The open calls of a run's latest step. It stops sending writes at the first that is not known to be done."""
+    """It stops sending writes at the first that is not known to be done."""
 
     run: Run
-    pipeline: Pipeline
-    result_tokens: int | None
-    """None where no model will read the results."""
+    steps: Steps
+    _is_judged: bool = False
+    _read_by_scripts: list[tuple[str, Any]] = field(default_factory=list)
+    _free_to_start: set[str] = field(default_factory=set)
 
     async def proceed(self) -> None:
         """Ends with every call finished, or paused before one that waits for a person or their token."""
-        run, together = self.run, await self._hold_or_refuse()
+        run, place = self.run, 0
+        await self._read_ahead()
+        while place < len(run.conversation.calls):
+            call = run.conversation.calls[place]
+            try:
+                if call.result:
+                    place += 1
+                elif not self._is_judged and not self._is_free_read(call):
+                    await self._judge()
+                elif self._must_wait(call) or not await self._take(call):
+                    run.add(ev.Paused())
+                    return
+            except Stopped:
+                if not is_half_done(run.conversation):
+                    raise
+                call = run.conversation.calls[place]
+                self._conclude(call, _abandoned(run, call, Result("withdrawn", error=WAS_CANCELLED)))
+            finally:
+                run.undoing = False
+
+    async def _read_ahead(self) -> None:
+        """A turn's reads run side by side if they need no approval and follow no write."""
+        run, together = self.run, []
+        for call in run.conversation.open_calls:
+            if call.id in run.early_reads or (call.plan is None and self._is_free_read(call)):
+                together.append(call)
+            elif call.plan or call.state != "requested" or self._may_write(call):
+                break
         await run.commit()
         for call in together:
             if call.id not in run.early_reads:
-                run.early_reads[call.id] = asyncio.create_task(self._send(call, only_read=True))
+                run.early_reads[call.id] = asyncio.create_task(self.steps.send(call, only_read=True))
         for call in together:
             if result := await run.early_reads[call.id]:
                 await self._finish(call, result)
             del run.early_reads[call.id]
-        while open_calls := run.conversation.open_calls:
-            call = open_calls[0]
-            with run.overtime() if self._may_write(call) else contextlib.nullcontext():
-                if call.waiting or (result := await self._send(call)) is None:
-                    run.add(ev.Paused())
-                    return
-                await self._finish(call, result)
 
-    async def _hold_or_refuse(self) -> list[Call]:
-        """Returns the reads that may run at once: those that need no approval and follow no write."""
-        run, together, after_write = self.run, [], False
-        for call in run.conversation.open_calls:
-            if call.id in run.early_reads:
-                together.append(call)
-            elif call.state != "requested" or call not in run.conversation.open_calls:
-                after_write = True
-            else:
-                try:
-                    prepared = self._prepare(call)
-                    after_write |= prepared.entry.writes
-                    if not await self._hold(call, prepared) and not after_write and not prepared.lacks_user_token:
-                        together.append(call)
-                except CallRejected as rejection:
-                    self._conclude(call, rejection.result)
-        return together
-
-    async def _hold(self, call: Call, prepared: Prepared) -> bool:
-        """Hold the call if its policy or the rule for repeats asks for that."""
-        run, repeat = self.run, None
-        if prepared.entry.writes:
-            last = await patiently(partial(run.store.recall, repeats.write_alias(run.scope, call)))
-            repeat = repeats.judge_write(run.conversation, call, prepared.action.digest, last)
-        if repeat == "answered":
-            _end(run, call, Result("refused", error=_ALREADY_SENT))
-        elif prepared.hold or repeat in ("repeat", "reworded"):
-            warning = phrase(repeat, run.conversation.exchange.asked.text) if repeat else ""
-            run.add(
-                ev.Held(call.id, prepared.approval_request(self.pipeline.tools.settings().approval_expiry, warning))
-            )
-        else:
+    def _is_free_read(self, call: Call) -> bool:
+        try:
+            prepared = self.steps.prepare(call)
+        except CallRejected:
             return False
-        return True
+        return call.state == "requested" and prepared.is_plain_read and not prepared.lacks_user_token
 
-    async def _send(self, call: Call, only_read: bool = False) -> Result | None:
-        """None if the call must wait for the requester's token."""
-        if call.accepted:
-            return call.accepted
-        try:
-            prepared = self._prepare(call)
-        except CallRejected as rejection:
-            return _IN_DOUBT if call.intent else rejection.result
-        if call.intent:
-            if not _may_resend(call.intent, prepared):
-                return _IN_DOUBT
-        elif call.hold:
-            if prepared.approval_digest != call.hold.digest and not still_covers(
-                call.hold, prepared, self.run.scope.caller
-            ):
-                return Result("refused", error=_VOID)
-            if time.time() > call.hold.expires_at:
-                return Result("expired", error=EXPIRED)
-        elif prepared.hold or (only_read and prepared.entry.writes):
-            return Result("refused", error="This call has come to need approval. Make it again to ask for it.")
-        if prepared.lacks_user_token:
-            return None
-        fence = _Fence(self.run, call.id, sent=call.intent is not None) if prepared.entry.writes else None
-        try:
-            return await self.pipeline.send(prepared, call, self.run.deadline, fence, self.run.progress)
-        except asyncio.CancelledError:
-            if fence and fence.accepted:
-                self.run.add(ev.Accepted(call.id, fence.accepted))
-            raise
-        finally:
-            if fence and not fence.sent:
-                self.run.unsent.add(call.id)
+    async def _judge(self) -> None:
+        """A plan is judged once, after its first reads, so that its approver sees their results in its writes."""
+        run, self._is_judged = self.run, True
+        self._drop_what_lost_its_ground()
+        judged = {call.plan for call in run.conversation.calls if call.plan and (call.hold or call.intent)}
+        fresh = [call for call in run.conversation.open_calls if call.state == "requested" and call.plan not in judged]
+        for call in fresh:
+            try:
+                if self._is_open(call):
+                    await self._check(call)
+            except CallRejected as rejection:
+                self._conclude(call, rejection.result)
+        still_open = [now for call in fresh if (now := run.conversation.call(call.id)) and not now.result]
+        verdicts = await Judge(run, self.steps.pipeline, self._read_by_scripts).judge(still_open)
+        for call, verdict in verdicts:
+            if isinstance(verdict, CallRejected) and self._is_open(call):
+                self._conclude(call, verdict.result)
+        for call, verdict in verdicts:
+            if not isinstance(verdict, CallRejected) and self._is_open(call):
+                run.add(ev.Held(call.id, verdict))
 
-    async def _follow(self, call: Call, accepted: Result) -> Result:
+    async def _check(self, call: Call) -> None:
+        sources = [self.run.conversation.call(name) for each in call.references for name in each.needs]
+        if sources and all(source and source.outcome == "done" for source in sources):
+            await self.steps.resolve(call, is_judged=False)
+        else:
+            self.steps.prepare(call)
+
+    def _drop_what_lost_its_ground(self) -> None:
+        """A denial takes with it the steps that need that step's result, and the whole of an atomic plan."""
         run = self.run
-        if not call.accepted:
-            body, is_cut = fit(accepted.body, self.result_tokens) if self.result_tokens else (accepted.body, False)
-            accepted = replace(accepted, body=body, warnings=(*accepted.warnings, *[_CUT] * is_cut))
-            run.add(ev.Accepted(call.id, accepted))
-        with run.off_the_clock():
-            await run.commit()
-            return await self.pipeline.follow(call, run.scope, accepted, progress=run.progress)
+        denied = {call.plan: call for call in run.conversation.calls if call.is_atomic and call.outcome == "denied"}
+        for call in run.conversation.open_calls:
+            sources = (run.conversation.call(name) for each in call.references for name in each.needs)
+            if first := denied.get(call.plan):
+                why = f"Not sent: its plan is atomic, and {first.name} was denied."
+                _end(run, call, Result("withdrawn", error=why, blocked_by=first.name))
+            elif lost := next((it for it in sources if it and it.result and it.result.left_out), None):
+                why = f"Not sent: it needs the result of {lost.name}, which was left out."
+                _end(run, call, Result("withdrawn", error=why, blocked_by=lost.name, left_out=True))
+
+    def _must_wait(self, call: Call) -> bool:
+        """A plan writes nothing before its first decision, and an atomic one nothing before its last."""
+        if call.waiting:
+            return True
+        if call.plan is None or not self._is_judged or call.plan.id in self._free_to_start:
+            return False
+        steps = [each for each in self.run.conversation.calls if each.plan == call.plan]
+        if any(each.waiting for each in steps) and (call.is_atomic or not any(each.decision for each in steps)):
+            return True
+        self._free_to_start.add(call.plan.id)
+        return False
+
+    async def _take(self, call: Call) -> bool:
+        """False if the call must wait for the requester's token."""
+        run = self.run
+        run.undoing = bool(call.plan and call.undoes)
+        with self._timing(call):
+            if (result := await self.steps.send(call)) is not None:
+                await self._finish(call, result)
+        return result is not None
+
+    def _timing(self, call: Call) -> contextlib.AbstractContextManager[None]:
+        """Cancelling stops a plan between steps. A turn's write, which its user is watching, gets only a moment."""
+        if call.plan:
+            return self.run.off_the_clock(patience=None)
+        if not self._may_write(call):
+            return contextlib.nullcontext()
+        return self.run.overtime(_PATIENCE_IN_A_TURN_SECONDS if len(self.run.conversation.calls) > 1 else 0)
 
     async def _finish(self, call: Call, result: Result) -> None:
-        if result.job:
-            result = await self._follow(call, result)
-        body, is_cut = fit(result.body, self.result_tokens) if self.result_tokens else (result.body, False)
-        reader = self.pipeline.tools.builtins[READ].name
-        if is_cut and call.name == reader:
-            result = replace(result, body=body, cut="Ask for fewer items or fields, or give a pointer.")
-        elif is_cut:
-            self.run.whole_results.append((call.id, await asyncio.to_thread(json_text, result.body)))
-            result = replace(result, body=body, cut=f"The whole is stored: use {reader} with id {call.id}.")
-        self._conclude(call, result)
+        planned, result = result.steps, await self.steps.complete(call, result)
+        if planned and call.reads_only:
+            planned, result = (), Result("withdrawn", error=_TURN_BROKE)
+        self._conclude(call, replace(result, steps=(), read=()) if planned else result)
+        if planned:
+            self._add_plan(call, planned)
+            self._read_by_scripts += result.read
         await self.run.commit()
 
-    def _conclude(self, call: Call, result: Result) -> None:
-        """A later write may rest on an earlier one, as a shipment does on its charge, so it falls with it."""
-        _end(self.run, call, result)
-        if result.outcome != "done" and self._may_write(call):
-            why = f"Not sent: it follows {call.name}, whose outcome is {result.outcome}. Tell the user."
-            for later in self.run.conversation.open_calls:
-                if later.index > call.index and self._may_write(later):
-                    _end(self.run, later, Result("withdrawn", error=why, blocked_by=call.name))
+    def _add_plan(self, script: Call, planned: tuple[Call, ...]) -> None:
+        run, self._is_judged = self.run, False
+        before = run.conversation.calls[: run.conversation.place(script.id)]
+        run.add(ev.Added(script.id, planned))
+        stops = (it for it in before if it.result and it.outcome != "done" and not it.result.left_out)
+        if stop := next((it for it in stops if it.plan or it.writes), None):
+            self._block(stop, stop.outcome)
 
-    def _prepare(self, call: Call) -> Prepared:
-        known = self.run.prepared
-        known[call.id] = self.pipeline.prepare(call, self.run.scope, known.get(call.id))
-        return known[call.id]
+    def _conclude(self, call: Call, result: Result) -> None:
+        run = self.run
+        call = run.conversation.call(call.id) or call
+        _end(run, call, result)
+        if result.outcome == "done" or not (call.plan or self._may_write(call)):
+            return
+        self._block(call, result.outcome)
+        # A step in doubt may have been done, and undoing those before it could then make things worse.
+        if call.is_atomic and not call.undoes and result.outcome not in ("unknown", "accepted"):
+            steps = [each for each in run.conversation.calls if each.plan == call.plan]
+            done = [each for each in reversed(steps) if each.intent and each.outcome == "done"]
+            # Only the last write may lack an undo. Once that one is done, there is no way back.
+            if done and all(each.undo for each in done):
+                run.add(ev.Added(steps[-1].id, tuple(map(undo_call, done))))
+
+    def _block(self, stop: Call, outcome: str | None) -> None:
+        """A later write may rest on an earlier one, as a shipment does on its charge, so it falls with it."""
+        run, place = self.run, self.run.conversation.place(stop.id) or 0
+        for number, other in enumerate(run.conversation.calls):
+            same_plan = other.plan is not None and other.plan == stop.plan
+            if not other.result and (same_plan or (number > place and (other.plan or self._may_write(other)))):
+                relation = "follows" if number > place else "is in one plan with"
+                error = f"Not sent: it {relation} {stop.name}, whose outcome is {outcome}. Tell the user."
+                _end(run, other, _abandoned(run, other, Result("withdrawn", error=error, blocked_by=stop.name)))
+
+    def _is_open(self, call: Call) -> bool:
+        now = self.run.conversation.call(call.id)
+        return now is not None and now.result is None
 
     def _may_write(self, call: Call) -> bool:
         """A tool that has left the catalog counts as a write."""
         known = self.run.prepared.get(call.id)
-        entry = known.entry if known else self.pipeline.tools.catalog.entries.get(call.name)
+        entry = known.entry if known else self.steps.pipeline.tools.catalog.entries.get(call.name)
         return entry is None or entry.writes
 
 
-@dataclass
-class _Fence:
-    """Stores a write's intent under the run's lease."""
-
-    run: Run
-    call_id: str
-    sent: bool
-    accepted: Result | None = None
-
-    async def enter(self, intent: Intent, seconds: float) -> float:
-        call = self.run.conversation.call(self.call_id)
-        if call and not call.intent:
-            if time.monotonic() + seconds > self.run.stop_by:
-                raise HandedOver
-            self.run.add(ev.Sending(call.id, intent))
-        return await self.run.secure_lease()
-
-
-def _may_resend(intent: Intent, prepared: Prepared) -> bool:
-    """Whether a write that a crash left in doubt can be sent again under its key."""
-    honours_keys = intent.idempotent and prepared.entry.service_settings.idempotent
-    return honours_keys and prepared.action.digest == intent.digest and time.time() - intent.at < _RESEND_WINDOW_SECONDS
+def _abandoned(run: Run, call: Call, unsent: Result) -> Result:
+    """The result of a call that is given up: `unsent` only if it never left."""
+    if call.accepted:
+        return not_followed(call.accepted, f"It is no longer followed. {unsent.error}")
+    return IN_DOUBT if call.intent and call.id not in run.unsent else unsent
 
 
 def _end(run: Run, call: Call, result: Result) -> None:
     run.add(ev.Finished(call.id, result))
     if (ended := run.conversation.call(call.id)) and ended.intent:
-        run.aliases |= repeats.write_record(run.scope, call, result.outcome)
+        run.aliases |= repeats.write_record(run.scope, ended, result.outcome)

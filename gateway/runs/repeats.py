@@ -1,7 +1,7 @@
 """The one rule for repeats: whether a request repeats an earlier one, and whether a write does.
 
 A door says only how a request matches an earlier one in its protocol. `judge_request` says what follows from that.
-`judge_write` then sees every write, whichever door or model it came from.
+`EarlierWrites` then sees every write, whichever door or model it came from.
 """
 
 import json
@@ -10,17 +10,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gateway.domain.calls import Call, Scope
+from gateway.domain.calls import STANDING_OUTCOMES, Call, Scope
 from gateway.domain.errors import Problem
 from gateway.domain.text import digest, json_text
 from gateway.runs.phrases import phrase
+from gateway.runs.reports import plans_in
 from gateway.runs.run import Cursor, load
 from gateway.runs.state import Conversation, Exchange
 from gateway.store.conversations import ConversationStore, conversation_key
 
 RECENT_SECONDS = 3600
 """For this long a write counts as just made. Later, its result would pass for that of a write that was never made."""
-_STANDING = ("done", "accepted", "unknown")
 
 Match = Literal["key", "message", "content", "regenerate"]
 """How a request matches an earlier one:
@@ -67,7 +67,7 @@ def judge_request(
     if earlier.is_running:
         return "new" if match == "content" and not writes_unasked else "attach"
     calls = earlier.exchange.calls
-    waits = any(call.waiting and call.hold and time.time() <= call.hold.expires_at for call in calls)
+    waits = any(call.hold and call.approval == "pending" for call in calls)
     # What may be a new request is safe to take as one if a person must approve its write anew.
     wrote = any(call.was_sent and (match == "message" or call.hold is None) for call in calls)
     if match == "key" or (match != "regenerate" and (waits or wrote)):
@@ -77,48 +77,80 @@ def judge_request(
 
 def acted(exchange: Exchange) -> bool:
     """Whether a client that drops this exchange from its history would hide a write from the model."""
-    return any(call.was_sent or call.waiting for call in exchange.calls)
+    return any(call.was_sent or call.waiting or call.outcome == "pending" for call in exchange.calls)
 
 
 def check_no_write_is_dropped(left_out: Iterable[Exchange]) -> None:
     """For a client that asks to replace these exchanges. Told nothing of their writes, a model could repeat one."""
-    if write := next((call for exchange in left_out for call in exchange.calls if call.was_sent), None):
+    calls = (call for exchange in left_out for call in exchange.calls)
+    if write := next((call for call in calls if call.was_sent or call.outcome == "pending"), None):
+        what = "was sent" if write.was_sent else "waits for approval"
         detail = (
-            f"This would replace a part of the conversation in which {write.name} was sent, and could repeat it. "
+            f"This would replace a part of the conversation in which {write.name} {what}, and could repeat it. "
             "Load the conversation again, and send a new message."
         )
         raise Problem(409, "already_written", detail)
 
 
-def judge_write(
-    conversation: Conversation, call: Call, action_digest: str, last: str | None
-) -> Literal["answered", "repeat", "reworded", "done_before"] | None:
-    """`last` is the record under the call's `write_alias`. All but the first verdict name a warning for the approver.
+Repeat = Literal["answered", "waiting", "repeat", "reworded", "taken_up", "done_before"]
+"""How a write repeats an earlier one:
 
-    - `answered`: it was made for this very message, which is being answered again. It is refused.
-    - `repeat`: it may be one whose outcome is unknown. It needs approval, whatever the policy.
-    - `reworded`: it may be the first kind in other words. It needs approval too.
-    - `done_before`: the user made it a moment ago. The policy decides.
-    """
-    exchange = conversation.exchange
-    kept = (each for step in exchange.steps[: exchange.steps_kept] for each in step.calls)
-    standing = [each for each in kept if each.name == call.name and each.intent and each.outcome in _STANDING]
-    if any(
-        each.arguments == call.arguments or (each.intent and each.intent.digest == action_digest) for each in standing
-    ):
-        return "answered"
-    outcome, at = json.loads(last) if last else (None, 0)
-    # Within one exchange any call of that tool counts, since a model may reword it.
-    in_doubt_here = any(each.name == call.name and each.outcome == "unknown" for each in exchange.calls)
-    if (
-        in_doubt_here
-        or action_digest in conversation.doubts
-        or (outcome == "unknown" and not exchange.asked.deliberate)
-    ):
-        return "repeat"
-    if standing:
-        return "reworded"
-    return "done_before" if outcome == "done" and time.time() - at < RECENT_SECONDS else None
+- `answered`: it was made for this very message, which is being answered again. It is refused.
+- `waiting`: the same write still waits for someone else's approval. It is refused.
+- `repeat`: it may be one whose outcome is unknown. It needs approval, whatever the policy.
+- `reworded`: it may be the first kind in other words. It needs approval too.
+- `taken_up`: a plan did it and then stopped, and the whole job is being tried again. It needs approval too.
+- `done_before`: the user made it a moment ago. The policy decides.
+
+Those that are not refused name a warning for the approver.
+"""
+
+
+class EarlierWrites:
+    """What a conversation has written, read once for all the writes of a plan."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, exchange = conversation, conversation.exchange
+        kept = (each for step in exchange.steps[: exchange.steps_kept] for each in step.calls)
+        standing = [each for each in kept if each.intent and each.outcome in STANDING_OUTCOMES]
+        self._answered = {*map(_content, standing), *(each.intent.digest for each in standing if each.intent)}
+        self._answered_tools = {each.name for each in standing}
+        self._waiting = {_content(each) for calls in conversation.branches.values() for each in calls}
+        # Within one exchange any call of that tool counts, since a model may reword it.
+        self._doubted_tools = {each.name for each in exchange.calls if each.outcome == "unknown"}
+        recent = [step.calls for each in (*conversation.past[-1:], exchange) for step in each.steps]
+        recent += [report.calls for report in exchange.news]
+        stopped = (plan for calls in recent for plan in plans_in(calls) if plan.outcome in ("failed", "unknown"))
+        self._left_standing = {
+            each.intent.digest
+            for plan in stopped
+            for each in plan.steps
+            if each.intent and plan.standing(each) == "done"
+        }
+
+    def judge_write(self, call: Call, action_digest: str, last: str | None) -> Repeat | None:
+        """`last` is the record under the call's `write_alias`."""
+        if self._answered and {action_digest, _content(call)} & self._answered:
+            return "answered"
+        if self._waiting and _content(call) in self._waiting:
+            return "waiting"
+        if call.name in self._doubted_tools or is_in_doubt(self._conversation, action_digest, last):
+            return "repeat"
+        if call.name in self._answered_tools:
+            return "reworded"
+        if action_digest in self._left_standing:
+            return "taken_up"
+        outcome, at = json.loads(last) if last else (None, 0)
+        return "done_before" if outcome == "done" and time.time() - at < RECENT_SECONDS else None
+
+
+def is_in_doubt(conversation: Conversation, action_digest: str, last: str | None) -> bool:
+    elsewhere = last is not None and json.loads(last)[0] == "unknown" and not conversation.exchange.asked.deliberate
+    return elsewhere or action_digest in conversation.doubts
+
+
+def _content(call: Call) -> str:
+    return digest(call.name, call.arguments)
 
 
 def write_alias(scope: Scope, call: Call) -> str:
@@ -129,7 +161,7 @@ def write_alias(scope: Scope, call: Call) -> str:
 def write_record(scope: Scope, call: Call, outcome: str) -> dict[str, str]:
     """What to remember of a write that has ended. A doubt lasts until the same write is done."""
     made = "unknown" if outcome == "unknown" else "done"
-    return {write_alias(scope, call): json_text([made, time.time()])} if outcome in _STANDING else {}
+    return {write_alias(scope, call): json_text([made, time.time()])} if outcome in STANDING_OUTCOMES else {}
 
 
 @dataclass(frozen=True)
@@ -162,9 +194,9 @@ class Repeats:
 
     async def is_uncollected(self, now: Cursor) -> bool:
         """For a protocol with no request ids: until its result is handed over, the same call again is that call."""
-        [call] = now.conversation.calls
-        at = call.intent.at if call.intent else call.hold.expires_at if call.hold else 0
-        return not call.result or (
+        calls = now.conversation.calls
+        at = max(call.intent.at if call.intent else call.hold.expires_at if call.hold else 0 for call in calls)
+        return not all(call.result for call in calls) or (
             time.time() - at < RECENT_SECONDS and not await self.store.recall(_collected(now.key))
         )
 

@@ -10,7 +10,7 @@ import json
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,22 +18,24 @@ import structlog
 from pydantic_core import to_jsonable_python
 
 from gateway.calls.pipeline import Prepared
-from gateway.domain.calls import Call, NestedCall, Result, Scope
+from gateway.domain.calls import NestedCall, Result, Scope
 from gateway.domain.text import json_text, printable, shorten
 from gateway.runs import events as ev
 from gateway.runs.feed import CallProgress, Feed, Recorded
+from gateway.runs.indexes import index
 from gateway.runs.state import SNAPSHOT_FORMAT, Conversation, Exchange, apply, read_snapshot
 from gateway.store.conversations import (
     LEASE_SECONDS,
-    ApprovalRow,
     Batch,
+    Conflict,
     ConversationStore,
     EventRow,
     Heading,
     RequestRow,
+    conversation_key,
 )
 from gateway.store.database import StoreUnavailable, T
-from gateway.store.executions import execution
+from gateway.store.outbox import Message
 
 log = structlog.get_logger()
 
@@ -42,6 +44,8 @@ _STORE_PATIENCE_SECONDS = 20
 _MEMORY_BYTES = 4096
 
 Observer = Callable[[Recorded], None]
+Announcer = Callable[[Sequence[Recorded]], list[Message]]
+"""Gives the webhooks to store with these events."""
 
 
 class Stopped(Exception):
@@ -50,14 +54,6 @@ class Stopped(Exception):
 
 class HandedOver(Exception):
     """This process will stop too soon for the run's next write, and leaves the run to another."""
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    """A held call as it now stands. It is stored beside the log, to be found without its conversation."""
-
-    scope: Scope
-    call: Call
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +94,9 @@ def new_lease() -> str:
 class Run:
     """A conversation's working state, for the process that holds its lease."""
 
-    def __init__(self, store: ConversationStore, start: Cursor, observers: Sequence[Observer], lease: str) -> None:
+    def __init__(
+        self, store: ConversationStore, start: Cursor, observers: Sequence[Observer], lease: str, announce: Announcer
+    ) -> None:
         self.store, self.start, self.key, self.conversation = store, start, start.key, start.conversation
         self.lease = lease
         self.lease_ends = 0.0
@@ -108,6 +106,11 @@ class Run:
         self.deadline = 0.0
         self.timer: asyncio.Timeout | None = None
         self.cancelled = False
+        self.undoing = False
+        """While a plan is being undone, cancelling waits for that to end."""
+        self.began = time.time()
+        self.branch: Run | None = None
+        """One that is stored with this run's first commit."""
         self.feed = Feed()
         self.prepared: dict[str, Prepared] = {}
         self.early_reads: dict[str, asyncio.Task[Result | None]] = {}
@@ -117,7 +120,8 @@ class Run:
         self.aliases: dict[str, str] = {}
         """These two are stored with the next commit."""
         self._memory = copy.deepcopy(self.conversation.memory)
-        self._observers = observers
+        self._observers, self._announce = observers, announce
+        self._patience: float | None = 0
         self._added: list[Recorded] = []
         self._unconfirmed: tuple[Batch, list[Recorded], float] | None = None
 
@@ -137,48 +141,68 @@ class Run:
     def progress(self, call_id: str, latest: NestedCall, count: int, job_state: str | None = None) -> None:
         self.feed.publish(CallProgress(call_id, latest, count, job_state))
 
+    @property
+    def must_stop(self) -> bool:
+        return self.cancelled and not self.undoing
+
     def cancel(self) -> None:
         if not self.cancelled:
             self.cancelled = True
-            self._set_timer(0)
+            if self._patience is not None and not self.undoing:
+                self._set_timer(asyncio.get_running_loop().time() + self._patience)
 
     @contextlib.contextmanager
-    def overtime(self) -> Iterator[None]:
-        """The run's deadline waits for a write, since cutting one short would leave it in doubt."""
+    def overtime(self, patience: float = 0) -> Iterator[None]:
+        """The run's deadline waits for a write, since cutting one short would leave it in doubt.
+
+        Cancelling waits for it too, for `patience` seconds.
+        """
         if self.cancelled or time.time() >= self.deadline:
             raise Stopped
-        with self._without_timer():
+        with self._without_timer(patience):
             yield
 
     @contextlib.contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        """A job has a timeout of its own. The wait for it must leave the model its time to say how it ended."""
-        if self.cancelled:
+    def off_the_clock(self, patience: float | None = 0) -> Iterator[None]:
+        """For work with timeouts of its own, which must leave the model its time to say how it ended.
+
+        With a `patience` of None, cancelling never cuts it short.
+        """
+        if self.must_stop:
             raise Stopped
-        with self._without_timer():
-            began = time.time()
+        with self._without_timer(patience):
+            began, deadline = time.time(), self.deadline
             try:
                 yield
             finally:
-                self.deadline += time.time() - began
+                self.deadline = deadline + time.time() - began
 
     @contextlib.contextmanager
-    def _without_timer(self) -> Iterator[None]:
-        due, deadline = self.timer and self.timer.when(), self.deadline
+    def _without_timer(self, patience: float | None) -> Iterator[None]:
+        due, deadline, before = self.timer and self.timer.when(), self.deadline, self._patience
         self._set_timer(None)
+        self._patience = patience
         try:
             yield
         finally:
+            self._patience = before
             if not self.cancelled:
                 self._set_timer(due and due + self.deadline - deadline)
 
     async def begin(self, request: RequestRow | None = None) -> None:
         """The first commit, which takes the lease. Raises Conflict if the conversation has moved on."""
-        scope, title = self.scope, printable(shorten(self.conversation.exchange.asked.text, 80))
-        heading = Heading(scope.caller.tenant, scope.caller.user, scope.conversation or "", scope.agent, title)
         batch, records, asked_at = self._take_batch()
-        await self.store.begin(batch, heading, request)
+        batch.branch = (self.branch._take_batch()[0], self.branch._heading) if self.branch else None
+        await self.store.begin(batch, self._heading, request)
         self._confirm(records, asked_at)
+
+    @property
+    def _heading(self) -> Heading:
+        scope, asked = self.conversation.scope, self.conversation.exchange.asked
+        owner, name = (scope.caller.tenant, scope.caller.user), scope.conversation or ""
+        if asked.branch:
+            return Heading(*owner, asked.branch, None, "", parent=conversation_key(*owner, name))
+        return Heading(*owner, name, scope.agent, printable(shorten(asked.text, 80)))
 
     async def commit(self) -> None:
         """Raises Conflict if the lease is lost, and StoreUnavailable if the store stays down."""
@@ -193,17 +217,21 @@ class Run:
     async def secure_lease(self) -> float:
         """Commit, and make sure that at least half of the lease is left. Returns when it ends."""
         await self.commit()
-        while not self.cancelled and (asked_at := time.monotonic()) > self.lease_ends - LEASE_SECONDS / 2:
-            if await patiently(partial(self.store.renew, [(self.key, self.lease)])):
-                self.cancel()
-            self.renewed(asked_at)
-        if self.cancelled:
+        while not self.must_stop and (asked_at := time.monotonic()) > self.lease_ends - LEASE_SECONDS / 2:
+            held = await patiently(partial(self.store.renew, [(self.key, self.lease)]))
+            self.renewed(asked_at, held)
+            if self.key not in held:
+                raise Conflict
+        if self.must_stop:
             raise Stopped
         return self.lease_ends
 
-    def renewed(self, asked_at: float) -> None:
-        if not self.cancelled:
+    def renewed(self, asked_at: float, held: Mapping[str, bool]) -> None:
+        """`held` is the store's answer to a renewal."""
+        if self.key in held:
             self.lease_ends = max(self.lease_ends, asked_at + LEASE_SECONDS)
+        if held.get(self.key, True):
+            self.cancel()
 
     def _set_timer(self, when: float | None) -> None:
         if self.timer and not self.timer.expired():
@@ -229,30 +257,14 @@ class Run:
         rows = [EventRow(record.conversation.seq, record.at, json_text(record.event)) for record in records]
         batch = Batch(self.key, self.lease, state.phase, state.at_rest, rows)
         batch.results, batch.aliases, self.whole_results, self.aliases = self.whole_results, self.aliases, [], {}
-        for record in records:
-            if isinstance(record.event, ev.CallEvent):
-                self._index_call(batch, record.event, record.conversation)
-            elif isinstance(record.event, ev.Asked):
-                batch.files += [file.id for file in record.event.files]
-            elif isinstance(record.event, ev.Requested):
-                batch.files += [file.id for call in record.event.calls for file in call.files]
+        index(batch, records)
+        batch.webhooks = self._announce(records)
         if state.at_rest and state.seq - self.start.snapshot_seq >= _EVENTS_BETWEEN_SNAPSHOTS:
             batch.snapshot = SNAPSHOT_FORMAT, json_text(state)
         return batch, records, time.monotonic()
 
-    def _index_call(self, batch: Batch, event: ev.CallEvent, state: Conversation) -> None:
-        call, scope = state.call(event.call), state.scope
-        assert call
-        if call.hold:
-            waits_until = call.hold.expires_at if call.waiting else None
-            only_for = None if call.hold.roles or call.hold.second_person else scope.caller.user
-            data = json_text(Approval(scope, call))
-            batch.approvals[call.id] = ApprovalRow(call.id, self.key, scope.caller.tenant, only_for, waits_until, data)
-        if isinstance(event, ev.Finished):
-            batch.executions.append(execution(call, scope, self.key))
-
     def _confirm(self, records: list[Recorded], asked_at: float) -> None:
-        self.renewed(asked_at)
+        self.renewed(asked_at, {self.key: False})
         for record in records:
             self.feed.publish(record)
             for observer in self._observers:

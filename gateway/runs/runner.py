@@ -4,31 +4,36 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import structlog
 
 from gateway.calls.nested import Progress
 from gateway.domain.errors import OutcomeUnknown, Problem, busy, not_found
+from gateway.runs import announcements
 from gateway.runs import events as ev
 from gateway.runs.feed import CallProgress, Item, Recorded
-from gateway.runs.plan import abandon_calls
+from gateway.runs.plan import WAS_CANCELLED, abandon_calls, is_half_done
 from gateway.runs.run import Cursor, HandedOver, Observer, Run, Stopped, load, new_lease
 from gateway.runs.state import Conversation, apply
 from gateway.settings.root import Settings
 from gateway.store.conversations import TAKEOVER_SECONDS, Conflict, ConversationStore, RequestRow
 from gateway.store.database import StoreUnavailable
+from gateway.store.outbox import Message
 
 log = structlog.get_logger()
 
 RACES = 20
 """Requests can race to add to one conversation. One that loses loads it afresh and tries again, this many times."""
-CANCELLED = ev.Failed("cancelled", "The run was cancelled.")
-_POLL_SECONDS = 0.2
+CANCELLED = ev.Failed("cancelled", WAS_CANCELLED)
+_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.2, 0.5
 _WAIT_FOR_REST_SECONDS = 60
 _RESTS = ev.Paused | ev.Answered | ev.Failed
+
+Until = Literal["rest", "end", "stopping"]
+"""How long to follow: to the next rest, to the last one, or on through every rest until this process stops."""
 
 
 class Runner:
@@ -64,8 +69,11 @@ class Runner:
         finally:
             self._reading -= 1
 
-    def new_run(self, start: Cursor) -> Run:
-        return Run(self.store, start, self.observers, new_lease())
+    def new_run(self, start: Cursor, lease: str | None = None) -> Run:
+        return Run(self.store, start, self.observers, lease or new_lease(), self._announce)
+
+    def _announce(self, records: Sequence[Recorded]) -> list[Message]:
+        return announcements.messages(self._settings(), records)
 
     async def start(self, run: Run, request: RequestRow | None = None) -> Cursor:
         """Store the events added to `run`, and carry on with it whether or not the caller stays."""
@@ -88,16 +96,16 @@ class Runner:
         if run := self._live.get(key):
             run.cancel()
 
-    async def follow(self, cursor: Cursor, *, to_the_end: bool = False) -> AsyncIterator[list[Item]]:
-        """What happens after the cursor, up to the next rest, or with `to_the_end` up to the last one."""
+    async def follow(self, cursor: Cursor, until: Until = "rest") -> AsyncIterator[list[Item]]:
+        """What happens after the cursor."""
         self._following += 1
         try:
-            async for batch in self._follow(cursor, to_the_end):
+            async for batch in self._follow(cursor, until):
                 yield batch
         finally:
             self._following -= 1
 
-    async def _follow(self, cursor: Cursor, to_the_end: bool) -> AsyncIterator[list[Item]]:
+    async def _follow(self, cursor: Cursor, until: Until) -> AsyncIterator[list[Item]]:
         state, run, finished_with = cursor.conversation, cursor.run, None
         while True:
             live = self._live.get(cursor.key)
@@ -114,7 +122,7 @@ class Runner:
                             state = item.conversation if seen > state.seq else state
                     if fresh:
                         yield fresh
-                if state.at_rest:
+                if state.at_rest and until != "stopping":
                     return
                 finished_with = run
             run = None
@@ -127,15 +135,15 @@ class Runner:
                 if state.seq == cursor.through and state.at_rest and not isinstance(event, _RESTS):
                     # A new message withdrew the calls that waited. No event ends that exchange, so one is made up.
                     records.append(Recorded(event := ev.Paused(), state, at))
-                if not to_the_end and state.seq >= cursor.through and isinstance(event, _RESTS):
+                if until == "rest" and state.seq >= cursor.through and isinstance(event, _RESTS):
                     yield records
                     return
             if records:
                 yield records
-            elif state.at_rest and not rows:
+            elif state.at_rest and not rows and (until != "stopping" or self.draining):
                 return
             else:
-                await asyncio.sleep(_POLL_SECONDS)
+                await asyncio.sleep(_IDLE_POLL_SECONDS if state.at_rest else _POLL_SECONDS)
 
     async def rest(self, cursor: Cursor, progress: Progress | None = None) -> Conversation:
         """The state at the next rest."""
@@ -157,9 +165,9 @@ class Runner:
     async def renew_leases(self) -> None:
         if runs := list(self._live.values()):
             asked_at = time.monotonic()
-            ended = await self.store.renew([(run.key, run.lease) for run in runs])
+            held = await self.store.renew([(run.key, run.lease) for run in runs])
             for run in runs:
-                run.cancel() if run.key in ended else run.renewed(asked_at)
+                run.renewed(asked_at, held)
 
     async def take_over(self) -> None:
         """Resume the runs that were released, and those whose lease has stayed lapsed for a while.
@@ -212,7 +220,7 @@ class Runner:
 
     async def _resume(self, key: str, lease: str, cancelled: bool) -> None:
         try:
-            run = Run(self.store, await load(self.store, key), self.observers, lease)
+            run = self.new_run(await load(self.store, key), lease)
             if run.conversation.resumes >= self._settings().max_resumes:
                 fail(run, ev.Failed("interrupted", "The run was interrupted too many times, and was given up."))
             else:
@@ -258,7 +266,8 @@ class Runner:
             # A little past the deadline, so that a read which meets it reports its own outcome.
             async with asyncio.timeout(budget + 0.25) as run.timer:
                 while not run.conversation.at_rest:
-                    if run.cancelled or (time.time() >= run.deadline and run.conversation.phase != "answering"):
+                    is_late = time.time() >= run.deadline and run.conversation.phase != "answering"
+                    if (run.cancelled or is_late) and not is_half_done(run.conversation):
                         raise Stopped
                     await self._take_step(run)
         except (TimeoutError, Stopped):

@@ -4,7 +4,7 @@ Two tables say which event may come when: `MOVES` for the conversation, and `CAL
 is applied before it is stored, so one that a table forbids never reaches the log.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from discovery import exact_json
-from gateway.domain.calls import SENT_OUTCOMES, Call, CallState, Scope
+from gateway.domain.calls import SENT_OUTCOMES, Call, CallState, Result, Scope
 from gateway.domain.files import File
 from gateway.models.types import Usage
 from gateway.runs import events as ev
@@ -25,10 +25,12 @@ def _working(phase: Phase, **moves: Phase) -> dict[str, Phase]:
 
 
 _MESSAGE: dict[str, Phase] = {"asked": "planning", "redone": "planning"}
-_OF_A_CALL: dict[str, Phase] = dict.fromkeys(("held", "decided", "sending", "accepted", "finished"), "calling")
+_OF_A_CALL: dict[str, Phase] = dict.fromkeys(
+    ("added", "judged", "resolved", "held", "decided", "sending", "accepted", "finished"), "calling"
+)
 MOVES: dict[Phase, dict[str, Phase]] = {
-    "idle": _MESSAGE,
-    "failed": _MESSAGE,
+    "idle": {**_MESSAGE, "reported": "idle"},
+    "failed": {**_MESSAGE, "reported": "failed"},
     "planning": _working("planning", thinking="thinking", requested="calling", drafted="answering"),
     "thinking": _working("thinking", spoke="thinking", requested="calling", drafted="answering"),
     "calling": _working("calling", **_OF_A_CALL, paused="awaiting_approval", thinking="thinking", drafted="answering"),
@@ -37,6 +39,8 @@ MOVES: dict[Phase, dict[str, Phase]] = {
         "decided": "calling",
         "returned": "calling",
         "finished": "awaiting_approval",
+        "detached": "awaiting_approval",
+        "reported": "awaiting_approval",
         "drafted": "answering",
         "failed": "failed",
     },
@@ -45,9 +49,9 @@ MOVES: dict[Phase, dict[str, Phase]] = {
 # A call is `finished` with an outcome that can follow a request to its service, and `dropped` with any other.
 _ANSWERED: dict[str, CallState] = {"accepted": "accepted", "finished": "finished", "dropped": "finished"}
 CALL_MOVES: dict[CallState, dict[str, CallState]] = {
-    "requested": {"held": "held", "sending": "sending", **_ANSWERED},
+    "requested": {"judged": "requested", "resolved": "requested", "held": "held", "sending": "sending", **_ANSWERED},
     "held": {"approved": "approved", "denied": "denied", "dropped": "finished"},
-    "approved": {"sending": "sending", **_ANSWERED},
+    "approved": {"resolved": "approved", "sending": "sending", **_ANSWERED},
     "denied": {"dropped": "finished"},
     "sending": _ANSWERED,
     "accepted": {"finished": "finished"},
@@ -55,11 +59,13 @@ CALL_MOVES: dict[CallState, dict[str, CallState]] = {
 }
 AT_REST = frozenset({"idle", "awaiting_approval", "failed"})
 
-SNAPSHOT_FORMAT = 1
+SNAPSHOT_FORMAT = 2
 """Raise it when `Conversation` changes: snapshots of another format are ignored, and the events read."""
 
 # Old exchanges leave in blocks, so that the prompt's start, and with it the provider's cache, rarely changes.
 _MOST_EXCHANGES, _EXCHANGES_KEPT = 100, 75
+
+_PENDING = Result("pending", error="Not sent yet: it waits for someone else's approval.")
 
 
 class IllegalMove(Exception):
@@ -68,10 +74,21 @@ class IllegalMove(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One turn of the model, or the call of a rule."""
+    """One turn of the model, or the calls of a rule."""
 
     spoke: ev.ModelResponded | None = None
     calls: tuple[Call, ...] = ()
+    places: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
+    """Each call's position, by its id. It is handed on from state to state, so an event costs the same in any plan."""
+
+    def __post_init__(self) -> None:
+        if len(self.places) != len(self.calls):
+            object.__setattr__(self, "places", {call.id: place for place, call in enumerate(self.calls)})
+
+    @property
+    def own_calls(self) -> list[Call]:
+        """Without the steps that its scripts planned, and without undos."""
+        return [call for call in self.calls if not call.script and not (call.plan and call.undoes)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +106,17 @@ class Exchange:
     prompt_version: str | None = None
     steps_kept: int = 0
     """How many of the steps date from before the answer was last asked for again."""
+    reports: tuple[ev.Reported, ...] = ()
+    """From the branches that ended after this message and before the next."""
+    news: tuple[ev.Reported, ...] = ()
+    """The reports of the exchange before, which the user and the model may not have seen."""
+    left_waiting: tuple[Call, ...] = ()
+    """The calls that this message moved to a branch."""
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it only makes the calls that it was given, with no answer in words."""
+        return self.asked.scope.agent is None or self.asked.branch is not None
 
     @property
     def calls(self) -> list[Call]:
@@ -118,6 +146,8 @@ class Conversation:
     has_cut_results: bool = False
     resumes: int = 0
     """Resumes since the last progress."""
+    branches: dict[str, tuple[Call, ...]] = field(default_factory=dict)
+    """The calls that were detached and have not been reported on, by their branch."""
 
     @property
     def at_rest(self) -> bool:
@@ -157,7 +187,11 @@ class Conversation:
         return self.phase == "awaiting_approval" and any(not call.waiting for call in self.open_calls[:1])
 
     def call(self, call_id: str) -> Call | None:
-        return next((call for call in self.calls if call.id == call_id), None)
+        place = self.place(call_id)
+        return None if place is None else self.calls[place]
+
+    def place(self, call_id: str) -> int | None:
+        return self.latest.steps[-1].places.get(call_id) if self.latest and self.latest.steps else None
 
 
 def apply(before: Conversation, event: ev.Event) -> Conversation:
@@ -174,7 +208,22 @@ def _changes(before: Conversation, event: ev.Event) -> dict[str, Any]:
         case ev.Asked():
             past = (*before.past, before.latest) if before.latest else ()
             past = past[-_EXCHANGES_KEPT:] if len(past) > _MOST_EXCHANGES else past
-            return {"past": past, "latest": Exchange(event, before.seq + 1, _withdrawn(before))}
+            news = before.latest.reports if before.latest else ()
+            waiting = tuple(call for call in before.calls if call.outcome == "pending")
+            latest = Exchange(event, before.seq + 1, _withdrawn(before), news=news, left_waiting=waiting)
+            return {"past": past, "latest": latest}
+        case ev.Detached(branch):
+            calls = tuple(replace(call, result=call.result or _PENDING) for call in before.calls)
+            branches = {**before.branches, branch: tuple(before.open_calls)}
+            return {"latest": _with_calls(before.exchange, calls), "branches": branches}
+        case ev.Reported(branch, calls):
+            doubts = (call.intent.digest for call in calls if call.intent and call.outcome == "unknown")
+            return {
+                "past": tuple(_settled(each, calls) for each in before.past),
+                "latest": replace(before.exchange, reports=(*before.exchange.reports, event)),
+                "branches": {name: each for name, each in before.branches.items() if name != branch},
+                "doubts": (*before.doubts, *doubts),
+            }
         case ev.Thinking(setup, context) if before.phase == "planning":
             setup = setup or before.setup
             latest = replace(before.exchange, context=context, prompt_version=setup.version if setup else None)
@@ -188,6 +237,15 @@ def _changes(before: Conversation, event: ev.Event) -> dict[str, Any]:
             if call and call.intent:
                 more["doubts"] = (*before.doubts, call.intent.digest)
     return {"latest": _exchange_after(before, event), **more}
+
+
+def _settled(exchange: Exchange, calls: tuple[Call, ...]) -> Exchange:
+    """Only an exchange's last step can have been detached."""
+    if not exchange.steps or calls[0].id not in exchange.steps[-1].places:
+        return exchange
+    # Those that ended before they were detached keep their results, which a report only has in short.
+    ended = {call.id: call for call in exchange.steps[-1].calls if call.outcome != "pending"}
+    return _with_calls(exchange, tuple(ended.get(call.id, call) for call in calls))
 
 
 def _withdrawn(conversation: Conversation) -> tuple[Call, ...]:
@@ -207,15 +265,22 @@ def _exchange_after(before: Conversation, event: ev.Event) -> Exchange:
             return replace(exchange, steps=(*exchange.steps, Step(None, calls)), rule=rule)
         case ev.Requested(calls=calls):
             return _with_calls(exchange, calls)
+        case ev.Added(after, calls):
+            end = exchange.steps[-1].places[after] + 1
+            return _with_calls(exchange, before.calls[:end] + calls + before.calls[end:])
         case ev.Regenerated(scope):
             wrote = [number for number, step in enumerate(exchange.steps, 1) if any(call.intent for call in step.calls)]
             kept, asked = exchange.steps[: max(wrote, default=0)], replace(exchange.asked, scope=scope)
-            return Exchange(asked, exchange.seq, steps=kept, rule=exchange.rule if kept else None, steps_kept=len(kept))
+            again = Exchange(asked, exchange.seq, steps=kept, steps_kept=len(kept))
+            return replace(again, rule=exchange.rule if kept else None, news=exchange.news + exchange.reports)
         case ev.CallerReturned(caller):
             return replace(exchange, asked=replace(exchange.asked, scope=replace(before.scope, caller=caller)))
-        case ev.Held() | ev.Decided() | ev.Sending() | ev.Accepted() | ev.Finished():
-            calls = tuple(_call_after(call, event) if call.id == event.call else call for call in before.calls)
-            return _with_calls(exchange, calls)
+        case ev.Judged() | ev.Resolved() | ev.Held() | ev.Decided() | ev.Sending() | ev.Accepted() | ev.Finished():
+            if (place := before.place(event.call)) is None:
+                raise IllegalMove(f"{event.type} cannot happen to a call of another step")
+            changed = list(before.calls)
+            changed[place] = _call_after(changed[place], event)
+            return _with_calls(exchange, tuple(changed))
         case ev.Drafted():
             return replace(exchange, answer=event)
         case ev.Failed():
@@ -230,6 +295,11 @@ def _with_calls(exchange: Exchange, calls: tuple[Call, ...]) -> Exchange:
 def _call_after(call: Call, event: ev.CallEvent) -> Call:
     move: str = event.type
     match event:
+        case ev.Judged():
+            after = replace(call, facts=event.facts)
+        case ev.Resolved():
+            after = replace(call, arguments=event.arguments, references=(), files=event.files, facts=event.facts)
+            after = replace(after, hold=call.hold and replace(call.hold, digest=event.digest))
         case ev.Held():
             after = replace(call, hold=event.hold)
         case ev.Decided():
@@ -248,15 +318,18 @@ def _call_after(call: Call, event: ev.CallEvent) -> Call:
     return after
 
 
-def exchanges(events: Iterable[ev.Event]) -> Iterator[Exchange]:
+def exchanges(events: Iterable[ev.Event]) -> list[Exchange]:
     """Every exchange of a whole log, also those that `Conversation.past` has let go."""
-    conversation = Conversation()
+    conversation, found, detached_in = Conversation(), [], {}
     for event in events:
         if isinstance(event, ev.Asked) and conversation.latest:
-            yield conversation.latest
+            found.append(conversation.latest)
+        elif isinstance(event, ev.Detached):
+            detached_in[event.branch] = len(found)
+        elif isinstance(event, ev.Reported) and (place := detached_in.get(event.branch)) is not None:
+            found[place] = _settled(found[place], event.calls)
         conversation = apply(conversation, event)
-    if conversation.latest:
-        yield conversation.latest
+    return [*found, conversation.latest] if conversation.latest else []
 
 
 @cache

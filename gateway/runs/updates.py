@@ -1,7 +1,7 @@
 """A run retold as the few things that a frontend shows. Each door words these in its own format."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gateway.domain.calls import Call
@@ -9,6 +9,7 @@ from gateway.models.types import Reasoning, Text
 from gateway.runs import events as ev
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece, CallProgress, Item, Recorded
 from gateway.runs.phrases import phrase
+from gateway.runs.reports import PlanReport, branch_notices, plans_in, tool_names
 from gateway.runs.state import Conversation, Exchange
 
 
@@ -38,6 +39,19 @@ class CallEnded:
     """A call has its outcome."""
 
     call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class CallsAdded:
+    """The calls that are told next belong to the current step: they are a script's plan, or its undos."""
+
+
+@dataclass(frozen=True, slots=True)
+class BranchEnded:
+    """Calls of an earlier exchange have their outcome. It comes only between exchanges."""
+
+    calls: tuple[Call, ...]
+    notices: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +91,8 @@ Update = (
     | CallReady
     | CallAccepted
     | CallEnded
+    | CallsAdded
+    | BranchEnded
     | StepEnded
     | Notice
     | Rewound
@@ -85,16 +101,24 @@ Update = (
 
 
 def opening_notices(exchange: Exchange) -> list[str]:
-    return [phrase("withdrawn", exchange.asked.text, tool=call.name) for call in exchange.withdrew]
+    message, notices = exchange.asked.text, report_notices(exchange.news, exchange.asked.text)
+    for key, calls in (("withdrawn", exchange.withdrew), ("still_waits", exchange.left_waiting)):
+        notices += [phrase(key, message, tool=tool_names(calls))] if calls else []
+    return notices
+
+
+def report_notices(reports: Iterable[ev.Reported], message: str) -> list[str]:
+    return [notice for report in reports for notice in branch_notices(report.calls, message)]
 
 
 def closing_notices(exchange: Exchange) -> list[str]:
     message, answer = exchange.asked.text, exchange.answer
     notices = [phrase("unknown", message, tool=call.name) for call in exchange.calls if call.outcome == "unknown"]
     notices += [phrase("unfinished", message, tool=call.name) for call in exchange.calls if call.outcome == "accepted"]
-    for call in exchange.calls:
-        if call.result and call.result.blocked_by:
-            notices.append(phrase("blocked", message, tool=call.name, first=call.result.blocked_by))
+    blocked = [(it.name, it.result.blocked_by) for it in exchange.calls if it.result and not it.plan]
+    notices += [phrase("blocked", message, tool=name, first=first) for name, first in dict.fromkeys(blocked) if first]
+    plans = (plan for step in exchange.steps for plan in plans_in(step.calls))
+    notices += [plan.sentences(message) for plan in plans if _needs_telling(plan)]
     if answer and answer.stop == "cut_off":
         notices.append(phrase("cut_off", message))
     if answer and answer.age is not None:
@@ -102,6 +126,12 @@ def closing_notices(exchange: Exchange) -> list[str]:
     elif answer and answer.fallback:
         notices.append(phrase("fallback", message))
     return notices
+
+
+def _needs_telling(plan: PlanReport) -> bool:
+    """The sentences above say all there is of a turn's writes, unless some were done and others never sent."""
+    stopped = plan.outcome not in (None, "done")
+    return stopped and (plan.steps[0].plan is not None or {"done", "not_sent"} <= plan.numbers.keys())
 
 
 def notices_at_rest(conversation: Conversation) -> list[str]:
@@ -158,6 +188,12 @@ class Narrator:
                         yield CallBegun(call.id, call.name)
                     yield CallReady(call)
                 self._begun.clear()
+            case ev.Added():
+                yield CallsAdded()
+                for call in event.calls:
+                    yield from (CallBegun(call.id, call.name), CallReady(call))
+            case ev.Reported():
+                yield BranchEnded(event.calls, report_notices([event], conversation.exchange.asked.text))
             case ev.Accepted():
                 if accepted := conversation.call(event.call):
                     yield CallAccepted(accepted)

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from gateway.settings import templates
-from gateway.settings.base import Pattern, Seconds, Section, Template, Words
+from gateway.settings.base import Pattern, Seconds, Section, Template, Templates, Words
 
 DEFAULT_PROMPT = (
     "You are an assistant that acts for the user through the given tools. Use them to look facts up, and "
@@ -44,6 +44,14 @@ class Fallback(Section):
     reply: PromptText | None = None
 
 
+class RuleStep(Section):
+    """One call of a rule's plan. Later steps and the reply know its result by its name."""
+
+    tool: str
+    name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    arguments: Templates = {}
+
+
 class Rule(Section):
     """A message pattern that is answered without a model."""
 
@@ -51,6 +59,8 @@ class Rule(Section):
     tool: str | None = None
     arguments: dict[str, Any] | None = None
     """Text values are templates over the groups. By default each named group is an argument."""
+    steps: tuple[RuleStep, ...] = ()
+    atomic: bool = False
     reply: Template = "{{ result }}"
     remember: dict[str, Template] = {}
     example: str | None = None
@@ -59,20 +69,25 @@ class Rule(Section):
     @model_validator(mode="after")
     def _templates_use_known_names(self) -> Self:
         groups = set(re.compile(self.pattern).groupindex) | _CONTEXT
-        results = {"result", "status"} if self.tool else set()
-        used = {name for template in (self.reply, *self.remember.values()) for name in templates.variables(template)}
-        unknown = used - groups - results
-        for template in _texts(self.arguments):
-            unknown |= templates.variables(template) - groups
+        results = {"result", "status"} if self.tool or self.steps else set()
+        unknown = templates.variables_in(self.arguments) - groups
+        for step in self.steps:
+            unknown |= templates.variables_in(step.arguments) - groups
+            if step.name in groups | results:
+                raise ValueError(f"the name {step.name!r} is taken: give that step another")
+            groups |= {step.name} if step.name else set()
+        unknown |= templates.variables_in([self.reply, self.remember]) - groups - results
         if unknown:
             raise ValueError(f"its templates use {', '.join(sorted(unknown))}, which the rule does not give")
         return self
 
-
-def _texts(value: object) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)]
-    return [value] if isinstance(value, str) else []
+    @model_validator(mode="after")
+    def _one_call_or_a_plan(self) -> Self:
+        if self.steps and (self.tool or self.arguments is not None):
+            raise ValueError("give `tool` and `arguments`, or `steps`, not both")
+        if self.atomic and not self.steps:
+            raise ValueError("`atomic` needs `steps`")
+        return self
 
 
 class ServiceNames(tuple[str, ...]):

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, SecretStr, ValidationInfo
 
 from gateway.settings import templates
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SIZES = {"b": 1, "kb": 1024, "mb": 1024**2, "gb": 1024**3}
 
 
@@ -42,9 +42,11 @@ def http_url(value: str) -> str:
     return value
 
 
-Seconds = Annotated[
-    float, Field(gt=0), BeforeValidator(lambda value: _with_unit(value, _UNITS, "500ms, 10s, 5m, 2h or 30d"))
-]
+def duration(value: object) -> object:
+    return _with_unit(value, _UNITS, "500ms, 10s, 5m, 2h or 30d")
+
+
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(duration)]
 Bytes = Annotated[int, Field(gt=0), BeforeValidator(lambda value: _with_unit(value, _SIZES, "64KB or 8MB"))]
 Url = Annotated[str, AfterValidator(http_url)]
 
@@ -68,6 +70,11 @@ def _beside_settings(value: str, info: ValidationInfo) -> str:
 def _compiles(template: str) -> str:
     templates.variables(template)
     return template
+
+
+def _all_compile(values: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    templates.variables_in(values)
+    return values
 
 
 def _regular_expression(pattern: str) -> str:
@@ -96,6 +103,7 @@ Location = Annotated[
 """A URL, or a path that counts from the settings file's folder."""
 Pattern = Annotated[str, AfterValidator(_regular_expression)]
 Template = Annotated[str, AfterValidator(_compiles)]
+Templates = Annotated[dict[str, JsonValue], AfterValidator(_all_compile)]
 Words = Annotated[tuple[str, ...], BeforeValidator(one_or_many)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
 Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_as_secret)]

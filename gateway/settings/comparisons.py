@@ -23,6 +23,8 @@ class Blank(Enum):
     MISSING = "a missing value"
     NONE = "none"
     """The `none` that a condition spells out. Comparing with it asks whether a value is null."""
+    PENDING = "a value that is not known yet"
+    """It will come from an earlier step of a plan."""
 
 
 def kind(value: Any) -> str:

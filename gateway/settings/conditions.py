@@ -16,6 +16,7 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
+from gateway.settings.base import duration
 from gateway.settings.comparisons import (
     COMPARISONS,
     Blank,
@@ -32,6 +33,11 @@ from gateway.settings.comparisons import (
 
 _JINJA = jinja2.Environment()
 _LARGEST_POWER = 100
+
+QUESTIONS = ("total", "count", "stated")
+"""The functions that ask about more than the call itself."""
+Ask = Callable[[str, list[Any]], Any]
+"""Answers one of those, given its name and arguments. Raises Unjudged."""
 
 
 @lru_cache(maxsize=1024)
@@ -59,15 +65,55 @@ def variables(condition: str) -> set[str]:
     return {part.name for part in found if isinstance(part, nodes.Name) and id(part) not in functions}
 
 
+def questions(node: nodes.Node) -> Iterator[tuple[str, nodes.Call]]:
+    for part in parts(node):
+        if isinstance(part, nodes.Call) and isinstance(part.node, nodes.Name) and part.node.name in QUESTIONS:
+            yield part.node.name, part
+
+
+@lru_cache(maxsize=1024)
+def tallied(condition: str) -> tuple[tuple[str | None, float], ...]:
+    """The argument and the window of each `total`, and None and the window of each `count`. Raises ValueError."""
+    found: list[tuple[str | None, float]] = []
+    for name, call in questions(parse(condition)):
+        given = [it.value if isinstance(it, nodes.Const) else None for it in call.args]
+        match name, given, bool(call.kwargs or call.dyn_args or call.dyn_kwargs):
+            case "total", [str(argument), str(span)], False:
+                found.append((argument, window(span)))
+            case "count", [str(span)], False:
+                found.append((None, window(span)))
+            case "stated", [_], False:
+                pass
+            case _:
+                raise ValueError("write these as total('amount', '24h'), count('24h') and stated(iban)")
+    return tuple(found)
+
+
+def window(span: str) -> float:
+    seconds = duration(span)
+    if not isinstance(seconds, float) or seconds <= 0:
+        raise ValueError("a window must be longer than 0")
+    return seconds
+
+
 def unknown_words(condition: str) -> list[str]:
     """The filters and tests that it uses and conditions do not have."""
     used = (part for part in parts(parse(condition)) if isinstance(part, nodes.Filter | nodes.Test))
     return [it.name for it in used if it.name not in (FILTER_NAMES if isinstance(it, nodes.Filter) else TEST_NAMES)]
 
 
-def holds(condition: str, values: Mapping[str, Any], *, of_reply: bool = False) -> bool:
+def holds(condition: str, values: Mapping[str, Any], *, of_reply: bool = False, ask: Ask | None = None) -> bool:
     """Raises Unjudged."""
-    return Evaluator(values, of_reply).judge(parse(condition))
+    return Evaluator(values, of_reply, ask).judge(parse(condition))
+
+
+def _known(value: Any) -> Any:
+    """Nothing is said of a value with a part that is still to come, not even that it is defined."""
+    if value is Blank.PENDING:
+        raise Unjudged(f"it needs {kind(value)}")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _known(item)
+    return value
 
 
 def _power(base: Fraction, exponent: Fraction) -> Any:
@@ -218,6 +264,7 @@ class Evaluator:
 
     So in a reply, what is missing or null is false when asked about by itself, and `default` may fill it.
     """
+    ask: Ask | None = None
     negated: bool = False
     """Under a `not`, where taking a missing value for false would make a failure out of it."""
 
@@ -243,8 +290,6 @@ class Evaluator:
         match node:
             case nodes.Const():
                 return Blank.NONE if node.value is None else node.value
-            case nodes.Name():
-                return self.values.get(node.name, Blank.MISSING)
             case nodes.List() | nodes.Tuple():
                 return [self._value(item) for item in node.items]
             case nodes.Dict():
@@ -252,10 +297,8 @@ class Evaluator:
             case nodes.Getitem(arg=nodes.Slice() as span):
                 ends = (end and _whole(self._value(end)) for end in (span.start, span.stop, span.step))
                 return present(self._value(node.node))[slice(*ends)]
-            case nodes.Getitem():
-                return self._member(self._value(node.node), self._value(node.arg))
-            case nodes.Getattr():
-                return self._member(self._value(node.node), node.attr)
+            case nodes.Name() | nodes.Getitem() | nodes.Getattr():
+                return self._place(node) if self.of_reply else _known(self._place(node))
             case nodes.And() | nodes.Or():
                 left = self._value(node.left)
                 return left if self._truth(left) == isinstance(node, nodes.Or) else self._value(node.right)
@@ -277,6 +320,16 @@ class Evaluator:
             case nodes.Filter() | nodes.Test() | nodes.Call() if not (node.dyn_args or node.dyn_kwargs):
                 return self._apply(node)
         raise Unjudged("it uses a form that conditions do not have")
+
+    def _place(self, node: nodes.Node) -> Any:
+        match node:
+            case nodes.Name():
+                return self.values.get(node.name, Blank.MISSING)
+            case nodes.Getitem() if not isinstance(node.arg, nodes.Slice):
+                return self._member(self._place(node.node), self._value(node.arg))
+            case nodes.Getattr():
+                return self._member(self._place(node.node), node.attr)
+        return self._value(node)
 
     def _member(self, value: Any, key: Any) -> Any:
         has_no_members = value is Blank.MISSING or value is None or (isinstance(value, list) and isinstance(key, str))
@@ -315,6 +368,8 @@ class Evaluator:
         match node.node:
             case nodes.Name(name="range"):
                 return range(*map(_whole, args))
+            case nodes.Name(name=name) if name in QUESTIONS and self.ask:
+                return self.ask(name, args)
             case nodes.Getattr(node=owner, attr=name):
                 return self._method(self._value(owner), name, *args, **named)
         raise Unjudged("it calls a function that conditions do not have")

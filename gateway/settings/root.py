@@ -28,6 +28,7 @@ from gateway.settings.kubernetes import KubernetesSettings
 from gateway.settings.models import ModelSettings
 from gateway.settings.network import NetworkSettings
 from gateway.settings.services import ServiceSettings, ToolSettings
+from gateway.settings.webhooks import Webhook
 
 FUNCTIONS = "functions"
 """The service that `@gateway.tool` functions belong to."""
@@ -182,6 +183,7 @@ class Settings(Section):
     scripts: ScriptSettings = Field(default_factory=ScriptSettings)
     functions: FunctionSettings = Field(default_factory=FunctionSettings)
     hooks: Words = ()
+    webhooks: tuple[Webhook, ...] = ()
     issuer: str = "toolway"
     data_dir: Location = Field(".toolway", validate_default=True)
     signing_key: Location | None = None
@@ -196,14 +198,21 @@ class Settings(Section):
     def _empty_is_not_absent(cls, auth: Any) -> Any:
         return {} if auth is None else auth
 
-    @field_validator("services", "models", "kubernetes", "auth")
+    @field_validator("services", "models", "kubernetes", "auth", "webhooks")
     @classmethod
     def _hand_on_the_network(cls, section: Any, info: ValidationInfo) -> Any:
         if section is None or (network := info.data.get("network")) is None:
             return section
         if isinstance(section, dict):
             return {name: each.on(network) for name, each in section.items()}
-        return section.on(network)
+        return tuple(each.on(network) for each in section) if isinstance(section, tuple) else section.on(network)
+
+    @field_validator("webhooks")
+    @classmethod
+    def _each_receiver_once(cls, webhooks: tuple[Webhook, ...]) -> tuple[Webhook, ...]:
+        if len({each.url for each in webhooks}) < len(webhooks):
+            raise ValueError("two entries have the same `url`: list all of its `events` in one")
+        return webhooks
 
     @property
     def public_origin(self) -> str | None:

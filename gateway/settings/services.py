@@ -23,17 +23,20 @@ from gateway.settings.base import (
     Secret,
     Section,
     Template,
+    Templates,
     Url,
     Words,
     one_or_many,
 )
 from gateway.settings.network import Outbound, Tls
 
+LONGEST_WAIT_SECONDS = 90 * 86400
+
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 
 
 def _condition(condition: str) -> str:
-    conditions.parse(condition)
+    conditions.tallied(condition)
     return condition
 
 
@@ -61,6 +64,7 @@ class ApprovalRule(Section):
     when: Annotated[str, AfterValidator(_condition)] | None = None
     roles: Words = ()
     second_person: bool = False
+    expires: Annotated[Seconds, Field(le=LONGEST_WAIT_SECONDS)] | None = None
 
 
 Approval = Annotated[
@@ -101,8 +105,7 @@ PagingSetting = Annotated[
 
 
 def _about_the_acceptance(arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    used = {name for text in templates.texts_in(arguments) for name in templates.variables(text)}
-    if unknown := used - {"result", "status", "headers", "arguments"}:
+    if unknown := templates.variables_in(arguments) - {"result", "status", "headers", "arguments"}:
         raise ValueError(f"it uses {', '.join(sorted(unknown))}, but only result, status, headers and arguments exist")
     return arguments
 
@@ -140,6 +143,13 @@ WaitSetting = Annotated[
 ]
 
 
+class UndoSettings(Section):
+    """The call that compensates a write. Its arguments are templates over that write and its reply."""
+
+    tool: str
+    arguments: Templates = {}
+
+
 class ToolSettings(Section):
     """What an operator changes about one tool."""
 
@@ -156,6 +166,7 @@ class ToolSettings(Section):
     fields: Words = ()
     paging: PagingSetting | None = None
     wait: WaitSetting | None = None
+    undo: UndoSettings | None = None
     cache: Seconds | None = None
 
 

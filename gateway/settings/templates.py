@@ -63,11 +63,14 @@ def render(template: str, values: Mapping[str, Any]) -> str:
         raise TemplateFailed(f"the template failed: {error}") from error
 
 
-def texts_in(value: Any) -> list[str]:
-    """The templates in a value that `fill` takes."""
+def variables_in(value: Any) -> set[str]:
+    """Of all the templates in a value that `fill` takes."""
     if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in texts_in(item)]
-    return [value] if isinstance(value, str) else []
+        return {name for item in (value.values() if isinstance(value, dict) else value) for name in variables_in(item)}
+    return set(_kept_variables(value)) if isinstance(value, str) else set()
+
+
+_kept_variables = lru_cache(maxsize=1024)(variables)
 
 
 def fill(value: Any, values: Mapping[str, Any]) -> Any:

@@ -50,14 +50,16 @@ _TOOLS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
         [],
     ),
     CODE: (
-        "Run Python to count, add up, filter or join data: only the last expression comes back. Each tool that reads "
-        "is a function of the same name, with keyword arguments, that returns the reply's body or raises. "
+        "Run Python to count, add up, filter or join data: only the last expression comes back. Each tool "
+        "is a function of the same name, with keyword arguments. A read returns the reply's body or raises. "
+        "Writes are sent in order after the script ends, under one approval; each returns a reference, and "
+        'ref["id"] can be passed to later writes. With atomic, a failure undoes the writes before it. '
         'all_items("tool", **arguments) lists the items of all pages. result_of(id) gives a cut result whole. '
         "read_file(id) gives a file's text, read_rows(id) a CSV's rows as dicts of text, and "
         "save_file(name, text_or_rows) makes a file for the user. "
         "`await asyncio.gather(a(), b())` reads side by side. Fractions are Decimal. Modules: asyncio, collections, "
-        "csv, datetime, decimal, functools, itertools, json, math, re, statistics. No yield, del, network or writes.",
-        {"code": {**_TEXT, "maxLength": 50_000}},
+        "csv, datetime, decimal, functools, itertools, json, math, re, statistics. No yield, del or network.",
+        {"code": {**_TEXT, "maxLength": 50_000}, "atomic": {"type": "boolean"}},
         ["code"],
     ),
 }
@@ -72,7 +74,7 @@ class Builtins:
     """The caller's tools, by service and then by group."""
     find: Callable[[str, Scope], Tool]
     stored_result: Callable[[Scope, str | None], Awaitable[str | None]]
-    run_code: Callable[[CallContext, str], Awaitable[Result]]
+    run_code: Callable[[CallContext, str, bool], Awaitable[Result]]
     read_size: Callable[[], int]
 
     def tools(self) -> list[Tool]:
@@ -91,7 +93,7 @@ class Builtins:
 
     async def _run(self, name: str, arguments: Json, context: CallContext) -> Result:
         if name == CODE:
-            return await self.run_code(context, arguments["code"])
+            return await self.run_code(context, arguments["code"], arguments.get("atomic", False))
         handlers: dict[str, Callable[..., Any]] = {SEARCH: self._search, DESCRIBE: self._describe, READ: self._read}
         try:
             if name == READ and ID.fullmatch(id_of(arguments.get("id", ""))):

@@ -6,10 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gateway.domain.plans import Tally
 from gateway.domain.text import digest, printable
-from gateway.store.database import Database, StoreUnavailable, Transaction, change, insert, select
+from gateway.store import tallies
+from gateway.store.approvals import ApprovalIndex, ApprovalRow, put_approvals
+from gateway.store.database import Database, StoreUnavailable, Transaction, among, change, insert, select
 from gateway.store.executions import Execution, insert_executions
 from gateway.store.files import use_files
+from gateway.store.outbox import Message, enqueue
+from gateway.store.tallies import Counted
 
 LEASE_SECONDS = 6.0
 TAKEOVER_SECONDS = 3.0
@@ -24,27 +29,17 @@ def conversation_key(tenant: str, user: str, conversation_id: str) -> str:
     return digest(tenant, user, conversation_id)
 
 
+def branch_key(branch_id: str) -> str:
+    """No conversation id leads to it, so a branch cannot be chatted in."""
+    return digest("branch", branch_id)
+
+
 class EventRow(NamedTuple):
     """A stored event."""
 
     seq: int
     at: float
     data: str
-
-
-class ApprovalRow(NamedTuple):
-    """A held call, indexed so that approvers can list it."""
-
-    call: str
-    conversation: str
-    tenant: str
-    only_for: str | None
-    """The requester, unless others may approve it."""
-    waits_until: float | None
-    data: str
-
-
-_APPROVAL_COLUMNS = ", ".join(ApprovalRow._fields)
 
 
 class RequestRow(NamedTuple):
@@ -64,6 +59,8 @@ class Heading(NamedTuple):
     id: str
     agent: str | None
     title: str
+    parent: str | None = None
+    """For a branch, the key of the conversation that it reports to."""
 
 
 class Summary(NamedTuple):
@@ -95,6 +92,11 @@ class Batch:
     executions: list[Execution] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     """The ids of those that the events use."""
+    tallies: dict[str, Counted] = field(default_factory=dict)
+    webhooks: list[Message] = field(default_factory=list)
+    branch: "tuple[Batch, Heading] | None" = None
+    """A log that begins in the same transaction."""
+    ends_branch: bool = False
 
 
 class ConversationStore:
@@ -102,32 +104,12 @@ class ConversationStore:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.approvals = ApprovalIndex(database)
         self._run = database.run
 
     async def begin(self, batch: Batch, heading: Heading, request: RequestRow | None = None) -> None:
         """Take the lease of a new or resting conversation that has not moved on, and append."""
-
-        def work(transaction: Transaction) -> None:
-            transaction.lock(zlib.crc32(batch.key.encode()))
-            after = batch.events[0].seq - 1
-            if after == 0:
-                taken = transaction.change(
-                    "INSERT INTO conversations (key, tenant, owner, id, agent, title, state, seq, updated_at, lease)"
-                    " VALUES (?, ?, ?, ?, ?, ?, '', 0, 0, ?) ON CONFLICT DO NOTHING",
-                    *(batch.key, *heading, batch.lease),
-                )
-            else:
-                taken = transaction.change(
-                    "UPDATE conversations SET lease = ?, cancelled = 0"
-                    " WHERE key = ? AND seq = ? AND lease_until IS NULL",
-                    *(batch.lease, batch.key, after),
-                )
-            remember = "INSERT INTO requests (key, conversation, after_seq, digest) VALUES (?, ?, ?, ?)"
-            if not taken or (request and not transaction.change(f"{remember} ON CONFLICT DO NOTHING", *request)):
-                raise Conflict
-            _append(transaction, batch)
-
-        await self._run(work)
+        await self._run(lambda transaction: _begin(transaction, batch, heading, request))
 
     async def append(self, batch: Batch) -> bool:
         """Append under the lease, and say whether the run is asked to stop. Safe to repeat after a doubt."""
@@ -177,26 +159,45 @@ class ConversationStore:
         rows = await select(self.database, "SELECT value FROM aliases WHERE alias = ?", alias)
         return rows[0][0] if rows else None
 
+    async def recall_all(self, aliases: Sequence[str]) -> dict[str, str]:
+        sql = "SELECT alias, value FROM aliases WHERE alias"
+        return dict(await self._run(lambda transaction: among(transaction, sql, aliases))) if aliases else {}
+
+    async def key_of_call(self, call_id: str) -> str | None:
+        """Of the log in which a call ended."""
+        rows = await select(self.database, "SELECT conversation FROM executions WHERE call = ?", call_id)
+        return rows[0][0] if rows else None
+
     async def whole_result(self, key: str, call_id: str | None) -> str | None:
         """The body of a result that was cut for the model. With no id, the conversation's latest."""
         one, values = ("AND call = ?", [printable(call_id)]) if call_id else ("", [])
         sql = f"SELECT data FROM results WHERE conversation = ? {one} ORDER BY seq DESC LIMIT 1"
         return next((data for (data,) in await select(self.database, sql, key, *values)), None)
 
-    async def approval(self, call_id: str) -> ApprovalRow | None:
-        rows = await select(self.database, f"SELECT {_APPROVAL_COLUMNS} FROM approvals WHERE call = ?", call_id)
-        return ApprovalRow(*rows[0]) if rows else None
+    async def reserve(self, key: str, lease: str, calls: Mapping[str, Tally]) -> tallies.Stored:
+        """Only the lease's owner may, since nobody would settle what a process reserved after losing its run."""
 
-    async def waiting_approvals(self, tenant: str, user: str | None) -> list[ApprovalRow]:
-        """Those that could concern the user, or with no user all of the tenant's."""
-        mine, values = ("AND (only_for IS NULL OR only_for = ?)", [user]) if user else ("", [])
-        sql = f"SELECT {_APPROVAL_COLUMNS} FROM approvals WHERE tenant = ? {mine} AND waits_until > clock()"
-        rows = await select(self.database, f"{sql} ORDER BY waits_until, call", tenant, *values)
-        return [ApprovalRow(*row) for row in rows]
+        def work(transaction: Transaction) -> tallies.Stored:
+            if not transaction.change("UPDATE conversations SET seq = seq WHERE key = ? AND lease = ?", key, lease):
+                raise Conflict
+            return tallies.reserve(transaction, calls)
 
-    async def with_expired_approvals(self) -> list[str]:
-        sql = "SELECT DISTINCT conversation FROM approvals WHERE waits_until < clock() LIMIT 100"
-        return [key for (key,) in await select(self.database, sql)]
+        return await self._run(work)
+
+    async def branches(self, key: str) -> list[str]:
+        sql = "SELECT conversation FROM branches WHERE parent = ?"
+        return [branch for (branch,) in await select(self.database, sql, key)]
+
+    async def unreported(self) -> list[str]:
+        """Branches that have ended, and whose conversation is free to be told or is gone."""
+        sql = (
+            "SELECT conversation FROM branches WHERE stage = 'ended'"
+            " AND NOT EXISTS (SELECT 1 FROM conversations WHERE key = parent AND lease_until IS NOT NULL) LIMIT 100"
+        )
+        return [branch for (branch,) in await select(self.database, sql)]
+
+    async def mark_reported(self, key: str) -> None:
+        await change(self.database, "UPDATE branches SET stage = 'reported' WHERE conversation = ?", key)
 
     async def of_user(
         self, tenant: str, user: str | None, agent: str | None, before: float, limit: int
@@ -215,11 +216,11 @@ class ConversationStore:
         rows = await select(self.database, sql, tenant, conversation_id)
         return rows[0][0] if rows else None
 
-    async def renew(self, leases: Sequence[tuple[str, str]]) -> set[str]:
-        """Extend (key, lease) pairs. Returns the keys whose run was cancelled, deleted or taken over."""
+    async def renew(self, leases: Sequence[tuple[str, str]]) -> dict[str, bool]:
+        """Extend (key, lease) pairs. Returns each key whose lease still holds, and whether its run is asked to stop."""
 
-        def work(transaction: Transaction) -> set[str]:
-            ended = dict(leases)
+        def work(transaction: Transaction) -> dict[str, bool]:
+            held, ours = {}, dict(leases)
             for start in range(0, len(leases), 500):
                 keys, tokens = zip(*leases[start : start + 500], strict=True)
                 marks = ", ".join("?" * len(keys))
@@ -228,9 +229,9 @@ class ConversationStore:
                     f" WHERE key IN ({marks}) AND lease IN ({marks}) RETURNING key, lease, cancelled",
                     *(LEASE_SECONDS, *keys, *tokens),
                 ):
-                    if ended[key] == lease and not cancelled:
-                        del ended[key]
-            return set(ended)
+                    if ours[key] == lease:
+                        held[key] = bool(cancelled)
+            return held
 
         return await self._run(work)
 
@@ -283,6 +284,29 @@ class ConversationStore:
         return await self._run(work)
 
 
+def _begin(transaction: Transaction, batch: Batch, heading: Heading, request: RequestRow | None) -> None:
+    transaction.lock(zlib.crc32(batch.key.encode()))
+    if after := batch.events[0].seq - 1:
+        taken = transaction.change(
+            "UPDATE conversations SET lease = ?, cancelled = 0 WHERE key = ? AND seq = ? AND lease_until IS NULL",
+            *(batch.lease, batch.key, after),
+        )
+    else:
+        taken = transaction.change(
+            "INSERT INTO conversations (key, tenant, owner, id, agent, title, state, seq, updated_at, lease)"
+            " VALUES (?, ?, ?, ?, ?, ?, '', 0, 0, ?) ON CONFLICT DO NOTHING",
+            *(batch.key, *heading[:-1], batch.lease),
+        )
+    remember = "INSERT INTO requests (key, conversation, after_seq, digest) VALUES (?, ?, ?, ?)"
+    if not taken or (request and not transaction.change(f"{remember} ON CONFLICT DO NOTHING", *request)):
+        raise Conflict
+    if heading.parent and not after:
+        insert(transaction, "branches", ("conversation", "parent", "stage"), [(batch.key, heading.parent, "open")])
+    _append(transaction, batch)
+    if batch.branch:
+        _begin(transaction, *batch.branch, None)
+
+
 def _append(transaction: Transaction, batch: Batch) -> bool:
     key, last = batch.key, batch.events[-1].seq
     mine = "WHERE key = ? AND lease = ? AND seq = ?"
@@ -302,8 +326,11 @@ def _append(transaction: Transaction, batch: Batch) -> bool:
             " DO UPDATE SET seq = excluded.seq, format = excluded.format, data = excluded.data",
             *(key, last, *batch.snapshot),
         )
-    newer = "ON CONFLICT (call) DO UPDATE SET waits_until = excluded.waits_until, data = excluded.data"
-    insert(transaction, "approvals", ApprovalRow._fields, list(batch.approvals.values()), newer)
+    if batch.ends_branch:
+        transaction.change("UPDATE branches SET stage = 'ended' WHERE conversation = ?", key)
+    put_approvals(transaction, list(batch.approvals.values()))
+    tallies.settle(transaction, batch.tallies)
+    enqueue(transaction, batch.webhooks)
     results = [(call, key, last, body) for call, body in batch.results]
     insert(transaction, "results", ("call", "conversation", "seq", "data"), results)
     insert_executions(transaction, batch.executions)

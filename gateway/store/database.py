@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = Sequence[Any]
-_ROWS_IN_A_STATEMENT = 50
+_ROWS_IN_A_STATEMENT, _KEYS_IN_A_STATEMENT = 50, 500
 
 
 class StoreUnavailable(Exception):
@@ -39,6 +39,12 @@ def insert(transaction: Transaction, table: str, columns: Sequence[str], rows: S
         marks = ", ".join([f"({', '.join('?' * len(columns))})"] * len(some))
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {marks} {ending}"
         transaction.change(sql, *itertools.chain(*some))
+
+
+def among(transaction: Transaction, start: str, keys: Sequence[str]) -> list[tuple[Any, ...]]:
+    """The rows of a query that ends with a column, where that column is one of `keys`."""
+    parts = (keys[at : at + _KEYS_IN_A_STATEMENT] for at in range(0, len(keys), _KEYS_IN_A_STATEMENT))
+    return [row for some in parts for row in transaction.rows(f"{start} IN ({', '.join('?' * len(some))})", *some)]
 
 
 class Database(Protocol):

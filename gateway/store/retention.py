@@ -5,14 +5,20 @@ from functools import partial
 from gateway.store.database import Database, Transaction, change
 
 _BATCH = 200
+# An approval may wait for longer than the retention.
+_SETTLED = (
+    "NOT EXISTS (SELECT 1 FROM approvals WHERE conversation = key AND waits_until IS NOT NULL)"
+    " AND NOT EXISTS (SELECT 1 FROM branches WHERE parent = key AND stage != 'reported')"
+)
 _OLD = (
-    ("conversations", "key", "lease_until IS NULL AND updated_at < clock() - ?"),
+    ("conversations", "key", f"lease_until IS NULL AND updated_at < clock() - ? AND {_SETTLED}"),
     ("executions", "call", "at < clock() - ?"),
 )
 
 
 async def delete_old(database: Database, retention: float | None) -> None:
     await change(database, "DELETE FROM browser_tokens WHERE expires_at < clock()")
+    await change(database, "DELETE FROM tallies WHERE keep_until < clock()")
     if retention is None:
         return
     for table, key, old in _OLD:

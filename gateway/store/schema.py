@@ -144,6 +144,39 @@ MIGRATIONS = (
         PRIMARY KEY (file, number)
     )
     """,
+    """
+    ALTER TABLE approvals ADD COLUMN plan TEXT;
+    ALTER TABLE approvals ADD COLUMN asked_at DOUBLE PRECISION NOT NULL DEFAULT 0;
+    CREATE INDEX approvals_of_plan ON approvals (plan) WHERE plan IS NOT NULL;
+    CREATE INDEX approvals_decided ON approvals (tenant, asked_at) WHERE waits_until IS NULL;
+    CREATE TABLE branches (
+        conversation TEXT PRIMARY KEY REFERENCES conversations ON DELETE CASCADE,
+        parent TEXT NOT NULL,
+        stage TEXT NOT NULL
+    );
+    CREATE INDEX branches_of_parent ON branches (parent);
+    CREATE INDEX branches_ended ON branches (parent) WHERE stage = 'ended';
+    CREATE TABLE tallies (
+        call TEXT PRIMARY KEY,
+        account TEXT NOT NULL,
+        amounts TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL,
+        keep_until DOUBLE PRECISION NOT NULL
+    );
+    CREATE INDEX tallies_of_account ON tallies (account, at);
+    CREATE INDEX tallies_by_age ON tallies (keep_until);
+    CREATE TABLE outbox (
+        id TEXT NOT NULL,
+        receiver TEXT NOT NULL,
+        body TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL,
+        due DOUBLE PRECISION NOT NULL,
+        attempts INTEGER NOT NULL DEFAULT 0,
+        error TEXT,
+        PRIMARY KEY (id, receiver)
+    );
+    CREATE INDEX outbox_due ON outbox (receiver, due)
+    """,
 )
 
 

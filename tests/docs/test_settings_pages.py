@@ -25,7 +25,7 @@ PLACES = {
     **dict.fromkeys(("ServiceAuth", "Basic", "ApiKey", "OAuthClient", "Tls"), "settings.md#credentials"),
     "TokenExchange": "security.md#the-users-own-token",
     "NetworkSettings": "network.md#outbound-traffic",
-    "ApprovalRule": "writes.md#approval",
+    "ApprovalRule": "approvals.md#rules",
     "Masking": "results.md#masking",
     "Constant": "settings.md#services",
     "ScriptSettings": "scripts.md#limits",
@@ -36,6 +36,9 @@ PLACES = {
     "Quirks": "models.md#quirks",
     "AgentSettings": "agents.md#agents",
     "Rule": "agents.md#rules",
+    "RuleStep": "plans.md#rules-with-steps",
+    "UndoSettings": "plans.md#undo",
+    "Webhook": "webhooks.md#webhooks",
     "PromptVersion": "agents.md#prompts",
     "Fallback": "agents.md#fallbacks",
     **dict.fromkeys(("AuthSettings", "CallerKey", "Oidc", "ClaimNames"), "security.md#callers"),
@@ -104,6 +107,7 @@ def examples():
 @pytest.mark.parametrize(("data", "text"), list(examples()))
 def test_every_settings_example_loads(data, text, tmp_path, monkeypatch):
     urls = {"DATABASE_URL": "postgresql://127.0.0.1/toolway", "REDIS_URL": "redis://127.0.0.1"}
+    urls["WEBHOOK_SECRET"] = "whsec_a2V5"
     for name in re.findall(r"\$\{(\w+)\}", text):
         monkeypatch.setenv(name, urls.get(name, f"value-of-{name}"))
     (tmp_path / "secret").write_text("value")

@@ -60,7 +60,7 @@ class Received:
 
 
 class Bank:
-    """`bank.replies` holds the next replies: a response, an event to wait for first, or "drop"."""
+    """`bank.replies` holds the next replies: a response, an event to wait for first, both as a pair, or "drop"."""
 
     def __init__(self, document=DOCUMENT):
         self.document = copy.deepcopy(document)
@@ -90,11 +90,11 @@ class Bank:
             send.__self__.transport.abort()
             await receive()
             return None
-        if isinstance(reply, asyncio.Event):
-            waits = [asyncio.create_task(reply.wait()), asyncio.create_task(receive())]
+        if isinstance(reply, asyncio.Event | tuple):
+            gate, reply = reply if isinstance(reply, tuple) else (reply, None)
+            waits = [asyncio.create_task(gate.wait()), asyncio.create_task(receive())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
             self.hang_ups += waits[1].done()
             for wait in waits:
                 wait.cancel()
-            reply = None
         return await (reply or JSONResponse({"served": target}))(scope, receive, send)

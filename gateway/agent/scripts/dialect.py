@@ -13,6 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from discovery import exact_json
+from gateway.agent.scripts.writes import as_marker
 from gateway.domain.text import json_text
 
 PRELUDE = "import asyncio; from decimal import Decimal, Decimal as float"
@@ -97,6 +98,8 @@ class ToJson:
                 return value.isoformat()
             case datetime.timedelta():
                 return str(value)
+        if marker := as_marker(value):
+            return marker
         raise Unfit(f"A value of type {getattr(value, 'name', type(value).__name__)} cannot become JSON.")
 
     def _fields(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:

@@ -11,6 +11,8 @@ import pydantic_monty as monty
 from gateway.agent.scripts import dialect
 from gateway.agent.scripts.files import ScriptFiles
 from gateway.agent.scripts.pages import Incomplete, pages
+from gateway.agent.scripts.writes import Writes, refusal
+from gateway.calls.planning import StepRejected
 from gateway.domain.calls import Result
 from gateway.domain.text import json_bytes, json_text, shorten
 from gateway.settings.root import ScriptSettings
@@ -23,6 +25,7 @@ _SIDE_BY_SIDE = 8
 _MOST_WARNINGS = 10
 _MOST_PRINTED = 64 * 1024
 _NO_RESULT = "The script gave None. Only its last expression comes back, and an assignment is not one."
+_READ_FIRST = "Every read was made before any write was sent, so none shows what the writes changed."
 _WRAP = "Wrap the float, such as a quotient of two ints or a number inside an f-string, in Decimal(str(...))."
 _HINTS = {
     "'decimal.Decimal' and 'float'": _WRAP,
@@ -47,6 +50,7 @@ class Script:
     functions: dict[str, Function]
     """Beside the tools, `all_items` and those for files."""
     is_tool: Callable[[str], bool]
+    writes: Writes
     _calls: int = 0
     _bytes: int = 0
     _line: int | None = None
@@ -68,6 +72,7 @@ class Script:
         printed = monty.CollectString(max_bytes=_MOST_PRINTED)
         try:
             await session.feed_run(dialect.PRELUDE)
+            await self.writes.set_up(session, self.code)
             snapshot: Snapshot = await session.feed_start(self._source, print_callback=printed)
             while not isinstance(snapshot, monty.MontyComplete):
                 snapshot = await self._resume(snapshot)
@@ -75,12 +80,15 @@ class Script:
             too_large = f"The result is over {self.limits.result_size} bytes (`scripts.result_size`). Return less."
             body = dialect.ToJson(self.limits.result_size, too_large).convert(value)
             body = (printed.output or None) if value is None else body
-            if body is None and not self._files.saved:
+            if body is None and not self._files.saved and not self.writes.draft.steps:
                 self._warnings = {_NO_RESULT: None, **self._warnings}
             if self._caught:
                 self._warnings = {f"The script went on after a call had failed: {self._caught}": None, **self._warnings}
             warnings = tuple(self._warnings)[:_MOST_WARNINGS]
-            return Result("done", body=body, warnings=warnings, files=tuple(self._files.saved))
+            result = Result("done", body=body, warnings=warnings, files=tuple(self._files.saved))
+            return await self.writes.with_plan(result, self.context.call.id)
+        except StepRejected as rejection:
+            return refusal(rejection, self._at(self._line, rejection))
         except (OverLimit, dialect.Unfit) as error:
             return Result("failed" if isinstance(error, OverLimit) else "invalid", error=self._at(self._line, error))
         except (monty.MontySyntaxError, monty.MontyRuntimeError) as error:
@@ -105,7 +113,15 @@ class Script:
             return await (snapshot.resume(value=_stand_in(name)) if known else snapshot.resume())
         if snapshot.is_os_function:
             return await snapshot.resume_not_handled()
-        answer = self._answer(str(snapshot.function_name), snapshot.args, snapshot.kwargs)
+        name = str(snapshot.function_name)
+        if self.writes.takes(name) and name not in self.functions:
+            # Planned at once even under `await`, so that the steps keep the order of the code.
+            planned: monty.ExternalSettledResult = {
+                "return_value": await self._plan(name, snapshot.args, snapshot.kwargs)
+            }
+            answer = asyncio.sleep(0, planned)
+        else:
+            answer = self._answer(name, snapshot.args, snapshot.kwargs)
         if snapshot.position.start in self._awaited:
             return await self._later(snapshot, answer)
         return await snapshot.resume(await answer)
@@ -116,10 +132,21 @@ class Script:
             raise OverLimit(self._too_many_calls)
         return await snapshot.resume({"future": ...})
 
-    async def _answer(self, name: str, args: tuple[Any, ...], kwargs: Json) -> monty.ExternalSettledResult:
-        too_large = f"Arguments may have {self.limits.result_size} bytes (`scripts.result_size`)."
+    async def _plan(self, name: str, args: tuple[Any, ...], kwargs: Json) -> Any:
         try:
-            args, kwargs = dialect.ToJson(self.limits.result_size, too_large).convert([args, kwargs])
+            arguments = _arguments(name, *self._as_json(args, kwargs))
+        except TypeError as error:
+            raise dialect.Unfit(str(error)) from None
+        return await self.writes.add(name, self._counted(arguments))
+
+    def _as_json(self, args: tuple[Any, ...], kwargs: Json) -> tuple[Any, Json]:
+        too_large = f"Arguments may have {self.limits.result_size} bytes (`scripts.result_size`)."
+        args, kwargs = dialect.ToJson(self.limits.result_size, too_large).convert([args, kwargs])
+        return args, kwargs
+
+    async def _answer(self, name: str, args: tuple[Any, ...], kwargs: Json) -> monty.ExternalSettledResult:
+        try:
+            args, kwargs = self._as_json(args, kwargs)
             if name == "all_items":
                 value = await self._all_items(*args, **kwargs)
             elif name in self.functions:
@@ -151,7 +178,9 @@ class Script:
             raise OverLimit(self._too_many_calls)
         async with self._slots:
             result = await self.context.call_tool(name, arguments, link)
-        self._counted(result.body)
+        self.writes.note(name, self._counted(result.body))
+        if self.writes.draft.steps:
+            self._warnings[_READ_FIRST] = None
         expected = result.page.warning if paging and result.page else None
         self._warnings |= {f"{name}: {warning}": None for warning in result.warnings if warning != expected}
         return result

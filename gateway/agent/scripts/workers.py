@@ -7,8 +7,10 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
-from gateway.catalog.tools import Tools
+from gateway.calls.pipeline import Pipeline
+from gateway.calls.planning import PlanDraft
 from gateway.domain.calls import Result, Scope
+from gateway.domain.plans import MOST_STEPS
 from gateway.sources.interface import CallContext
 
 if TYPE_CHECKING:
@@ -23,24 +25,26 @@ _NICENESS = 10
 class Workers:
     """Runs scripts, up to `scripts.workers` at once. Nothing is imported or started until the first."""
 
-    def __init__(self, tools: Tools, functions: Callable[[Scope], dict[str, "Function"]]) -> None:
-        self._tools, self._functions = tools, functions
+    def __init__(self, pipeline: Pipeline, functions: Callable[[Scope], dict[str, "Function"]]) -> None:
+        self._pipeline, self._tools, self._functions = pipeline, pipeline.tools, functions
         self._pool: pydantic_monty.AsyncMonty | None = None
         self._opening = asyncio.Lock()
         self._running, self._freed = 0, asyncio.Event()
 
-    async def run(self, context: CallContext, code: str) -> Result:
+    async def run(self, context: CallContext, code: str, atomic: bool) -> Result:
         from gateway.agent.scripts.script import Script
+        from gateway.agent.scripts.writes import Writes
 
         settings, scope = self._tools.settings(), context.scope
         limits, zone = settings.scripts, settings.agent(scope.agent).timezone
         offered = self._tools.offered(scope)
-        script = Script(code, context, limits, self._functions(scope), offered.__contains__)
+        writes = Writes(PlanDraft(self._pipeline, scope), offered, atomic)
+        script = Script(code, context, limits, self._functions(scope), offered.__contains__, writes)
         options: dict[str, Any] = {
             "limits": {
                 "max_feed_duration_secs": limits.cpu_time,
                 "max_memory": limits.memory,
-                "max_suspensions": 10 * limits.calls + 1000,
+                "max_suspensions": 10 * (limits.calls + MOST_STEPS),
             },
             "os_policy": {"sleep": "zero", "timezone": zone.key if zone else "utc"},
         }

@@ -96,7 +96,8 @@ class AgUiRequest(_Open):
             raise Problem(422, "invalid_request", "`resume` answers an interrupt twice.")
         spoken = [each for each in self.messages if each.role in ("user", "assistant", "tool")]
         messages = [_message(each, each is spoken[-1]) for each in spoken]
-        return Submission(messages, verdicts, regenerate=new_run, retry=new_run and bool(messages))
+        dismissed = [entry.interrupt_id for entry in self.resume or () if entry.status == "cancelled"]
+        return Submission(messages, verdicts, new_run, retry=new_run and bool(messages), dismissed=dismissed)
 
 
 def _message(message: AgUiMessage, is_last: bool) -> Message:

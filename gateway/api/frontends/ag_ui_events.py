@@ -10,7 +10,7 @@ from gateway.api.frontends.writer import Events, Kind, Writer
 from gateway.api.views import Json, Link
 from gateway.domain.calls import Call
 from gateway.domain.errors import Problem
-from gateway.domain.text import digest, json_text
+from gateway.domain.text import digest, json_text, moment
 from gateway.models.types import Usage
 from gateway.runs.state import Conversation, Exchange
 from gateway.runs.updates import opening_notices
@@ -65,7 +65,7 @@ def interrupts(conversation: Conversation) -> list[Json]:
             "toolCallId": call.id,
             "message": call.hold.confirm,
             "responseSchema": _DECISION,
-            "expiresAt": views.moment(call.hold.expires_at),
+            "expiresAt": moment(call.hold.expires_at),
             "metadata": approval_details(call),
         }
         for call in conversation.calls
@@ -84,7 +84,7 @@ def notice(answer: str, text: str) -> Json:
 def tool_message(call: Call) -> Json:
     result = call.result
     assert result
-    error = {} if result.outcome in ("done", "accepted") else {"error": result.outcome}
+    error = {} if result.outcome in ("done", "accepted", "pending") else {"error": result.outcome}
     content = json_text(views.result(result))
     return {"id": f"{call.id}_result", "role": "tool", "toolCallId": call.id, "content": content, **error}
 
@@ -197,8 +197,8 @@ class AgUiWriter(Writer):
     def _snapshot(self, exchange: Exchange, conversation: Conversation) -> Json:
         """A client drops the messages that a snapshot lacks, and puts those that are new to it last."""
         past = list(self.playback.past)
-        if past and exchange.withdrew:
-            past[-1] = _after_withdrawal(past[-1], exchange.withdrew)
+        if past and (ended := exchange.withdrew + exchange.left_waiting):
+            past[-1] = _after_withdrawal(past[-1], ended)
         exchanges = standing([*past, exchange])
         sent = {message["id"] for message in self._sent}
         last_seen = max((each.seq for each in exchanges if question_id(each) in sent), default=0)

@@ -56,7 +56,12 @@ def tool_part(call: Call, at_rest: bool) -> Json:
     part_state = _state(call, at_rest)
     decision = call.decision
     # The SDK allows a denial only on a denied part, and an approval only on one with an output.
-    if decision and call.result and decision.approved != (part_state["state"] == "output-denied"):
+    if (
+        decision
+        and call.result
+        and call.outcome != "pending"
+        and decision.approved != (part_state["state"] == "output-denied")
+    ):
         reason = {"reason": decision.reason} if decision.reason else {}
         part_state["approval"] = {"id": call.id, "approved": decision.approved, **reason}
     return {**part, "providerExecuted": True, **part_state}
@@ -72,7 +77,7 @@ def _state(call: Call, at_rest: bool) -> Json:
         case None:
             # `useChat` sends its approvals only once every other call of the step has an output.
             return {"state": "output-error", "errorText": _NOT_YET}
-        case Result(outcome="done" | "accepted") as result:
+        case Result(outcome="done" | "accepted" | "pending") as result:
             return {"state": "output-available", "output": views.result(result)}
         case Result(outcome="denied"):
             return {"state": "output-denied"}

@@ -1,6 +1,6 @@
 """Works out what a client means by the messages that it posts. They are never proof of a call or an approval."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gateway.api.frontends.threads import Thread, answer_id, find_thread, question_id, standing
@@ -44,6 +44,8 @@ class Submission:
     """Whether a message that already has an answer is to get another."""
     retry: bool = False
     """Whether an answer that failed is to be tried again."""
+    dismissed: Collection[str] = ()
+    """The denials that only clear the way for a new message, as AG-UI's client must. They stop nobody else's call."""
 
     @property
     def question(self) -> Message | None:
@@ -108,6 +110,10 @@ async def _ask(context: RequestContext, scope: Scope, submission: Submission, th
         earlier = [ClientMessage("user" if each.role == "user" else "assistant", each.text) for each in said]
     else:
         _check_nothing_is_lost(submission, thread)
+    denied = submission.verdicts.keys() - submission.dismissed
+    replaces = bool(
+        thread and (_left_out(submission, thread) or denied & {it.id for it in thread.conversation.open_calls})
+    )
     # Two copies of a request that arrive together share this key, and so get one answer.
     seq = thread.conversation.seq if thread else 0
     marks = map(mark_of, question.attachments)
@@ -115,7 +121,13 @@ async def _ask(context: RequestContext, scope: Scope, submission: Submission, th
         question.id and digest(scope.agent, scope.conversation, question.id, question.text, seq, *marks)
     )
     cursor = await context.gateway.conversations.ask(
-        scope, question.text, request_key=key, message_id=question.id, earlier=earlier, attachments=question.attachments
+        scope,
+        question.text,
+        request_key=key,
+        message_id=question.id,
+        earlier=earlier,
+        attachments=question.attachments,
+        replaces=replaces,
     )
     past = [each for each in thread.exchanges if each.seq <= cursor.conversation.seq] if thread else []
     return Playback(past, cursor=cursor)
@@ -142,12 +154,26 @@ def _left_out(submission: Submission, thread: Thread) -> Sequence[Exchange]:
     return shown[last_seen[-1] :] if last_seen else ()
 
 
+async def _decide_in_branch(context: RequestContext, scope: Scope, call_id: str, verdict: Verdict) -> None:
+    try:
+        cursor = await context.gateway.approvals.decide(scope.caller, scope.door, {call_id: verdict})
+        await context.gateway.conversations.rest(cursor)
+    except Problem as problem:
+        if problem.code not in ("expired", "already_decided"):
+            raise
+
+
 async def _decide(context: RequestContext, scope: Scope, submission: Submission, thread: Thread) -> Playback:
     """A verdict on a call that no longer waits changes nothing: the client is told what became of the call."""
     approvals, verdicts = context.gateway.approvals, submission.verdicts
-    for call_id in verdicts:
+    held = {call.id: call for each in thread.exchanges for call in each.calls if call.hold}
+    for call_id in verdicts.keys() - held.keys():
         if (await approvals.find(scope.caller, call_id))[0] != thread.cursor.key:
             raise not_found("approval")
+    for call_id in verdicts.keys() - submission.dismissed:
+        if call_id in held and held[call_id].outcome == "pending":
+            await _decide_in_branch(context, scope, call_id, verdicts[call_id])
+            thread = await find_thread(context, scope) or thread
     # A lost race has settled at least one of the calls, so there are no more rounds than verdicts.
     for _ in verdicts:
         waiting = {

@@ -10,7 +10,7 @@ from gateway.domain.errors import Problem, not_found
 from gateway.domain.text import digest
 from gateway.runs.run import Cursor, load
 from gateway.runs.state import Conversation, Exchange
-from gateway.runs.updates import closing_notices, notices_at_rest
+from gateway.runs.updates import closing_notices, notices_at_rest, report_notices
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,9 +74,12 @@ def standing(exchanges: Sequence[Exchange]) -> list[Exchange]:
 
 def last_notices(exchange: Exchange, conversation: Conversation) -> list[str]:
     is_latest = conversation.latest is not None and conversation.latest.seq == exchange.seq
-    return list(dict.fromkeys(notices_at_rest(conversation) if is_latest else closing_notices(exchange)))
+    if not is_latest:
+        return list(dict.fromkeys(closing_notices(exchange)))  # Its reports open the next answer.
+    return list(dict.fromkeys(notices_at_rest(conversation) + report_notices(exchange.reports, exchange.asked.text)))
 
 
 def approval_details(call: Call) -> views.Json:
     view = views.pending_call(call)
-    return {key: view[key] for key in ("request", "expiresAt", "approverRoles", "secondPerson")}
+    keys = ("request", "expiresAt", "approverRoles", "secondPerson", "planId", "rule", "origins", "atomic", "undo")
+    return {key: view[key] for key in keys}

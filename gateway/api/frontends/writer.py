@@ -18,6 +18,7 @@ from gateway.runs.updates import (
     CallAccepted,
     CallEnded,
     CallReady,
+    CallsAdded,
     Heard,
     Narrator,
     Notice,
@@ -86,6 +87,8 @@ class Writer(ABC):
                 if self._calls_are_over:
                     yield from self._next_step()
                 yield from self.call_begun(call_id, name)
+            case CallsAdded():
+                self._calls_are_over = False
             case CallDropped(call_id):
                 yield from self.call_dropped(call_id)
             case CallReady(call):

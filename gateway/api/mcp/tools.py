@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pydantic_core import from_json
 
+from gateway.agent.plan_results import plan_result
 from gateway.api import views
 from gateway.api.http import RequestContext
 from gateway.api.mcp.arguments import client_additions, without, written_arguments
@@ -15,16 +16,18 @@ from gateway.calls.nested import Progress
 from gateway.catalog import policy
 from gateway.domain.calls import Call, CallRejected, Scope
 from gateway.domain.errors import OutcomeUnknown, Problem
-from gateway.domain.text import json_text
+from gateway.domain.text import json_text, moment
 from gateway.domain.trace import continue_trace
 from gateway.runs.phrases import phrase
+from gateway.runs.reports import PlanReport, plans_in, tool_names
 from gateway.runs.run import Cursor
 from gateway.sources import builtins
 from gateway.store.database import StoreUnavailable
 
 PAGE_SIZE = 100
+_PLAN_TOKENS = 4000
 _AFTER = "after:"
-_KEY = "toolway/idempotencyKey"
+_KEY, _REASON = "toolway/idempotencyKey", "toolway/reason"
 
 
 async def list_tools(context: RequestContext, cursor: str | None) -> Json:
@@ -62,12 +65,16 @@ async def call_tool(
         if added:
             notes = [f"/{key}: left out, as the client adds it and the tool does not take it" for key in sorted(added)]
             call = replace(call, repairs=(*notes, *call.repairs))
-        if prepared.is_plain_read:
-            return await _ended(context, await conversations.read(call, prepared, progress))
-        if params.request_state:
+        is_script, cursor = prepared.entry.builtin and prepared.entry.tool.short_name == builtins.CODE, None
+        if params.request_state and (is_script or not prepared.is_plain_read):
             cursor = await _resumed(context, scope, call, params.request_state)
-        else:
-            cursor = await conversations.start_or_join(call, prepared, request_key)
+        elif is_script:
+            cursor = await conversations.join(call, scope, request_key)
+        if cursor is None and prepared.is_plain_read:
+            call = await conversations.read(call, prepared, progress)
+            if not (call.result and call.result.steps):
+                return await _ended(context, call)
+        cursor = cursor or await conversations.start_or_join(call, prepared, request_key, texts.get(_REASON))
         return await _see_through(context, scope, cursor, elicitation, progress)
     except CallRejected as rejection:
         if rejection.status == 404:
@@ -105,7 +112,10 @@ def _request_key(meta: Json) -> str | None:
 
 async def _resumed(context: RequestContext, scope: Scope, call: Call, call_id: str) -> Cursor:
     now = await context.gateway.conversations.repeats.direct_call(scope, call_id)
-    if now is None or [(each.name, each.arguments) for each in now.conversation.calls] != [(call.name, call.arguments)]:
+    if now is None or (now.conversation.calls[0].name, now.conversation.calls[0].arguments) != (
+        call.name,
+        call.arguments,
+    ):
         raise RpcError(INVALID_PARAMS, "This requestState does not belong to this call.")
     return now
 
@@ -118,32 +128,38 @@ async def _see_through(
     if not is_new:
         cursor = await approvals.carry_on(caller, "mcp", cursor.key) or cursor
     state = await conversations.rest(cursor, progress)
-    [call] = state.calls
-    earlier = not is_new and call.result is not None
-    if call.waiting and call.hold and not policy.why_not_approver(caller, caller, call.hold):
-        if question := elicitation.question(call):
+    earlier = not is_new and not state.open_calls
+    theirs = [
+        it for it in state.calls if it.waiting and it.hold and not policy.why_not_approver(caller, caller, it.hold)
+    ]
+    if theirs:
+        if question := elicitation.question(theirs, state.calls[0].id):
             return question
         # Someone may decide in the console while this client's user is being asked.
         cursor = Cursor(cursor.key, state)
-        if verdict := await elicitation.verdict(call.hold):
+        if verdict := await elicitation.verdict(theirs):
             try:
-                cursor = await approvals.decide(caller, "mcp", {call.id: verdict})
+                verdicts, ends_plan = {it.id: verdict for it in theirs}, bool(theirs[0].plan) and not verdict.approved
+                cursor = await approvals.decide(caller, "mcp", verdicts, ends_plan=ends_plan)
             except Problem as problem:
                 if problem.code != "already_decided":
                     raise
-        [call] = (await conversations.rest(cursor, progress)).calls
-    if call.result is None:
-        return _waiting(context, call)
+        state = await conversations.rest(cursor, progress)
+    if open_calls := state.open_calls:
+        return _waiting(context, open_calls)
     # A client that has left will send its request again, and must then get this result.
     if not await context.http.is_disconnected():
         await conversations.repeats.hand_over(cursor.key)
-    return await _ended(context, call, earlier=earlier)
+    plan = next((plan for plan in plans_in(state.calls) if plan.is_job), None)
+    return await _ended(context, state.calls[0], earlier, plan)
 
 
-async def _ended(context: RequestContext, call: Call, *, earlier: bool = False) -> Json:
+async def _ended(context: RequestContext, call: Call, earlier: bool = False, plan: PlanReport | None = None) -> Json:
     assert call.result
     view = {**views.result(call.result), "callId": call.id}
     view |= views.files_member(call.result.files, context.file_link, context.caller())
+    if plan:
+        view |= {"outcome": plan.outcome, "planId": plan.id, "plan": plan_result(plan, _PLAN_TOKENS)}
     if call.repairs:
         view["repairs"] = call.repairs
     if call.result.outcome == "unknown":
@@ -157,17 +173,22 @@ async def _ended(context: RequestContext, call: Call, *, earlier: bool = False) 
     return value
 
 
-def _waiting(context: RequestContext, call: Call) -> Json:
+def _waiting(context: RequestContext, open_calls: list[Call]) -> Json:
+    held = [call for call in open_calls if call.waiting]
+    call = (held or open_calls)[0]
     if call.hold is None or call.decision:
         note = "Not run yet: it waits for a fresh access token. Sign in again, then repeat this call."
         return _result({"outcome": "pending", "callId": call.id, "note": note})
-    url = context.url(f"/v1/approvals/{call.id}")
+    url = context.url(f"/v1/approvals/{call.hold.plan if call.plan else call.id}")
     note = (
         f"Not run yet: a person must approve it, in the console at {context.url('/')} or at {url} . "
         "Afterwards, repeat this call with the same arguments to collect its result."
     )
-    held = {"callId": call.id, "approvalUrl": url, "expiresAt": views.moment(call.hold.expires_at)}
-    return _result({"outcome": "pending", **held, "confirm": call.hold.confirm, "note": note})
+    confirm = phrase("plan_held", "", count=len(held), tools=tool_names(held)) if call.plan else call.hold.confirm
+    ids = {"callId": call.id, "planId": call.hold.plan or call.id, "approvalUrl": url}
+    return _result(
+        {"outcome": "pending", **ids, "expiresAt": moment(call.hold.expires_at), "confirm": confirm, "note": note}
+    )
 
 
 def _trouble(problem: Problem) -> Json:

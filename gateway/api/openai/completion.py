@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from gateway.api import views
 from gateway.api.http import RequestContext, json_response
-from gateway.api.openai.approval_codes import code_of, held_call, write_outcomes
+from gateway.api.openai.approval_codes import coded, question, write_outcomes
 from gateway.api.openai.interpreter import Answer, Interpreter
 from gateway.api.sse import event
 from gateway.domain.errors import Problem
@@ -121,10 +121,10 @@ class Completion:
                 raise Problem(failure.status, failure.code, detail, headers={"x-should-retry": "false"})
             closing += self._paragraphs(*outcomes, exchange.failure.detail if exchange.failure else "")
             closing += self._paragraphs(views.markdown_links(exchange, self._context.file_link))
-            for call in rest.calls:
-                if call.waiting:
-                    await request.places.remember(request.places.of_code(code_of(call.id)), place)
-                    closing += self._paragraphs(held_call(call, request.scope.caller, exchange))
+            caller, waiting = request.scope.caller, [call for call in rest.calls if call.waiting]
+            for code, calls in coded(waiting, caller, exchange.asked.scope.caller).items():
+                await request.places.remember(request.places.of_code(code), place)
+                closing += self._paragraphs(question(code, calls, caller, exchange))
         if place:
             await request.places.remember_reply(request.chat, "".join(self._text), place)
         return closing

@@ -8,18 +8,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gateway.api import views
-from gateway.api.openai.approval_codes import APPROVAL, code_of, sent_tools, write_outcomes
+from gateway.api.openai.approval_codes import APPROVAL, WITHDRAWAL, coded, sent_tools, write_outcomes
 from gateway.api.openai.places import Found, Place, Places
 from gateway.api.openai.request import Chat
 from gateway.app.gateway import Gateway
 from gateway.catalog import policy
-from gateway.domain.calls import Scope
+from gateway.domain.calls import Call, Scope
 from gateway.domain.errors import OutcomeUnknown, Problem, not_found
-from gateway.domain.text import digest
-from gateway.runs.approvals import Verdict, approval_status
+from gateway.domain.text import digest, moment
+from gateway.runs.approvals import Verdict
+from gateway.runs.branches import outlives_a_message
 from gateway.runs.events import ClientMessage
 from gateway.runs.phrases import phrase
 from gateway.runs.repeats import acted, judge_request, key_reused
+from gateway.runs.reports import branch_notices, decision_sentences, tool_names
 from gateway.runs.run import Cursor, load
 from gateway.runs.state import Conversation
 
@@ -48,6 +50,8 @@ class Interpreter:
         end = await self.places.end_of(self.chat)
         if approval := APPROVAL.fullmatch(self.chat.message.strip()):
             return await self._approve(approval[1], end)
+        if withdrawal := WITHDRAWAL.fullmatch(self.chat.message.strip()):
+            return await self._withdraw_by_code(withdrawal[1], end)
         if request_key:
             return await self._keyed(self.places.of_key(request_key), end)
         name = digest(self._by_words, self.chat.marks) if self.chat.attachments else self._by_words
@@ -103,7 +107,7 @@ class Interpreter:
         if ruling == "attach" or not tools or any(call.waiting for call in before.exchange.calls):
             return answer
         # The time and the place make what the user says next a new message, however often they have said it.
-        notice = phrase("not_again", self.chat.message, tools=tools, at=views.moment(time.time()))
+        notice = phrase("not_again", self.chat.message, tools=tools, at=moment(time.time()))
         return Answer(replace(before.place, seq=before.now.conversation.exchange.seq), answer.source, (notice,))
 
     async def _ask(self, name: str, key: str, end: Found | None) -> tuple[Answer, Found | None]:
@@ -123,6 +127,7 @@ class Interpreter:
             message_id=chat.message_id,
             earlier=earlier,
             attachments=chat.attachments,
+            replaces=bool(end and end.later),
         )
         state = (cursor.run or await load(self.gateway.conversations.store, cursor.key)).conversation
         begun = [each for each in (*state.past, state.latest) if each and each.seq > cursor.conversation.seq]
@@ -134,42 +139,61 @@ class Interpreter:
             await self.places.remember(self._by_words, place)
         return Answer(place, cursor), None if cursor.run else await self.places.open(place)
 
+    async def _coded(self, code: str) -> tuple[Found | None, list[Call]]:
+        """The exchange in which a code was given, and the calls that it stands for."""
+        if (held := await self.places.recall(self.places.of_code(code))) is None:
+            return None, []
+        return held, coded(held.exchange.calls, self.scope.caller, held.exchange.asked.scope.caller).get(code, [])
+
     async def _approve(self, code: str, end: Found | None) -> Answer:
-        held = await self.places.recall(self.places.of_code(code))
-        call = next((call for call in held.exchange.calls if code_of(call.id) == code), None) if held else None
-        if held and call and approval_status(call) == "pending":
+        held, calls = await self._coded(code)
+        if held and (verdicts := {call.id: Verdict(True) for call in calls if call.approval == "pending"}):
             if end and end.now.key != held.now.key:
                 await self._withdraw(end)
             try:
-                cursor = await self.gateway.approvals.decide(self.scope.caller, "openai", {call.id: Verdict(True)})
-                return Answer(held.place, cursor)
+                cursor = await self.gateway.approvals.decide(self.scope.caller, "openai", verdicts)
             except Problem as problem:
+                if problem.code == "may_not_approve" and not held.is_latest:
+                    return Answer(end.place if end else None, None, (_still_waiting(held, calls),))
                 if problem.code not in ("already_decided", "expired"):
                     raise
-                return await self._approve_too_late(code, call.id, await self.places.open(held.place), end)
-        return await self._approve_too_late(code, call.id if call else "", held, end)
+                held, calls = await self._coded(code)
+            else:
+                return Answer(held.place, cursor) if held.is_latest else await self._branch_ended(cursor, end)
+        return await self._approve_too_late(code, calls, held, end)
 
-    async def _approve_too_late(self, code: str, call_id: str, held: Found | None, end: Found | None) -> Answer:
-        approved = held and any(
-            call.id == call_id and call.decision and call.decision.approved for call in held.exchange.calls
-        )
+    async def _approve_too_late(self, code: str, calls: list[Call], held: Found | None, end: Found | None) -> Answer:
+        approved = any(call.decision and call.decision.approved for call in calls)
         if held and approved and (code in self.chat.last_reply or not self.chat.last_reply):
             return await self._retell(held)
         about = held or end
         notice = phrase("no_code", about.exchange.asked.text if about else "")
         outcomes = write_outcomes(held.exchange, done_too=True) if held and approved else ()
-        return Answer(
-            end.place if end else None, None, (notice, *outcomes, *(await self._withdraw(end) if end else ()))
+        denials = (
+            decision_sentences((it for it in calls if it.outcome == "denied"), held.exchange.asked.text) if held else ()
         )
+        withdrawn = await self._withdraw(end) if end else ()
+        return Answer(end.place if end else None, None, (notice, *outcomes, *denials, *withdrawn))
+
+    async def _withdraw_by_code(self, code: str, end: Found | None) -> Answer:
+        held, calls = await self._coded(code)
+        if held is None or not any(call.approval == "pending" for call in calls):
+            return await self._approve_too_late(code, calls, held, end)
+        found = await self.gateway.plans.cancel(self.scope.caller, (calls[0].hold and calls[0].hold.plan) or "")
+        notices = branch_notices(found.plan.calls, held.exchange.asked.text)
+        return Answer(end.place if end else None, None, tuple(notices))
+
+    async def _branch_ended(self, cursor: Cursor, end: Found | None) -> Answer:
+        said = views.agent_message(await self.gateway.conversations.rest(cursor))
+        return Answer(end.place if end else None, None, (said,))
 
     async def _withdraw(self, found: Found) -> list[str]:
         conversation = found.now.conversation
-        if conversation.phase != "awaiting_approval":
+        if conversation.phase != "awaiting_approval" or outlives_a_message(conversation):
             return []
         after = await self.gateway.conversations.cancel(found.now.key)
-        gone = [after.call(call.id) for call in conversation.open_calls]
-        names = [call.name for call in gone if call and call.result and call.result.outcome == "withdrawn"]
-        return [phrase("withdrawn", conversation.exchange.asked.text, tool=name) for name in names]
+        gone = [it for call in conversation.open_calls if (it := after.call(call.id)) and it.outcome == "withdrawn"]
+        return [phrase("withdrawn", conversation.exchange.asked.text, tool=tool_names(gone))] if gone else []
 
     async def _retell(self, found: Found, ruling: str | None = None) -> Answer:
         """With no ruling, the request is known to be the one that was found."""
@@ -191,6 +215,10 @@ class Interpreter:
         with contextlib.suppress(TimeoutError, OutcomeUnknown):
             await asyncio.wait_for(self.gateway.conversations.rest(found.now), _PATIENCE_SECONDS)
         return await self.places.open(found.place) or found
+
+
+def _still_waiting(held: Found, calls: list[Call]) -> str:
+    return phrase("still_waits", held.exchange.asked.text, tool=tool_names(calls))
 
 
 def _can_go_on(end: Found) -> bool:

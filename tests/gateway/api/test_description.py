@@ -17,6 +17,7 @@ from tests.support.scripted_model import call, fail
 
 AUTH = {"api_keys": [{"key": "k", "user": "u", "roles": ["operator"], "approve": True, "act_for_users": True}]}
 PAY = call("pay", {"to": "bob"})
+PAY_STEP = {"tool": "pay", "arguments": {"to": "bob"}}
 HELLO = {"id": "m", "role": "user", "content": "Hello", "parts": [{"type": "text", "text": "Hello"}]}
 
 
@@ -37,7 +38,7 @@ def closed(document):
         schemas[name]["properties"] |= schemas[base]["properties"]
         schemas[name]["required"] += schemas[base]["required"]
         del schemas[name]["allOf"]
-    for name in ("ChatReply", "Result", "Call", "HeldCall", "Approval", "Conversation", "Tool"):
+    for name in ("ChatReply", "Result", "Call", "HeldCall", "Approval", "Conversation", "Tool", "Plan"):
         schemas[name]["additionalProperties"] = False
     return document
 
@@ -82,7 +83,8 @@ async def test_the_document_is_valid_and_has_exactly_the_routes(world):
 
 
 async def test_real_replies_fit_the_document(world, provider):
-    gateway = await world.start(auth={**AUTH, "oidc": provider.settings()})
+    undoable = {"tools": {"pay": {"undo": {"tool": "close_account", "arguments": {"account_id": "{{ to }}"}}}}}
+    gateway = await world.start(auth={**AUTH, "oidc": provider.settings()}, service=undoable)
     document = (await gateway.get("/openapi.json")).json()
     send = Judge(await world.client(gateway, "k"), document)
     agent = "/v1/agents/default"
@@ -112,6 +114,13 @@ async def test_real_replies_fit_the_document(world, provider):
     await send("POST", "/v1/tools/pay", {}, 422)
     direct = await send("POST", "/v1/tools/pay", {"to": "bob"}, 202)
     await send("POST", f"/v1/approvals/{direct['callId']}", {"approved": False, "reason": "No"})
+    steps = [{"tool": "pay", "arguments": {"to": to}} for to in ("ann", {"$step": 0, "pointer": "/served"})]
+    plan = (await send("POST", "/v1/plans", {"steps": steps, "atomic": True, "reason": "Why not"}, 202))["planId"]
+    for method, url in (("GET", "approvals/{}"), ("GET", "plans/{}"), ("POST", "plans/{}/cancel")):
+        await send(method, f"/v1/{url.format(plan)}")
+    again = await send("POST", f"/v1/plans/{plan}/resume", {"except": []}, 202)
+    done = await send("POST", f"/v1/approvals/{again['planId']}", {"approved": True})
+    await send("POST", f"/v1/calls/{done['steps'][0]['callId']}/undo", status=202)
     await send("POST", "/v1/tokens", {"userId": "ann", "expiresIn": 60})
 
     for stream in (False, True):
@@ -142,6 +151,10 @@ async def test_values_that_a_fuzzer_seldom_draws_cause_no_server_error(world):
         ("/v1/chat/completions", {"model": "default", "messages": [message, message]}),
         ("/v1/agents/default/ai-sdk", {"id": "a", "messages": [message]}),
         ("/v1/agents/default/ag-ui", {"threadId": "b", "runId": "@", "messages": [message]}),
+        ("/v1/plans", {"steps": [{"tool": "pay", "arguments": {"to": "@"}}], "reason": "@"}),
+        ("/v1/plans", {"steps": [{"tool": "@"}]}),
+        ("/v1/plans", {"steps": [PAY_STEP, {"tool": "pay", "arguments": {"to": {"$step": 0, "pointer": "@"}}}]}),
+        ("/v1/plans", {"steps": [PAY_STEP, {"tool": "pay", "arguments": {"to": {"$step": "@"}, "amount": "@"}}]}),
         ("/v1/tokens", {"claims": {"exp": "@"}}),
         ("/v1/tools/pay", {"to": "@", "amount": "@"}),
     ]

@@ -10,6 +10,8 @@ from tests.support.scripted_model import call
 OWNER = {"key": "owner", "user": "u", "tenant": "acme", "approve": True}
 STRONG = {"approve": True, "roles": ["manager", "operator"]}
 OPEN = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
+UNDO = {"tool": "pay", "arguments": {"to": "{{ account_id }}"}}
+SERVICE = {"approval": {"roles": "manager"}, "tools": {"close_account": {"approval": "never", "undo": UNDO}}}
 STRANGERS = {
     "the same name in another tenant": {"user": "u", "tenant": "other", "act_for_users": True, **STRONG},
     "another user of the tenant": {"user": "v", "tenant": "acme", "approve": True},
@@ -24,29 +26,37 @@ def bodies(call_id):
 @pytest.mark.parametrize("stranger", STRANGERS)
 async def test_every_route_keeps_strangers_out(world, stranger):
     keys = [OWNER, {"key": "stranger", **STRANGERS[stranger]}]
-    gateway = await world.start(auth={"api_keys": keys}, service={"approval": {"roles": "manager"}})
+    gateway = await world.start(auth={"api_keys": keys}, service=SERVICE)
     owner, other = await world.client(gateway, "owner"), await world.client(gateway, "stranger")
     world.model.add(call("pay", {"to": "private payee"}), *["Hello"] * 50)
     call_id = (await owner.chat("private message"))["pendingToolCalls"][0]["id"]
     direct_id = (await owner.tool("pay", to="private payee")).json()["callId"]
+    plan = {"steps": [{"tool": "pay", "arguments": {"to": "private payee"}}]}
+    plan_id = (await owner.post("/v1/plans", json=plan)).json()["planId"]
+    done_id = (await owner.tool("close_account", account_id="private")).json()["callId"]
+    world.bank.requests.clear()
     before = (await owner.get("/v1/conversations/c")).json()
     world.model.requests.clear()
 
     # Routes that name the owner's work go first, before the stranger has a conversation "c" of their own.
-    for route in sorted(ROUTES, key=lambda route: not re.search(r"\{(id|call_id)\}", route.path)):
-        for ids in ({"id": "c", "call_id": call_id}, {"id": direct_id, "call_id": direct_id}):
-            path = route.path.format(agent="default", name="list_payments", file="app.js", **ids)
+    for route in sorted(ROUTES, key=lambda route: not re.search(r"\{(id|call_id|plan_id)\}", route.path)):
+        for ids in (
+            {"id": "c", "call_id": call_id},
+            {"id": direct_id, "call_id": direct_id},
+            {"id": done_id, "call_id": plan_id},
+        ):
+            path = route.path.format(agent="default", name="list_payments", file="app.js", plan_id=plan_id, **ids)
             for body in bodies(call_id) if route.method == "POST" else [None]:
                 response = await other.request(route.method, path, json=body, params={"userId": "u"})
                 assert "private" not in response.text, path
                 assert response.status_code != 500, path
-                if re.search(r"\{(id|call_id)\}", route.path):
+                if re.search(r"\{(id|call_id|plan_id)\}", route.path):
                     # To `useChat`, a chat that does not exist has no stream to resume.
                     assert response.status_code in ((204,) if path.endswith("/stream") else (404, 422)), path
 
     assert "private" not in str(world.model.requests) and not world.bank.writes
     assert (await owner.get("/v1/conversations/c")).json() == before
-    assert len((await owner.get("/v1/approvals")).json()["approvals"]) == 2
+    assert len((await owner.get("/v1/approvals")).json()["approvals"]) == 3
 
 
 async def test_every_route_but_the_public_ones_needs_a_credential(world):

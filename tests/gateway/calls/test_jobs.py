@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from gateway.app.settings_file import check_settings, settings_faults
 from gateway.calls import jobs
 from gateway.calls.job_replies import judge_poll
-from gateway.catalog.waits import void_waits
+from gateway.catalog.companions import void_waits
 from gateway.cli.check import read_sources
 from gateway.domain.calls import Result
 from gateway.settings import templates

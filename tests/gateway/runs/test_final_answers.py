@@ -8,7 +8,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from gateway.calls import pipeline
-from gateway.runs import plan
+from gateway.runs import steps
 from gateway.sources.openapi.tool import HttpTool
 from gateway.store.database import StoreUnavailable
 from gateway.store.executions import find_executions
@@ -72,13 +72,13 @@ async def test_a_write_that_is_cancelled_in_the_queue_is_never_sent(world, store
 
 @pytest.mark.parametrize(("name", "arguments"), [("pay", {"to": "x"}), ("close_account", {"account_id": "1"})])
 async def test_no_byte_leaves_once_the_lease_has_run_out(world, monkeypatch, name, arguments):
-    enter = plan._Fence.enter
+    enter = steps._Fence.enter
 
     async def enter_and_freeze(*args):
         await enter(*args)
         return time.monotonic()
 
-    monkeypatch.setattr(plan._Fence, "enter", enter_and_freeze)
+    monkeypatch.setattr(steps._Fence, "enter", enter_and_freeze)
     client = await world.start(service={**NEVER, "timeout": 0.3})
     assert (await client.tool(name, **arguments)).json()["outcome"] == "failed"
     assert not world.bank.requests

@@ -10,9 +10,10 @@ from gateway.auth.callers import LOCAL
 from gateway.domain.calls import Call, Result, Scope
 from gateway.domain.trace import new_trace
 from gateway.settings.base import SettingsError
+from gateway.store.approvals import ApprovalRow
 from gateway.store.browser_tokens import BrowserTokens
 from gateway.store.changes import ChangeLog, recent_changes
-from gateway.store.conversations import ApprovalRow, Batch, Conflict, ConversationStore, EventRow, Heading, RequestRow
+from gateway.store.conversations import Batch, Conflict, ConversationStore, EventRow, Heading, RequestRow
 from gateway.store.executions import common_errors, execution, find_executions
 from gateway.store.opening import open_store
 from gateway.store.retention import delete_old
@@ -81,20 +82,20 @@ async def test_a_repeated_append_is_harmless(store):
 
 async def test_a_lease_is_taken_over_once_and_its_old_holder_is_shut_out(store):
     await store.begin(batch(1), HEADING)
-    assert await store.lapsed(9) == [] and await store.renew([("k", "a")]) == set()
+    assert await store.lapsed(9) == [] and await store.renew([("k", "a")]) == {"k": False}
     await store.release([("k", "a")])
     lapsed = await store.lapsed(9)
     claims = await asyncio.gather(*(store.claim(lease, lapsed) for lease in "bcde"))
     assert sorted(claims) == [[], [], [], [("k", False)]]
     with pytest.raises(Conflict):
         await store.append(batch(2))
-    assert await store.renew([("k", "a")]) == {"k"}
+    assert await store.renew([("k", "a")]) == {}
 
 
 async def test_a_cancellation_reaches_the_holder_and_its_successor(store):
     await store.begin(batch(1), HEADING)
     await store.ask_to_cancel("k")
-    assert await store.renew([("k", "a")]) == {"k"}
+    assert await store.renew([("k", "a")]) == {"k": True}
     await store.release([("k", "a")])
     assert await store.claim("b", await store.lapsed(9)) == [("k", True)]
 
@@ -103,7 +104,7 @@ async def test_a_lease_that_its_holder_renews_after_it_lapsed_is_not_taken(store
     await store.begin(batch(1), HEADING)
     await store.release([("k", "a")])
     lapsed = await store.lapsed(9)
-    assert await store.renew([("k", "a")]) == set()
+    assert await store.renew([("k", "a")]) == {"k": False}
     assert (len(lapsed), await store.claim("b", lapsed)) == (1, [])
 
 
@@ -120,15 +121,20 @@ async def test_approvals_are_found_while_they_wait_and_when_they_expire(store):
         ApprovalRow("e", "k", "t", None, 1.0, "{}"),
     )
     await store.begin(batch(1, approvals={"w": waiting, "e": expired}), HEADING)
-    assert [await store.waiting_approvals(*who) for who in (("t", "u"), ("t", None), ("t", "v"), ("x", "u"))] == [
+    assert [
+        await store.approvals.page(*who, True, None, 9) for who in (("t", "u"), ("t", None), ("t", "v"), ("x", "u"))
+    ] == [
         [waiting],
         [waiting],
         [],
         [],
     ]
-    assert await store.with_expired_approvals() == ["k"]
+    assert await store.approvals.expired_conversations() == ["k"]
     await store.append(batch(2, approvals={it.call: it._replace(waits_until=None) for it in (waiting, expired)}))
-    assert (await store.waiting_approvals("t", None), await store.with_expired_approvals()) == ([], [])
+    assert (await store.approvals.page("t", None, True, None, 9), await store.approvals.expired_conversations()) == (
+        [],
+        [],
+    )
 
 
 async def test_like_failures_are_grouped(store, database):
@@ -144,7 +150,7 @@ async def test_deleting_leaves_only_a_bare_audit_row(store, database):
     more = {"snapshot": (1, "s"), "approvals": {"w": ApprovalRow("w", "k", "t", None, None, "{}")}}
     await store.begin(batch(1, at_rest=True, executions=[row(1, Result("done", 200, "out"))], **more), HEADING)
     assert await store.delete("k")
-    assert (await store.load("k", 1), await store.approval("w")) == ((None, []), None)
+    assert (await store.load("k", 1), await store.approvals.of_calls(["w"])) == ((None, []), [])
     [left] = await find_executions(database, {}, 0, 9)
     assert (left.tool, left.input, left.output) == ("pay", None, None)
 
@@ -173,7 +179,7 @@ async def test_processes_that_start_together_migrate_once_and_refuse_a_newer_for
         async with open_store(settings, serving=False) as database:
             return await database.run(lambda transaction: transaction.rows("SELECT * FROM schema_version"))
 
-    assert await asyncio.gather(*(versions() for _ in range(4))) == [[(1,), (2,)]] * 4
+    assert await asyncio.gather(*(versions() for _ in range(4))) == [[(1,), (2,), (3,)]] * 4
     async with open_store(settings, serving=False) as database:
         await database.run(lambda transaction: transaction.change("INSERT INTO schema_version VALUES (99)"))
     with pytest.raises(SettingsError, match="format 99"):

@@ -53,8 +53,6 @@ async def test_what_the_caller_may_not_do_a_script_may_not_do(world, run_code):
     tools = {"list_payments": {"approval": "always"}, "edit_account": {"hidden": True}, "pay": {"approval": "never"}}
     client = await world.start(service={"tools": tools})
     for code, cause in {
-        "pay(to='x')": "pay is a write",
-        "close_account(account_id='1')": "close_account is a write",
         "all_items('pay', to='x')": "pay is a write",
         "list_payments()": "needs approval",
         "edit_account(account_id='1')": "edit_account",

@@ -1,0 +1,79 @@
+"""What is stored beside a run's events, in the same transaction, so that it can be found without the log. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gateway.domain.calls import SENT_OUTCOMES, STANDING_OUTCOMES, Call, Scope
+from gateway.domain.text import digest, json_text
+from gateway.runs import events as ev
+from gateway.runs.feed import Recorded
+from gateway.runs.reports import plans_in
+from gateway.store.approvals import ApprovalRow
+from gateway.store.conversations import Batch
+from gateway.store.executions import execution
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A held call as it now stands."""
+
+    scope: Scope
+    call: Call
+
+
+def plan_alias(plan_id: str) -> str:
+    """It leads to the key of the log that has the plan."""
+    return digest("plan", plan_id)
+
+
+def index(batch: Batch, records: Iterable[Recorded]) -> None:
+    for record in records:
+        event, state = record.event, record.conversation
+        if isinstance(event, ev.Asked):
+            batch.files += [file.id for file in event.files]
+        elif isinstance(event, ev.Requested | ev.Added):
+            _index_new(batch, event.calls, state.scope)
+            batch.aliases |= {plan_alias(plan.id): batch.key for plan in plans_in(state.calls) if plan.is_job}
+        elif isinstance(event, ev.CallEvent):
+            call = state.call(event.call)
+            assert call
+            _index_approval(batch, call, state.scope)
+            _index_tally(batch, call)
+            if isinstance(event, ev.Resolved):
+                batch.files += [file.id for file in call.files]
+            elif isinstance(event, ev.Finished):
+                batch.executions.append(execution(call, state.scope, batch.key))
+        elif isinstance(event, ev.Answered | ev.Failed) and state.exchange.asked.branch:
+            batch.ends_branch = True
+
+
+def _index_new(batch: Batch, calls: Sequence[Call], scope: Scope) -> None:
+    for call in calls:
+        batch.files += [file.id for file in call.files]
+        _index_approval(batch, call, scope)  # A branch begins with calls that are already held.
+
+
+def _index_approval(batch: Batch, call: Call, scope: Scope) -> None:
+    """The undo in an atomic plan has no approval of its own."""
+    if (hold := call.hold) and not (call.plan and call.undoes):
+        batch.approvals[call.id] = ApprovalRow(
+            call.id,
+            batch.key,
+            scope.caller.tenant,
+            only_for=None if hold.roles or hold.second_person else scope.caller.user,
+            waits_until=hold.expires_at if call.waiting else None,
+            data=json_text(Approval(scope, call)),
+            plan=hold.plan,
+            asked_at=hold.asked_at or 0,
+        )
+
+
+def _index_tally(batch: Batch, call: Call) -> None:
+    tally = call.facts and call.facts.tally
+    if tally and call.outcome in STANDING_OUTCOMES:
+        batch.tallies[call.id] = tally, "made"
+    elif tally and call.state not in ("held", "denied", "finished"):
+        batch.tallies[call.id] = tally, "open"
+    elif tally or call.outcome not in (None, *SENT_OUTCOMES):
+        # Also without a tally: its run may have stopped between reserving one and storing it.
+        batch.tallies[call.id] = None

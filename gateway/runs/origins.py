@@ -1,0 +1,59 @@
+"""Where the values of a held call came from. An injection shows as a value that only a result had. No I/O."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from gateway.domain.calls import Call
+from gateway.domain.mentions import Mentions
+from gateway.domain.plans import Origin, leaves, pointer_to
+from gateway.runs.state import Conversation
+
+_MOST_VALUES = 200
+
+
+class Origins:
+    """Of one conversation. `read` has the replies that only a script has seen, each with its tool's name."""
+
+    def __init__(self, conversation: Conversation, read: Iterable[tuple[str, Any]] = ()) -> None:
+        self._exchanges, self._read = (*conversation.past, conversation.exchange), read
+        self.users_words = Mentions(each.asked.text for each in self._exchanges)
+
+    @cached_property
+    def _results(self) -> dict[str, tuple[set[str], Mentions]]:
+        """By tool, in the order of their first use: the values of its replies, and the words in those."""
+        values: dict[str, set[str]] = collections.defaultdict(set)
+        for tool, body in self._read:
+            values[tool].update(_texts(body))
+        for call in (call for each in self._exchanges for call in each.calls):
+            if call.result and call.result.body is not None and call.outcome != "invalid":
+                # A reply that only repeats its request is not where a value first appeared.
+                values[call.name] |= set(_texts(call.result.body)) - set(_texts(call.arguments))
+        return {tool: (texts, Mentions(texts)) for tool, texts in values.items()}
+
+    def of(self, call: Call) -> tuple[Origin, ...]:
+        waiting = [reference.path for reference in call.references]
+        given = (
+            self._origin(pointer_to(path), value)
+            for path, value in leaves(call.arguments)
+            if _is_word(value) and not any(path[: len(each)] == each for each in waiting)
+        )
+        return (*(Origin(pointer_to(path), "step") for path in waiting), *itertools.islice(given, _MOST_VALUES))
+
+    def _origin(self, pointer: str, value: str | float) -> Origin:
+        if value in self.users_words:
+            return Origin(pointer, "user")
+        for tool, (texts, words) in self._results.items():
+            if str(value) in texts or value in words:
+                return Origin(pointer, "result", tool)
+        return Origin(pointer, "agent")
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str | int | float) and not isinstance(value, bool) and value != ""
+
+
+def _texts(value: Any) -> Iterator[str]:
+    return (str(each) for _, each in leaves(value) if _is_word(each))
