@@ -6,8 +6,9 @@ from pydantic import Field, StrictBool
 from starlette.responses import Response
 
 from gateway.agent.rules import outcome_sentence
-from gateway.api import chat, plans, tools, views
+from gateway.api import chat, live, plans, tools, views
 from gateway.api.http import Body, Reason, RequestContext, Route, accepted_or_problem, json_response
+from gateway.api.sse import EventStream
 from gateway.catalog import policy
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
@@ -31,6 +32,7 @@ class DecisionRequest(Body):
 class ApprovalQuery(Body):
     """Which page of approvals to list."""
 
+    live: bool = False
     status: Literal["pending", "decided"] = "pending"
     limit: Annotated[int, Field(ge=1, le=MOST_STEPS)] = MOST_STEPS
     after: Annotated[str, Field(pattern=r"^[0-9]{1,12}(\.[0-9]{1,20})?_[A-Za-z0-9_]{1,128}$")] | None = None
@@ -41,19 +43,20 @@ async def list_approvals(context: RequestContext) -> Response:
     query = context.query(ApprovalQuery, only_known=True)
     at, _, call_id = (query.after or "").partition("_")
     after = (float(at), call_id) if query.after else None
-    found, last = await context.gateway.approvals.page(context.caller(), query.status == "pending", after, query.limit)
-    more = {"next": f"{last[0]!r}_{last[1]}"} if last else {}
-    return json_response({"approvals": [views.approval(approval) for approval in found], **more})
+    if query.live:
+        return EventStream(live.approvals(context, context.caller()))
+    page = await live.approvals_page(context, context.caller(), query.status == "pending", after, query.limit)
+    return json_response(page)
 
 
 async def get_approval(context: RequestContext) -> Response:
     approvals, caller, name = context.gateway.approvals, context.caller(), context.path("call_id")
     if name.startswith(PLAN_PREFIX):
         key, held = await approvals.of_plan(caller, name)
-        view: views.Json = {"planId": name, "approvals": [views.approval(approval) for approval in held]}
+        view: views.Json = {"planId": name, "approvals": [views.approval(approval, caller) for approval in held]}
     else:
         key, approval = await approvals.find(caller, name)
-        view = views.approval(approval)
+        view = views.approval(approval, caller)
     await approvals.carry_on(caller, "api", key)
     return json_response(view)
 

@@ -1,20 +1,26 @@
 """The gateway's own chat route, as JSON or as server-sent events."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from dataclasses import replace
+from typing import Annotated
 
+from pydantic import Field, JsonValue
 from starlette.responses import Response
 
 from gateway.api import views
 from gateway.api.http import Body, Reason, RequestContext, Route, accepted_or_problem, json_response, problem_document
+from gateway.api.markdown import StreamedMarkdown
 from gateway.api.sse import EventStream, event, retell
 from gateway.domain.errors import Problem
+from gateway.domain.identity import Caller
 from gateway.models.types import Reasoning, Text
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece, CallProgress
-from gateway.runs.run import Cursor
+from gateway.runs.run import Cursor, load
 from gateway.runs.runner import Until
 from gateway.runs.updates import (
     BranchEnded,
     CallAccepted,
+    CallDecided,
     CallEnded,
     CallReady,
     Heard,
@@ -26,6 +32,9 @@ from gateway.runs.updates import (
     Update,
 )
 from gateway.settings.auth import Identifier
+from gateway.store.conversations import conversation_key
+
+Named = tuple[str, views.Json]
 
 
 class ChatRequest(Body):
@@ -36,50 +45,89 @@ class ChatRequest(Body):
     user_id: Identifier | None = None
     files: list[str] | None = None
     reason: Reason | None = None
+    context: JsonValue = None
+
+
+class StreamQuery(Body):
+    """What a client that keeps a whole conversation asks of its streams."""
+
+    after: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    """The last event that it has. The stream goes on from there, and not just from this request."""
+    markdown: bool = False
 
 
 async def chat(context: RequestContext) -> Response:
     body = await context.body(ChatRequest)
     scope = context.scope("chat", context.path("agent"), body.conversation_id, body.user_id)
     cursor = await context.gateway.conversations.ask(
-        scope, body.user_message, request_key=context.request_key, attachments=body.files or (), reason=body.reason
+        scope,
+        body.user_message,
+        request_key=context.request_key,
+        attachments=body.files or (),
+        reason=body.reason,
+        page=body.context,
+        seen=context.query(StreamQuery, only_known=True).after,
     )
     return await answer(context, cursor)
 
 
 async def answer(context: RequestContext, cursor: Cursor) -> Response:
     if context.wants_stream:
-        return stream(context, cursor)
+        if (after := context.query(StreamQuery, only_known=True).after) is None:
+            return EventStream(stream(context, cursor))
+        scope = cursor.scope or cursor.conversation.scope
+        key = conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")
+        if (key, after) != (cursor.key, cursor.conversation.seq):
+            cursor = replace(await load(context.gateway.conversations.store, key, after), scope=scope)
+        return EventStream(stream(context, cursor, until="end"))
     conversation = await context.gateway.conversations.rest(cursor)
-    reply = views.reply(conversation, context.file_link)
+    reply = views.reply(conversation, context.file_link, context.caller())
     if problem := views.failure(conversation, reply):
         raise problem
     return json_response(reply)
 
 
-def stream(context: RequestContext, cursor: Cursor, text_shown: int = 0, until: Until = "rest") -> Response:
-    narrator = Narrator(cursor.conversation.seq, text_shown)
+def stream(
+    context: RequestContext, cursor: Cursor, text_shown: int = 0, until: Until = "rest"
+) -> AsyncGenerator[bytes]:
+    narrator, viewer = Narrator(cursor.conversation.seq, text_shown), context.caller()
+    markdown = _Markdown() if context.query(StreamQuery, only_known=True).markdown else None
 
     def word(updates: Iterable[Update]) -> list[bytes]:
-        events = [
-            event({"type": name, **data}, name)
-            for update in updates
-            for name, data in _events(update, context.file_link)
-        ]
+        told = (each for update in updates for each in _events(update, context.file_link, viewer))
+        events = [event({"type": name, **data}, name) for name, data in (markdown.among(told) if markdown else told)]
         # Only the last event of an item has an id, so that a client which resumes never misses the others.
         if events:
             events[-1] = f"id: {narrator.seq}.{narrator.shown}\n".encode() + events[-1]
         return events
 
     batches = context.gateway.conversations.follow(cursor, until)
-    return EventStream(retell(context, batches, narrator, word, lambda problem: event(_error(problem), "error")))
+    return retell(context, batches, narrator, word, lambda problem: event(_error(problem), "error"))
+
+
+class _Markdown:
+    """Adds a `markdown` event after the `text` events that it renders."""
+
+    def __init__(self) -> None:
+        self._text = StreamedMarkdown()
+
+    def among(self, events: Iterable[Named]) -> Iterator[Named]:
+        for name, data in events:
+            if name == "text":
+                self._text.add(data["text"])
+            elif name in ("step", "notice", "rewind", "done", "error"):
+                whole, self._text = self._text.whole(), StreamedMarkdown()
+                yield from [("markdown", whole)] if whole else ()
+            yield name, data
+        if update := self._text.so_far():
+            yield "markdown", update
 
 
 def _error(problem: Problem) -> views.Json:
     return {**problem_document(problem), "type": "error"}
 
 
-def _events(update: Update, link: views.Link) -> Iterator[tuple[str, views.Json]]:
+def _events(update: Update, link: views.Link, viewer: Caller) -> Iterator[Named]:
     match update:
         case Text(text):
             yield "text", {"text": text}
@@ -99,6 +147,8 @@ def _events(update: Update, link: views.Link) -> Iterator[tuple[str, views.Json]
         case CallProgress(call_id, latest, count, job_state):
             job = {"jobState": job_state} if job_state else {}
             yield "tool_call_progress", {"id": call_id, "call": views.nested_call(latest), "callCount": count, **job}
+        case CallDecided(call):
+            yield "tool_call_decided", views.call(call)
         case CallAccepted(call):
             yield "tool_call_accepted", views.call(call)
         case CallReady(call):
@@ -117,7 +167,7 @@ def _events(update: Update, link: views.Link) -> Iterator[tuple[str, views.Json]
         case Rewound():
             yield "rewind", {}
         case Rested(conversation):
-            reply = views.reply(conversation, link)
+            reply = views.reply(conversation, link, viewer)
             if problem := views.failure(conversation, reply):
                 yield "error", _error(problem)
             else:

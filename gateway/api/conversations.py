@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, Field
 from starlette.responses import Response
 
-from gateway.api import chat, views
+from gateway.api import chat, live, views
 from gateway.api.http import Body, RequestContext, Route, json_response
+from gateway.api.sse import EventStream
 from gateway.domain.errors import Problem, not_found
 from gateway.domain.text import moment, printable
 from gateway.runs.run import Cursor, load
@@ -56,7 +57,10 @@ async def get_conversation(context: RequestContext) -> Response:
             "agent": conversation.scope.agent,
             "state": conversation.phase,
             "messages": list(views.messages(await conversations.history(now), context.file_link)),
-            "pendingToolCalls": [views.pending_call(call) for call in await conversations.waiting(conversation)],
+            "pendingToolCalls": [
+                views.pending_for(context.caller(), conversation.scope.caller, call)
+                for call in await conversations.waiting(conversation)
+            ],
             "lastEventId": f"{conversation.seq}.0",
         }
     )
@@ -69,19 +73,20 @@ class EventsQuery(Body):
 
 
 async def events(context: RequestContext) -> Response:
-    key = (await _find(context)).key
+    key = (now := await _find(context)).key
     last = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?", context.http.headers.get("last-event-id") or "0")
     if not last:
         raise Problem(400, "invalid_request", "Last-Event-ID is not an id that this route gave.")
     await context.gateway.approvals.carry_on(context.caller(), "api", key)
     start = await load(context.gateway.conversations.store, key, int(last[1]))
     is_live = context.query(EventsQuery, only_known=True).live
-    return chat.stream(context, start, int(last[2] or 0), "stopping" if is_live else "end")
+    chunks = chat.stream(context, start, int(last[2] or 0), "stopping" if is_live else "end")
+    return EventStream(live.conversation(context, now, chunks) if is_live else chunks)
 
 
 async def cancel(context: RequestContext) -> Response:
     conversation = await context.gateway.conversations.cancel((await _find(context)).key)
-    return json_response(views.reply(conversation, context.file_link))
+    return json_response(views.reply(conversation, context.file_link, context.caller()))
 
 
 async def delete(context: RequestContext) -> Response:

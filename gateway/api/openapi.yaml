@@ -9,7 +9,8 @@ paths:
     post:
       operationId: chat
       summary: Send a message to an agent
-      parameters: [&agent {$ref: "#/components/parameters/agent"}, &key {$ref: "#/components/parameters/idempotencyKey"}]
+      parameters: [&agent {$ref: "#/components/parameters/agent"}, &key {$ref: "#/components/parameters/idempotencyKey"},
+        &after {$ref: "#/components/parameters/after"}, &markdown {$ref: "#/components/parameters/markdown"}]
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ChatRequest"}}}}
       responses:
         "200":
@@ -24,6 +25,7 @@ paths:
       operationId: listApprovals
       summary: List the held calls that the caller can see
       parameters:
+        - &live {$ref: "#/components/parameters/live"}
         - {name: status, in: query, schema: {enum: [pending, decided], default: pending}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
         - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
@@ -39,6 +41,7 @@ paths:
                 properties:
                   approvals: &approvals {type: array, items: &approval {$ref: "#/components/schemas/Approval"}}
                   next: {type: string}
+            text/event-stream: {}
         default: *problem
   /v1/approvals/{callId}:
     parameters: [{name: callId, in: path, required: true, description: A call's id or its `planId`., schema: {type: string}}, *user]
@@ -55,6 +58,7 @@ paths:
     post:
       operationId: decide
       summary: Approve or deny a held call, or those of a plan
+      parameters: [*after, *markdown]
       requestBody:
         required: true
         content:
@@ -189,7 +193,7 @@ paths:
     get:
       operationId: followConversation
       summary: Follow a conversation until it is at rest
-      parameters: [*id, *user, {name: live, in: query, description: Stay open at rest too., schema: {type: boolean}},
+      parameters: [*id, *user, *live, *markdown,
         {name: Last-Event-ID, in: header, schema: {type: string, pattern: '^\d{1,9}(\.\d{1,9})?$'}}]
       responses: {"200": &events {$ref: "#/components/responses/Events"}, default: *problem}
   /v1/conversations/{id}/cancel:
@@ -457,6 +461,12 @@ paths:
       summary: Get the console
       security: []
       responses: {"200": {description: Its page., content: {text/html: {}}}, default: *problem}
+  /widget.js:
+    get:
+      operationId: getWidget
+      summary: Get the script that defines the element toolway-chat
+      security: []
+      responses: {"200": {description: The script., content: {text/javascript: {}}}}
   /console/sign-in:
     get:
       operationId: getSignIn

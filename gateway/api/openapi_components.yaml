@@ -5,6 +5,9 @@ parameters:
   agent: {name: agent, in: path, required: true, schema: &text {type: string}, example: default}
   id: {name: id, in: path, required: true, description: The conversation's id., schema: *text}
   planId: {name: planId, in: path, required: true, schema: *text}
+  after: {name: after, in: query, description: The last event that the client has., schema: {type: integer, minimum: 0}}
+  markdown: {name: markdown, in: query, description: Add `markdown` events., schema: {type: boolean}}
+  live: {name: live, in: query, description: Answer with events for some minutes., schema: {type: boolean}}
   userId: {name: userId, in: query, schema: {type: string, minLength: 1, maxLength: 256}}
   idempotencyKey: {name: Idempotency-Key, in: header, description: A repeat gets the first answer., schema: *text}
 responses:
@@ -57,6 +60,7 @@ schemas:
     properties:
       userMessage: {type: string, description: It may be empty beside `files`.}
       files: {type: [array, "null"], maxItems: 20, items: *text, description: The ids of uploads.}
+      context: {description: "What the user is looking at, for the model: up to 4,000 characters as JSON."}
       reason: &reason {type: [string, "null"], maxLength: 2000, description: "Shown to an approver, as the requester's words."}
       conversationId: {type: [string, "null"], minLength: 1, maxLength: 128}
       userId: &userId {$ref: "#/components/schemas/UserId"}
@@ -103,6 +107,7 @@ schemas:
         cut: *flag
         cached: *flag
         undoable: *flag
+        leftOut: *flag
         files: *files
         repairs: *texts
         polls: *whole
@@ -113,8 +118,10 @@ schemas:
     type: object
     required: [id, name, arguments]
     properties:
-      {<<: *ended, id: *text, name: *text, arguments: *object, approvedBy: *text, deniedBy: *text, durationMs: *whole,
-       calls: *calls, callCount: *whole, planId: *text, step: *whole, undoes: *text, accepted: {type: object, properties: *ended}}
+      {<<: *ended, id: *text, name: *text, arguments: *object, approvedBy: *text, deniedBy: *text, decisionReason: *text,
+       durationMs: *whole,
+       calls: *calls, callCount: *whole, planId: *text, step: *whole, effect: {const: write},
+       undoes: *text, accepted: {type: object, properties: *ended}}
   HeldCall:
     allOf: [*call]
     required: [confirm, request, expiresAt]
@@ -129,13 +136,15 @@ schemas:
       reasons: {type: array, items: {type: object, properties: {by: {enum: [requester, agent]}, text: *text}}}
       origins:
         type: array
-        items: {type: object, properties: {pointer: *text, source: {enum: [user, result, step, agent]}, tool: *maybeText}}
+        items: {type: object, properties: {pointer: *text, source: {enum: [user, page, result, step, agent]}, tool: *maybeText}}
+      mayApprove: *flag
       atomic: *flag
       undo: {type: [object, "null"], properties: {name: *text, request: *object}}
   Approval:
     allOf: [{$ref: "#/components/schemas/HeldCall"}]
     required: [callId, approval, requestedBy]
-    properties: {callId: *text, approval: *text, requestedBy: *text, agent: *maybeText, conversationId: *text, decisionReason: *maybeText}
+    properties: {callId: *text, approval: *text, requestedBy: *text, agent: *maybeText, conversationId: *text,
+      updatedAt: *maybeText}
   PlanRequest:
     examples:
       - {steps: [{tool: create_order, arguments: {item: Lamp}}, {tool: ship, arguments: {id: {$step: 0, pointer: /id}}}]}

@@ -54,7 +54,7 @@ async def submit(context: RequestContext) -> Response:
 async def answer(context: RequestContext, cursor: Cursor, shown: Container[str] | None = None) -> Response:
     """`shown` has the steps that an approver other than the requester may see."""
     if context.wants_stream and shown is None:
-        return chat.stream(context, cursor)
+        return await chat.answer(context, cursor)
     conversation = await context.gateway.conversations.rest(cursor)
     [plan] = plans_in(conversation.calls)
     view = views.plan(plan, conversation.exchange.asked.text, shown)

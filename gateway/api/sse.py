@@ -15,6 +15,8 @@ from gateway.runs.updates import Narrator, Update
 from gateway.store.database import StoreUnavailable
 
 KEEP_ALIVE_SECONDS = 15.0
+RESTING = b""
+"""Comes now and then from a conversation that is followed while it rests. It is not sent."""
 
 
 def event(data: object, name: str | None = None) -> bytes:
@@ -34,7 +36,8 @@ async def retell(
             pieces: list[bytes] = []
             for item in batch:
                 pieces += word(list(narrator.tell(item)))
-            yield b"".join(pieces)
+            if pieces or not batch:
+                yield b"".join(pieces) if batch else RESTING
     except (Problem, StoreUnavailable) as error:
         yield word_problem(context.problem(error))
 

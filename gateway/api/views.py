@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
+from gateway.catalog import policy
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, NestedCall, Result
 from gateway.domain.errors import Problem
@@ -36,6 +37,8 @@ def result(value: Result) -> Json:
         view["cut"] = True
     if value.cached:
         view["cached"] = True
+    if value.left_out:
+        view["leftOut"] = True
     if value.undoable:
         view["undoable"] = True
     if value.headers:
@@ -77,12 +80,15 @@ def call(value: Call) -> Json:
     view: Json = {"id": value.id, "name": value.name, "arguments": value.arguments}
     if value.repairs:
         view["repairs"] = value.repairs
+    if value.writes or value.intent:
+        view["effect"] = "write"
     if value.plan:
         view |= {"planId": value.plan.id, "step": value.index}
     if value.undoes:
         view["undoes"] = value.undoes
     if value.decision:
         view["approvedBy" if value.decision.approved else "deniedBy"] = value.decision.by
+        view |= {"decisionReason": value.decision.reason} if value.decision.reason else {}
     if value.result:
         view |= {**result(value.result), "durationMs": round(value.result.seconds * 1000)}
     if value.accepted:
@@ -116,18 +122,19 @@ def pending_call(value: Call) -> Json:
     }
 
 
-def pending_calls(conversation: Conversation) -> list[Json]:
-    return [pending_call(each) for each in conversation.calls if each.waiting]
+def pending_for(viewer: Caller, requester: Caller, value: Call) -> Json:
+    assert value.hold
+    return pending_call(value) | {"mayApprove": policy.why_not_approver(viewer, requester, value.hold) is None}
 
 
-def approval(value: Approval) -> Json:
-    return pending_call(value.call) | {
+def approval(value: Approval, viewer: Caller) -> Json:
+    return pending_for(viewer, value.scope.caller, value.call) | {
+        "updatedAt": value.changed_at and moment(value.changed_at),
         "callId": value.call.id,
         "approval": value.call.approval,
         "requestedBy": value.scope.caller.user,
         "agent": value.scope.agent,
         "conversationId": value.scope.conversation,
-        "decisionReason": value.call.decision and value.call.decision.reason,
     }
 
 
@@ -177,8 +184,9 @@ def agent_message(conversation: Conversation) -> str:
     return "\n\n".join(filter(None, [*paragraphs, *notices_at_rest(conversation)]))
 
 
-def reply(conversation: Conversation, link: Link) -> Json:
-    exchange, pending = conversation.exchange, pending_calls(conversation)
+def reply(conversation: Conversation, link: Link, viewer: Caller) -> Json:
+    exchange = conversation.exchange
+    pending = [pending_for(viewer, conversation.scope.caller, each) for each in conversation.calls if each.waiting]
     waits_for = "sign_in" if conversation.waits_for_token else "approval" if pending else "cancelled"
     stop = exchange.failure.code if exchange.failure else exchange.answer.stop if exchange.answer else waits_for
     return {

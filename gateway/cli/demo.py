@@ -48,13 +48,15 @@ async def _run(once: bool, port: int | None, model: str | None, model_url: str |
     url, shop_url = server.address(gateway_socket), server.address(shop_socket)
     data = read_file(Path(shop.__file__).with_name("toolway.yaml"))
     data["services"]["shop"]["openapi"] = f"{shop_url}/openapi.json"
+    data["cors_origins"] = [shop_url]
     if model or model_url:
         options.set_default_model(data, model, model_url)
         del data["agents"]["default"]["rules"]
     stop = stop_signal()
     async with contextlib.AsyncExitStack() as stack:
         app = App(check_settings(data, Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-        await stack.enter_async_context(server.serving(shop.create_app(f"{url}/.well-known/jwks.json"), shop_socket))
+        store = shop.create_app(f"{url}/.well-known/jwks.json", gateway_url=url)
+        await stack.enter_async_context(server.serving(store, shop_socket))
         await stack.enter_async_context(app.lifespan())
         await stack.enter_async_context(server.serving(app, gateway_socket))
         gateway = await app.open()
@@ -133,6 +135,7 @@ def _call_text(call: dict[str, Any]) -> str:
 def _suggest(url: str, shop_url: str) -> None:
     say(f"""
 Open the console, to chat, approve calls and try tools: {url}/
+Open the shop's own page, with the chat widget on it: {shop_url}/
 
 Try next, in another terminal:
 

@@ -30,9 +30,10 @@ export function showAlarmsOf(me) {
   show(raised());
 }
 
-export const raiseAlarm = (id, name) => show({ ...raised(), [id]: name });
+/** A doubt that came of a lost reply ends by itself, once the gateway has said what happened. */
+export const noteDoubt = ({ id, name, inDoubt }) => (inDoubt ? show({ ...raised(), [id]: name }) : dismissAlarm(id));
 
-export function dismissAlarm(id) {
+function dismissAlarm(id) {
   const { [id]: _, ...others } = raised();
   show(others);
 }

@@ -2,6 +2,7 @@
 
 import { credential, request } from "./api.js";
 import { fill, h } from "./dom.js";
+import { PREFIX as DRAFTS } from "./drafts.js";
 import { tokenFromProvider } from "./oidc.js";
 import { problemBox } from "./parts.js";
 import { showShell } from "./shell.js";
@@ -25,6 +26,7 @@ function showFailure(error) {
 
 // Loading afresh leaves nothing of this user in memory.
 function signOut() {
+  for (const name of Object.keys(sessionStorage)) if (name.startsWith(DRAFTS)) sessionStorage.removeItem(name);
   credential.clear();
   history.replaceState(null, "", location.pathname);
   location.reload();

@@ -1,32 +1,37 @@
-// The held calls that the caller can see, from every door.
+// The calls that wait for the viewer's decision, from every door, and those that were decided.
 
-import { request } from "./api.js";
-import { CallCard } from "./call-card.js";
-import { fill, h } from "./dom.js";
-import { empty, header, loadInto } from "./parts.js";
-import { decide } from "./verdicts.js";
+import { byPlan, isWaiting } from "./calls.js";
+import { fill, h, keepChildren } from "./dom.js";
+import { empty, header, problemBox } from "./parts.js";
+import { Cards } from "./plan-card.js";
 import { t } from "./words.js";
 
-function heldCard(call) {
-  const card = new CallCard(call);
-  card.hold(call, (verdict) => decide(card, call.id, verdict));
-  return card.element;
-}
+const latest = (steps) => steps.reduce((time, { updatedAt }) => (updatedAt > time ? updatedAt : time), "");
+const inOrder = (a, b) => a.step - b.step || a.requestedAt?.localeCompare(b.requestedAt);
 
-export function approvalsView({ signal }) {
-  const [list, note] = [h("div.stack"), h("div")];
-  const shown = new Set();
+export function approvalsView({ state, signal }) {
+  const [waiting, decided, status] = [h("div.stack"), h("div.stack"), h("div")];
+  const none = empty("approvals", t.noApprovals, h("p", t.noApprovalsHint));
+  const showOlder = () => state.showOlder().then(() => fill(status), (error) => fill(status, problemBox(error.message)));
+  const more = h("button", { onclick: showOlder }, t.showMore);
+  const past = h("section.stack.decided", h("h2", t.decided), decided, h("div.more", more), status);
+  // Others' calls are not the viewer's to undo.
+  const cards = new Cards(state.calls, { client: state.client, decide: (...verdict) => state.decide(...verdict) });
+  // A card that has waited here keeps its place, and new ones join at the end, so no button moves under the pointer.
+  const onTop = new Set();
 
-  // New calls only ever join at the end, so that no button moves under the pointer.
-  function add(approvals) {
-    for (const call of approvals.filter(({ id }) => !shown.has(id))) {
-      shown.add(call.id);
-      list.append(heldCard(call));
-    }
-    return !shown.size && empty("approvals", t.noApprovals, h("p", t.noApprovalsHint));
+  function draw() {
+    const plans = byPlan(state.calls.all().filter((call) => call.approval));
+    for (const [name, steps] of plans) if (steps.sort(inOrder).some(isWaiting)) onTop.add(name);
+    const rest = [...plans].filter(([name]) => !onTop.has(name)).map(([, steps]) => steps);
+    rest.sort((a, b) => latest(b).localeCompare(latest(a)));
+    keepChildren(waiting, [...cards.draw([...onTop].flatMap((name) => plans.get(name))).values()]);
+    keepChildren(decided, [...cards.draw(rest.flat()).values()]);
+    none.hidden = !state.loaded || onTop.size > 0;
+    past.hidden = !rest.length && !state.older;
+    more.hidden = !state.older;
   }
 
-  loadInto(note, async () => add((await request("v1/approvals")).approvals));
-  addEventListener("approvals", (event) => fill(note, add(event.detail)), { signal });
-  return h("div.page", header(t.approvals), h("div.column", note, list));
+  state.watch(draw, signal);
+  return h("div.page", header(t.approvals), h("div.column", none, waiting, past));
 }

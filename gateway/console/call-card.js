@@ -1,21 +1,22 @@
-// One tool call, from its first streamed argument to its outcome.
+// One tool call, from its first streamed argument to its outcome. It is drawn from the call alone.
 
-import { raiseAlarm } from "./alarms.js";
-import { approvalForm } from "./approval-form.js";
-import { fill, h, icon } from "./dom.js";
+import { circumstances, coveredParts, denyLabel, verdictControls } from "./approval-form.js";
+import { statusOf } from "./calls.js";
+import { fill, h, hasFocus, icon } from "./dom.js";
 import { exact, preview } from "./exact.js";
 import { fileButtons } from "./files.js";
 import { stringify } from "./json.js";
-import { badge, bullets, duration, labelled } from "./parts.js";
+import { badge, bullets, duration, labelled, moment, problemBox } from "./parts.js";
 import { t } from "./words.js";
 
 const hasContent = (value) => value != null && value !== "" && stringify(value) !== "{}";
 
-function facts(call) {
+export function facts(call) {
   const sent = ["done", "accepted", "failed", "unknown"].includes(call.outcome);
   return [
     call.approvedBy && t.approvedBy(call.approvedBy),
     call.deniedBy && t.deniedBy(call.deniedBy),
+    call.approval !== "pending" && call.updatedAt && moment(call.updatedAt),
     call.callCount && t.callCount(call.callCount),
     call.polls && t.polls(call.polls),
     call.status && `HTTP ${call.status}`,
@@ -23,7 +24,7 @@ function facts(call) {
   ].filter(Boolean);
 }
 
-const gist = (call) =>
+export const gist = (call) =>
   Object.entries(call.arguments ?? {})
     .map(([name, value]) => `${name}: ${stringify(value)}`)
     .join(", ")
@@ -41,87 +42,72 @@ const nestedCalls = ({ calls, callCount }) =>
     h("div.scrolls", { tabindex: 0 }, calls.map(nestedCall), callCount > calls.length && h("div.call-facts", "…")),
   );
 
-const details = (call) => [
-  scriptOf(call)
-    ? labelled(t.script, preview(scriptOf(call)))
-    : hasContent(call.arguments) && labelled(t.arguments, preview(call.arguments)),
+export const details = (call) => [
+  call.requestedBy
+    ? [coveredParts(call), circumstances([call])]
+    : scriptOf(call)
+      ? labelled(t.script, preview(scriptOf(call)))
+      : hasContent(call.arguments) && labelled(t.arguments, preview(call.arguments)),
   call.calls && nestedCalls(call),
-  call.repairs && labelled(t.repairs, bullets(call.repairs)),
+  call.repairs && !call.requestedBy && labelled(t.repairs, bullets(call.repairs)),
+  call.error && t.callError(call) !== call.error && labelled(t.cause, h("p", { lang: "en" }, exact(call.error))),
   hasContent(call.body) && labelled(t.result, preview(call.body)),
   hasContent(call.receipt) && labelled(t.receipt, preview(call.receipt)),
 ];
 
+function progress({ call, callCount, jobState }) {
+  if (jobState) return exact(`${t.jobState(jobState)} · ${t.polls(callCount)}`);
+  return [t.callCount(callCount), nestedCall(call)];
+}
+
+/** What must be seen of a call without opening it. */
+export function notes(call, status) {
+  return [
+    status === "unknown" && h("div.unknown", icon("warning"), h("div", h("strong", t.unknownTitle), h("p", t.unknownAdvice))),
+    !call.outcome && call.progress && h("div.call-note", progress(call.progress)),
+    call.error && call.outcome !== "pending" && h("p.call-note", exact(t.callError(call))),
+    call.approvedBy && call.decisionReason && h("p.call-note", exact(t.approversReason(call.decisionReason))),
+    (call.warnings ?? []).map((warning) => h("p.call-note", exact(warning))),
+  ];
+}
+
+/** An undo is a write too, so it takes a second press. */
+export function undoButton(call, undo, actions) {
+  const isTried = undo && !["failed", "invalid", "refused", "denied", "withdrawn", "expired"].includes(undo.outcome);
+  if (!call.undoable || isTried || !actions.undo) return undo?.outcome === "done" && badge("undone");
+  let isSure = false;
+  function onclick(event) {
+    if (event.detail > 1) return;
+    if (isSure) actions.undo(call);
+    event.target.textContent = (isSure = !isSure) ? t.reallyUndo : t.undo;
+  }
+  return h("button.quiet", { type: "button", onclick }, t.undo);
+}
+
 export class CallCard {
-  #call;
-  #written;
-  #latest;
+  #drawn = [];
+  #form;
   #open;
 
-  constructor(call, { open = false } = {}) {
-    this.element = h("section.card.call", { tabindex: -1, "aria-label": call.name });
-    this.#call = call;
+  /** `actions` has `decide(name, calls, verdict)` and the `client`, and may have `undo(call)`. */
+  constructor(actions, { open = false } = {}) {
+    this.element = h("div.card.call", { tabindex: -1, role: "group" });
+    this.actions = actions;
     this.#open = open;
-    this.#show("running");
   }
 
-  get waiting() {
-    return this.element.dataset.status === "pending";
+  draw(call, undo) {
+    if (call === this.#drawn[0] && undo === this.#drawn[1]) return this.element;
+    this.#drawn = [call, undo];
+    const [status, hadFocus] = [statusOf(call), hasFocus(this.element)];
+    // A form that is being filled in stays as it is.
+    const staysWaiting = status === "pending" && this.element.dataset.status === "pending";
+    if (!staysWaiting || call.problem) this.#fill(call, status, undo);
+    if (hadFocus && !hasFocus(this.element)) this.element.focus({ preventScroll: true });
+    return this.element;
   }
 
-  get ended() {
-    return Boolean(this.#call.outcome);
-  }
-
-  /** A piece of the arguments, as the model writes them. */
-  write(piece) {
-    if (!this.#written) this.#show("writing", h("div.call-body", (this.#written = h("pre.scrolls"))));
-    this.#written.append(exact(piece));
-  }
-
-  /** A call that this one has just made, or a poll of its job. */
-  progress({ call, callCount, jobState }) {
-    if (this.ended) return;
-    if (!this.#latest?.isConnected) this.element.append((this.#latest = h("div.call-note")));
-    if (jobState) fill(this.#latest, exact(`${t.jobState(jobState)} · ${t.polls(callCount)}`));
-    else fill(this.#latest, t.callCount(callCount), nestedCall(call));
-  }
-
-  /** `live` is false for a call retold from the past, which raises no alarm again. */
-  update(call, { live = true } = {}) {
-    // An agent that exposes only names blanks the arguments that its approver has seen.
-    const known = hasContent(call.arguments) ? call : this.#call;
-    this.#call = { ...this.#call, ...call, arguments: known.arguments };
-    const unknown = call.outcome === "unknown";
-    if (unknown && live) raiseAlarm(this.#call.id, this.#call.name);
-    this.#show(
-      call.outcome ?? (call.accepted ? "following" : this.#call.confirm ? "approved" : "running"),
-      unknown && h("div.unknown", icon("warning"), h("div", h("strong", t.unknownTitle), h("p", t.unknownAdvice))),
-      call.error && h("p.call-note", exact(call.error)),
-      ...(call.warnings ?? []).map((warning) => h("p.call-note", exact(warning))),
-      // Only a direct call's files have links. A chat shows its own after the answer.
-      call.files?.[0].url && h("div.call-note", fileButtons(call.files)),
-      !call.outcome && !call.accepted && this.#call.confirm && h("p.call-note", t.queued),
-    );
-  }
-
-  /** Asks for a verdict. `decide({approved, reason})` sends it. */
-  hold(call, decide) {
-    if (this.waiting) return;
-    this.#call = call;
-    const send = async (verdict) => {
-      this.element.focus({ preventScroll: true });
-      await decide(verdict);
-    };
-    this.#show("pending", approvalForm(this.#call, send));
-  }
-
-  /** The verdict's reply was lost, so the call may have run. */
-  doubt(error) {
-    this.update({ outcome: "unknown", error: error.message });
-  }
-
-  #show(status, ...body) {
-    const call = this.#call;
+  #fill(call, status, undo) {
     const head = [
       h("code.call-name", exact(call.name)),
       h("span.call-gist", call.confirm ? status !== "pending" && exact(call.confirm) : exact(gist(call))),
@@ -130,16 +116,31 @@ export class CallCard {
       badge(status),
     ];
     const more = status === "pending" || status === "writing" ? [] : details(call).filter(Boolean);
-    const hadFocus = this.element.contains(document.activeElement);
     const ontoggle = (event) => (this.#open = event.target.open);
+    const undoing = undoButton(call, undo, this.actions);
     this.element.dataset.status = status;
+    this.element.setAttribute("aria-label", call.name);
     fill(
       this.element,
       more.length
         ? h("details", { open: this.#open, ontoggle }, h("summary.call-head", head), h("div.call-body", more))
         : h("div.call-head", head),
-      body,
+      status === "writing" && h("div.call-body", h("pre", exact(call.written.slice(-2000)))),
+      status === "pending" && this.#approvalForm(call),
+      notes(call, status),
+      call.problem && h("div.call-note", problemBox(call.problem)),
+      // Only a direct call's files have links. A chat shows its own after the answer.
+      call.files?.[0].url && h("div.call-note", fileButtons(call.files, this.actions.client)),
+      undoing && h("div.call-note.actions", undoing),
     );
-    if (hadFocus) this.element.focus({ preventScroll: true });
+  }
+
+  #approvalForm(call) {
+    const decide = (verdict) => {
+      this.element.focus({ preventScroll: true });
+      this.actions.decide(call.id, [call], verdict);
+    };
+    const controls = () => verdictControls(decide, call.mayApprove && t.approve, denyLabel(call));
+    return (this.#form ??= h("div.call-body", coveredParts(call), circumstances([call]), controls()));
   }
 }

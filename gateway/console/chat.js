@@ -1,14 +1,14 @@
-// The chat view.
+// The chat: a session's state drawn as a transcript, with the box to write in.
 
-import { randomId } from "./api.js";
-import { Conversation } from "./conversation.js";
-import { fill, h } from "./dom.js";
-import { Attachments } from "./files.js";
-import { empty, header, problemBox } from "./parts.js";
+import { Composer } from "./composer.js";
+import { fill, h, hasFocus, oncePerFrame } from "./dom.js";
+import { empty, problemBox } from "./parts.js";
+import { Session } from "./session.js";
+import { Transcript } from "./transcript.js";
 import { t } from "./words.js";
 
 const NEAR_THE_END_PX = 80;
-const drafts = new Map();
+const MOST_EXAMPLES = 6;
 
 /** Keeps the end of a growing box in sight, unless the reader has scrolled back. */
 function followEnd(scroller, content) {
@@ -24,95 +24,53 @@ function followEnd(scroller, content) {
     if (!following) return;
     toEnd();
     // A call is read from its top, however long it is.
-    const held = content.querySelector("[data-status=pending]");
+    const held = content.querySelector(".step:not(:has(~ .step > .user)) > .call[data-status=pending]");
     const hidden = held ? scroller.getBoundingClientRect().top - held.getBoundingClientRect().top : 0;
-    if (hidden > 0) scroller.scrollBy(0, -hidden);
+    if (hidden > 0) scroller.scrollBy(0, -hidden - 8);
     top = scroller.scrollTop;
   };
   new ResizeObserver(keepUp).observe(content);
   return toEnd;
 }
 
-export function chatView({ me, id, signal }) {
-  if (!me.agents.length) return h("div.page", header(t.chat), empty("chat", t.noAgents));
-  const query = `?${new URLSearchParams({ userId: me.user })}`;
-  const conversation = new Conversation(id || randomId(), { query, onchange, signal });
-  const agent = h("select", { "aria-label": t.agent, onchange: greet }, me.agents.map(({ name }) => h("option", name)));
-  const input = h("textarea", { rows: 1, placeholder: t.message, "aria-label": t.message, autofocus: true });
-  const sendButton = h("button.primary", t.send);
-  const stopButton = h("button", { type: "button", hidden: true, onclick: stop }, t.stop);
-  const [greeting, status] = [h("div"), h("div")];
-  const working = h("p.working", { hidden: true }, t.working);
-  const column = h("div.column", greeting, conversation.transcript.element, working);
-  const scroller = h("div.scroller", column);
-  const toEnd = followEnd(scroller, column);
-  const complain = (error) => fill(status, problemBox(error.message));
-  const attachments = new Attachments(query, complain);
-  const composer = h("form.composer", attachments.button, input, stopButton, sendButton);
-  let attempt = {};
+/** `options` are a Session's, with `examples`, `draft`, `context()`, `onbegin()` and whether it is a `timeline`. */
+export function chat(client, options) {
+  const { examples, draft, context, onbegin, timeline } = options;
+  const session = new Session(client, { ...options, onchange: oncePerFrame(draw) });
+  const [status, link] = [h("div"), h("p.link-state", { role: "status", hidden: true })];
+  const complain = (error) => fill(status, error && problemBox(error.message));
+  const transcript = new Transcript(session, complain, timeline);
+  const composer = new Composer(client, draft, say, complain);
+  const example = (text) => h("button", { onclick: () => composer.send(text) }, text);
+  const offer = h("div.examples", examples.slice(0, MOST_EXAMPLES).map(example));
+  const greeting = timeline ? empty("history", t.noSuchConversation) : empty("chat", t.greeting, h("p", t.greetingHint), offer);
+  const stop = h("button.quiet", { type: "button", onclick: () => session.cancel().catch(complain) }, t.stop);
+  const working = h("div.working", { hidden: true }, h("span", t.working), stop);
+  const column = h("div.column", greeting, transcript.element, working);
+  const scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": t.chat }, column);
+  const toEnd = timeline ? null : followEnd(scroller, column);
+  let hasBegun = false;
 
-  function onchange(busy) {
-    if (!busy && document.activeElement === stopButton) input.focus();
-    sendButton.hidden = busy;
-    stopButton.hidden = working.hidden = !busy;
-    conversation.transcript.element.ariaBusy = busy;
-    if (!conversation.begun || agent.disabled) return;
-    agent.disabled = greeting.hidden = true;
-    agent.value = conversation.agent ?? agent.value;
-    if (signal.aborted) return;
-    history.replaceState(null, "", `#/chat/${encodeURIComponent(conversation.id)}`);
-    dispatchEvent(new Event("chatbegun"));
-  }
-
-  function greet() {
-    const examples = me.agents[agent.selectedIndex].examples.slice(0, 6);
-    const buttons = examples.map((example) => h("button", { onclick: () => send(example) }, example));
-    fill(greeting, empty("chat", t.greeting, h("p", t.greetingHint), h("div.examples", buttons)));
-  }
-
-  function stop() {
-    conversation.cancel().catch(complain);
-  }
-
-  async function send(text) {
-    const files = attachments.any ? await attachments.ids() : [];
-    if (!files || !(text.trim() || files.length) || sendButton.hidden) return;
-    if (attempt.text !== text || attempt.files !== files.join()) attempt = { text, files: files.join(), key: randomId() };
-    const putBack = attachments.take();
-    const shown = conversation.transcript.element.childElementCount;
-    input.value = "";
-    drafts.delete(id);
-    drafts.delete(conversation.id);
-    input.focus();
-    fill(status);
+  function say(message, key) {
+    complain(null);
     toEnd();
-    try {
-      await conversation.say(agent.value, text, files, attempt.key);
-      attempt = {};
-    } catch (error) {
-      if (conversation.transcript.element.childElementCount === shown) {
-        input.value ||= text;
-        putBack();
-      }
-      complain(error);
-    }
+    return session.say({ ...message, context: context() }, key);
   }
 
-  composer.addEventListener("submit", (event) => {
-    event.preventDefault();
-    send(input.value);
-  });
-  input.addEventListener("keydown", (event) => {
-    // Enter also picks a word in a Chinese input method, where Safari only tells by the key code.
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
-    event.preventDefault();
-    send(input.value);
-  });
-  input.addEventListener("input", () => drafts.set(conversation.begun ? conversation.id : id, input.value));
-  input.value = drafts.get(id) ?? "";
-  if (id) conversation.load().catch((error) => (error.status === 404 ? greet() : complain(error)));
-  else greet();
-  agent.hidden = me.agents.length === 1;
-  const head = header(t.chat, agent, h("a.button", { href: "#/chat" }, t.newChat));
-  return h("div.chat", head, scroller, h("div.column.foot", status, attachments.element, composer));
+  function draw() {
+    const { exchanges, running } = session.conversation;
+    const isWorking = running && !session.problem;
+    if (!isWorking && hasFocus(stop)) composer.input.focus();
+    working.hidden = !isWorking;
+    greeting.hidden = session.loading || exchanges.length > 0;
+    link.hidden = !session.problem;
+    link.textContent = session.problem?.inDoubt ? t.reconnecting : (session.problem?.message ?? "");
+    transcript.draw();
+    composer.draw(session.busy, exchanges.at(-1));
+    if (exchanges.length && !hasBegun) onbegin(session.agent);
+    hasBegun = exchanges.length > 0;
+  }
+
+  draw();
+  return h("div.chat", scroller, h("div.column.foot", link, status, !timeline && composer.element));
 }

@@ -1,121 +1,114 @@
-// Keeps a transcript level with the gateway: sends into it, and picks a broken stream up where it ended.
-
-import { approvalPath, conversationPath, request, stream } from "./api.js";
-import { Transcript } from "./transcript.js";
-
-const RECONNECTS = 3;
-const RECONNECT_PAUSE_MS = 500;
+// One conversation's state: a fold over the gateway's events, which are the same live and from the past. No I/O.
 
 export class Conversation {
-  #lastEventId = "0";
-  #lastKey;
-  #queue = Promise.resolve();
+  exchanges = [];
+  lastId = "0";
+  running = false;
+  #text;
+  #reasoning;
 
-  /**
-   * `onchange(busy)` follows each event. `query` goes on every request. `signal` ends the watching, but not a
-   * message or a verdict under way, which may still have an alarm to raise.
-   */
-  constructor(id, { signal, query = "", timeline = false, onchange = () => {} }) {
-    Object.assign(this, { id, signal, query, onchange });
-    addEventListener("approvals", (event) => this.#compare(event.detail), { signal });
-    this.transcript = new Transcript((...verdict) => this.#inTurn(() => this.#decide(...verdict)), { timeline });
+  constructor(calls) {
+    this.calls = calls;
   }
 
-  get begun() {
-    return this.#lastEventId !== "0";
+  /** Text that was streaming is not stored, so after a break the current exchange is told again from its start. */
+  get resumeId() {
+    return this.running ? this.exchanges.at(-1).after : this.lastId;
   }
 
-  /** Retells the past, and follows a run that is still going. */
-  load() {
-    const { signal } = this;
-    return this.#inTurn(async () => {
-      const found = await request(conversationPath(this.id) + this.query, { signal });
-      this.agent = found.agent;
-      await this.#catchUp({ signal, pastUntil: parseInt(found.lastEventId) });
-    });
+  rewind(id) {
+    if (id === this.lastId) return;
+    this.exchanges.pop();
+    [this.lastId, this.running] = [id, false];
   }
 
-  /** A repeat with the same `key` gets the first one's answer, so it is safe. */
-  say(agent, userMessage, files, key) {
-    const path = `v1/agents/${encodeURIComponent(agent)}/chat`;
-    return this.#inTurn(async () => {
-      // Someone else may have decided on a call since. A repeat is retold from its start anyway.
-      if (this.begun && key !== this.#lastKey) await this.#catchUp();
-      this.#lastKey = key;
-      await this.#post(path, { userMessage, files, conversationId: this.id }, { "Idempotency-Key": key });
-    });
+  hear(events, id) {
+    for (const event of events) this.#hear(event);
+    this.lastId = id ?? this.lastId;
   }
 
-  cancel() {
-    return request(`${conversationPath(this.id)}/cancel${this.query}`, { method: "POST" });
-  }
-
-  /** A call that is no longer among those that wait was decided elsewhere. */
-  #compare(waiting) {
-    const gone = ([id, card]) => card.waiting && !waiting.some((call) => call.id === id);
-    if ([...this.transcript.cards].some(gone)) this.#inTurn(() => this.#catchUp()).catch(() => {});
-  }
-
-  async #decide(card, id, verdict) {
-    // Someone else may have decided on this call, or on one beside it.
-    await this.#catchUp();
-    if (!card.waiting) return;
-    try {
-      await this.#post(approvalPath(id), verdict);
-    } catch (error) {
-      const caughtUp = await this.#catchUp().then(() => true, () => false);
-      if (!caughtUp && verdict.approved && error.inDoubt && !card.ended) card.doubt(error);
-      else if (card.waiting) throw error;
+  #hear({ type, ...event }) {
+    const exchange = this.exchanges.at(-1);
+    if (type !== "text" && type !== "markdown" && type !== "reasoning" && !type.startsWith("tool_call_")) this.#endStep();
+    switch (type) {
+      case "start":
+        this.exchanges.push({ ...event, after: this.lastId, parts: [], placed: new Set() });
+        this.running = true;
+        break;
+      case "text":
+        this.#text ??= this.#add({ kind: "text", text: "", blocks: [], rendered: 0 });
+        this.#text.text += event.text;
+        break;
+      case "markdown":
+        if (!this.#text) break;
+        this.#text.blocks = [...this.#text.blocks.slice(0, event.keep), ...event.blocks];
+        this.#text.rendered = this.#text.text.length;
+        break;
+      case "reasoning":
+        this.#reasoning ??= this.#add({ kind: "reasoning", text: "" });
+        this.#reasoning.text += event.text;
+        break;
+      case "tool_call_start":
+        this.#place({ ...event, written: undefined });
+        break;
+      case "tool_call_delta":
+        this.calls.merge({ id: event.id, written: (this.calls.get(event.id)?.written ?? "") + event.delta });
+        break;
+      case "tool_call_progress":
+        this.calls.merge({ id: event.id, progress: event });
+        break;
+      case "tool_call_dropped":
+        exchange.parts = exchange.parts.filter((part) => part.id !== event.id);
+        break;
+      case "tool_call_decided":
+        this.running = true;
+      // Falls through.
+      case "tool_call":
+      case "tool_call_accepted":
+      case "tool_result":
+        this.#place({ ...event, written: undefined });
+        break;
+      case "step":
+        this.#add({ kind: "step", ...event });
+        break;
+      case "branch":
+      case "report":
+        for (const call of event.toolCalls) this.#place(call);
+        if (event.notice) this.#add({ kind: "report", text: event.notice });
+        break;
+      case "notice":
+        // What a report said opens the next answer too, for clients that were not listening.
+        if (!this.exchanges.slice(-2).some((each) => this.#hasSaid(each, event.notice))) this.#add({ kind: "notice", text: event.notice });
+        break;
+      case "rewind":
+        exchange.parts.splice(exchange.parts.findLastIndex((part) => !["text", "reasoning"].includes(part.kind)) + 1);
+        break;
+      case "error":
+      case "done":
+        for (const call of event.pendingToolCalls ?? []) this.#place(call);
+        Object.assign(exchange, { produced: event.files, stopReason: event.stopReason, failure: type === "error" && event });
+        this.running = false;
     }
   }
 
-  async #post(path, body, headers) {
-    const before = this.#lastEventId;
-    try {
-      await this.#follow(path, { body: JSON.stringify(body), headers });
-    } catch (error) {
-      if (this.#lastEventId === before) throw error;
-      await this.#reconnect();
-    }
+  #hasSaid(exchange, text) {
+    const isCurrent = exchange === this.exchanges.at(-1);
+    return exchange.parts.some((part) => part.kind === "report" ? part.text.includes(text) : isCurrent && part.text === text);
   }
 
-  async #reconnect() {
-    for (let attempt = 1; ; attempt++) {
-      await new Promise((resolve) => setTimeout(resolve, attempt * RECONNECT_PAUSE_MS));
-      try {
-        return await this.#catchUp();
-      } catch (error) {
-        if (attempt === RECONNECTS || !error.inDoubt) throw error;
-      }
-    }
+  #place(call) {
+    this.calls.merge(call);
+    if (this.exchanges.some(({ placed }) => placed.has(call.id))) return;
+    this.exchanges.at(-1).placed.add(call.id);
+    this.#add({ kind: "call", id: call.id });
   }
 
-  #catchUp(options) {
-    const headers = { "Last-Event-ID": this.#lastEventId };
-    return this.#follow(`${conversationPath(this.id)}/events`, { headers, ...options });
+  #add(part) {
+    this.exchanges.at(-1).parts.push(part);
+    return part;
   }
 
-  #follow(path, { pastUntil = 0, ...options }) {
-    return stream(path + this.query, options, (event, id) => {
-      this.transcript.hear(event, parseInt(this.#lastEventId) >= pastUntil);
-      this.#lastEventId = id ?? this.#lastEventId;
-      this.onchange(true);
-    });
-  }
-
-  /** One stream at a time, or two would tell the same events. */
-  #inTurn(work) {
-    const result = this.#queue.then(async () => {
-      const before = this.#lastEventId;
-      this.onchange(true);
-      try {
-        await work();
-      } finally {
-        this.onchange(false);
-        if (this.#lastEventId !== before) dispatchEvent(new Event("approvalschange"));
-      }
-    });
-    this.#queue = result.catch(() => {});
-    return result;
+  #endStep() {
+    this.#text = this.#reasoning = undefined;
   }
 }

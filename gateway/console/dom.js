@@ -20,7 +20,35 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Gives `element` these children, and leaves in place those that it has, so that focus and selection stay. */
+export function keepChildren(element, children) {
+  const wanted = new Set(children);
+  for (const child of [...element.childNodes]) if (!wanted.has(child)) child.remove();
+  let next = element.firstChild;
+  for (const child of children) {
+    if (child === next) next = next.nextSibling;
+    else element.insertBefore(child, next);
+  }
+  return element;
+}
+
+/** Also inside a shadow root. */
+export const hasFocus = (element) => element.contains(element.getRootNode().activeElement ?? null);
+
+export function oncePerFrame(draw) {
+  let isDue = false;
+  return () => {
+    if (!isDue) requestAnimationFrame(() => ((isDue = false), draw()));
+    isDue = true;
+  };
+}
+
+const THUMB = "M7 11v9H4v-9zM7 11l4-7a2 2 0 0 1 2 2v4h5a2 2 0 0 1 2 2.4l-1.3 6a2 2 0 0 1-2 1.6H7";
 const ICONS = {
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
+  copied: "M5 12l5 5 9-10",
+  good: THUMB,
+  bad: THUMB,
   chat: "M4 6a2 2 0 0 1 2-2h12a2 2 0 0 1 2 2v8a2 2 0 0 1-2 2H9l-5 4z",
   approvals: "M12 3l7 3v5c0 5-3 8-7 10-4-2-7-5-7-10V6zM9 12l2 2 4-4",
   history: "M3 12a9 9 0 1 0 18 0 9 9 0 1 0-18 0M12 7v5l3 2",
@@ -32,6 +60,7 @@ const ICONS = {
 
 export function icon(name) {
   const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  svg.classList.add(`icon-${name}`);
   svg.setAttribute("viewBox", "0 0 24 24");
   svg.setAttribute("aria-hidden", "true");
   path.setAttribute("d", ICONS[name]);

@@ -1,6 +1,5 @@
 // Attaching files to a message, and saving those that the gateway holds.
 
-import { download, request } from "./api.js";
 import { fill, h, icon } from "./dom.js";
 import { exact } from "./exact.js";
 import { problemBox } from "./parts.js";
@@ -18,17 +17,17 @@ function size(bytes) {
 const caption = (file) => [icon("file"), h("span", exact(file.name)), h("span.muted", size(file.size))];
 
 /** A plain link would not carry the credential. */
-async function save({ id, name, url }) {
-  const content = await download(`v1/files/${id}${new URL(url).search}`);
+async function save({ id, name, url }, client) {
+  const content = await client.download(`v1/files/${id}${new URL(url).search}`);
   // With its own type, a file opened from this address would be a page of the console's origin.
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), SAVING_MS);
 }
 
-export function fileButtons(files) {
+export function fileButtons(files, client) {
   const status = h("div");
-  const press = (file) => save(file).then(() => fill(status), (error) => fill(status, problemBox(error.message)));
+  const press = (file) => save(file, client).then(() => fill(status), (error) => fill(status, problemBox(error.message)));
   const button = (file) => h("button.file", { type: "button", title: t.download, onclick: () => press(file) }, caption(file));
   return h("div.files", files.map(button), status);
 }
@@ -37,15 +36,15 @@ export function fileButtons(files) {
 export class Attachments {
   #chosen = new Map();
 
-  constructor(query, complain) {
-    Object.assign(this, { query, complain });
+  constructor(client, complain) {
+    Object.assign(this, { client, complain });
     const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.addEventListener("change", () => {
       for (const file of picker.files) this.#add(file);
       picker.value = "";
     });
     const attributes = { type: "button", title: t.attach, "aria-label": t.attach, onclick: () => picker.click() };
-    this.button = [picker, h("button.attach", attributes, icon("file"))];
+    this.button = [picker, h("button.icon", attributes, icon("file"))];
     this.element = h("div.files");
   }
 
@@ -73,7 +72,7 @@ export class Attachments {
     const remove = () => this.#chosen.delete(chip) && chip.remove();
     const chip = h("button.file", { type: "button", title: t.remove, "aria-busy": "true", onclick: remove }, caption(file), "×");
     const uploaded = ({ id }) => {
-      chip.ariaBusy = false;
+      chip.removeAttribute("aria-busy");
       return id;
     };
     const failed = (error) => {
@@ -81,7 +80,7 @@ export class Attachments {
       this.complain(error);
       return null;
     };
-    this.#show(chip, request(`v1/files${this.query}`, { body }).then(uploaded, failed));
+    this.#show(chip, this.client.request("v1/files", { body }).then(uploaded, failed));
   }
 
   #show(chip, id) {

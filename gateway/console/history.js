@@ -1,9 +1,9 @@
 // Past conversations, each as a timeline of steps.
 
-import { conversationPath, request } from "./api.js";
-import { Conversation } from "./conversation.js";
+import { request } from "./api.js";
+import { timelineView } from "./chat-views.js";
 import { fill, h } from "./dom.js";
-import { badge, empty, header, loadInto, moment, problemBox } from "./parts.js";
+import { badge, empty, header, loadInto, moment } from "./parts.js";
 import { t } from "./words.js";
 
 const PAGE = 50;
@@ -31,28 +31,6 @@ function listView() {
   }
   loadInto(more, nextPage);
   return h("div.page", header(t.history), h("div.column", list, more));
-}
-
-function timelineView({ me, id, signal }) {
-  const conversation = new Conversation(id, { timeline: true, signal });
-  const [status, resume] = [h("div"), h("span")];
-  loadInto(status, () => conversation.load());
-  // With no `auth`, everyone's conversations are listed, but a message can only join one's own.
-  request(`${conversationPath(id)}?${new URLSearchParams({ userId: me.user })}`).then(
-    ({ agent }) => agent && fill(resume, h("a.button", { href: `#/chat/${encodeURIComponent(id)}` }, t.resume)),
-    () => {},
-  );
-  async function remove() {
-    if (!confirm(t.confirmDelete)) return;
-    try {
-      await request(conversationPath(id), { method: "DELETE" });
-      location.hash = "#/history";
-    } catch (error) {
-      fill(status, problemBox(error.message));
-    }
-  }
-  const head = header(t.timeline, resume, h("button", { onclick: remove }, t.delete));
-  return h("div.page", head, h("div.column", status, conversation.transcript.element));
 }
 
 export const historyView = (visit) => (visit.id ? timelineView(visit) : listView());

@@ -6,7 +6,7 @@ import { locale, t } from "./words.js";
 
 const TONES = {
   good: ["done", "ok"],
-  bad: ["failed", "failing", "invalid", "refused"],
+  bad: ["failed", "stopped", "failing", "invalid", "refused"],
   warn: ["accepted", "pending", "awaiting_approval", "degraded", "stale", "withholding", "write"],
   loud: ["unknown"],
 };

@@ -1,40 +1,24 @@
 // The frame around the views: navigation, and the count of waiting approvals.
 
-import { alarms, showAlarmsOf } from "./alarms.js";
-import { request } from "./api.js";
+import { alarms, noteDoubt, showAlarmsOf } from "./alarms.js";
+import { askToSignIn } from "./api.js";
 import { approvalsView } from "./approvals.js";
-import { chatView } from "./chat.js";
+import { byPlan, isWaiting } from "./calls.js";
+import { chatView } from "./chat-views.js";
 import { fill, h, icon } from "./dom.js";
 import { exact } from "./exact.js";
 import { historyView } from "./history.js";
 import { servicesView } from "./services.js";
+import { State } from "./state.js";
 import { toolsView } from "./tools.js";
 import { t } from "./words.js";
 
-const POLL_MS = 5000;
-
-function approvalCount(signal) {
-  const count = h("span.count");
-  async function refresh() {
-    const reply = document.hidden ? null : await request("v1/approvals", { signal }).catch(() => null);
-    if (!reply) return;
-    count.textContent = reply.approvals.length || "";
-    dispatchEvent(new CustomEvent("approvals", { detail: reply.approvals }));
-  }
-  const timer = setInterval(refresh, POLL_MS);
-  signal.addEventListener("abort", () => clearInterval(timer));
-  addEventListener("approvalschange", refresh, { signal });
-  document.addEventListener("visibilitychange", refresh, { signal });
-  refresh();
-  return count;
-}
-
 function place() {
-  const [, name, id = ""] = location.hash.split("/");
   try {
-    return { name, id: decodeURIComponent(id) };
+    const [, name, id = "", user = ""] = location.hash.split("/").map(decodeURIComponent);
+    return { name, id, user };
   } catch {
-    return { name, id: "" };
+    return { name: location.hash.split("/")[1], id: "", user: "" };
   }
 }
 
@@ -45,8 +29,13 @@ export function showShell(me, signOut, signal) {
   if (me.operator) views.set("services", servicesView);
   const link = (name) => h("a", { href: `#/${name}` }, icon(name), h("span", t[name]));
   const links = new Map([...views.keys()].map((name) => [name, link(name)]));
-  links.get("approvals").append(approvalCount(signal));
-  const main = h("main");
+  const [state, count, main] = [new State(signal), h("span.count"), h("main")];
+  const offline = h("p.offline", { role: "status" });
+  links.get("approvals").append(count);
+  state.watch(() => {
+    count.textContent = byPlan(state.calls.all().filter(isWaiting)).size || "";
+    offline.textContent = state.offline ? t.reconnecting : "";
+  }, signal);
   let leaving;
 
   function route() {
@@ -57,8 +46,8 @@ export function showShell(me, signOut, signal) {
     for (const [each, link] of links) link.ariaCurrent = each === name ? "page" : null;
     if (name === "chat" && !id) links.get("chat").hash = "#/chat";
     document.title = `${t[name]} · Toolway`;
-    fill(main, views.get(name)({ me, id, signal: leaving.signal }));
-    (main.querySelector("[autofocus]") ?? main.querySelector("h1")).focus();
+    fill(main, views.get(name)({ me, state, id, user: asked.user, signal: leaving.signal }));
+    main.querySelector("h1").focus();
   }
 
   const account = h(
@@ -72,7 +61,9 @@ export function showShell(me, signOut, signal) {
   );
   const brand = h("div.brand", h("img", { src: "console/icon.svg", alt: "", width: 28, height: 28 }), "Toolway");
   showAlarmsOf(me);
-  fill(document.body, alarms, h("div.shell", h("aside", brand, h("nav", [...links.values()]), account), main));
+  fill(document.body, h("header.banners", alarms, offline), h("div.shell", h("aside", brand, h("nav", [...links.values()]), account), main));
+  addEventListener("toolway-doubt", (event) => noteDoubt(event.detail), { signal });
+  addEventListener("toolway-unauthorized", (event) => askToSignIn(event.detail.message), { signal });
   addEventListener("hashchange", route, { signal });
   addEventListener("chatbegun", () => (links.get("chat").hash = location.hash), { signal });
   signal.addEventListener("abort", () => leaving.abort());

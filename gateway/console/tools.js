@@ -19,15 +19,15 @@ function size({ name, description, inputSchema }) {
 
 const address = (tool) => exact([tool.method, tool.path].filter(Boolean).join(" "));
 
-const toolDetails = (tool, me) => [
+const toolDetails = (tool, me, state) => [
   h("div.title-line", h("h2", { tabindex: -1 }, h("code", tool.name)), badge(tool.effect)),
   h("p.muted.small", h("code", address(tool)), ` · ${tool.service} · ${t.sizeForModel(size(tool))}`),
   h("p.said", exact(tool.description)),
   folded(t.schema, () => preview(tool.inputSchema)),
-  me.directCalls ? tryForm(tool) : h("p.muted", t.noDirectCalls),
+  me.directCalls ? tryForm(tool, state) : h("p.muted", t.noDirectCalls),
 ];
 
-export function toolsView({ me }) {
+export function toolsView({ me, state }) {
   const search = h("input", { type: "search", placeholder: t.searchTools, "aria-label": t.searchTools });
   const [list, more] = [h("div.card.rows.tool-list"), h("div.more", { role: "status" })];
   const details = h("section.card.stack.tool", empty("tools", t.pickTool, h("p", t.pickToolHint)));
@@ -36,7 +36,7 @@ export function toolsView({ me }) {
   function choose(tool, button) {
     chosen = tool.name;
     for (const each of list.children) each.ariaCurrent = each === button;
-    fill(details, toolDetails(tool, me)).querySelector("h2").focus();
+    fill(details, toolDetails(tool, me, state)).querySelector("h2").focus();
   }
 
   const row = (tool) =>

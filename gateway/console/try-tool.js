@@ -1,26 +1,30 @@
 // Calling a tool without a model.
 
-import { approvalPath, randomId, request } from "./api.js";
+import { randomId, request } from "./api.js";
 import { argumentsForm } from "./arguments-form.js";
-import { CallCard } from "./call-card.js";
-import { fill, h } from "./dom.js";
+import { fill, h, keepChildren } from "./dom.js";
 import { problemBox } from "./parts.js";
-import { decide } from "./verdicts.js";
+import { Cards } from "./plan-card.js";
 import { t } from "./words.js";
 
-export function tryForm(tool) {
+export function tryForm(tool, state) {
   const form = argumentsForm(tool.inputSchema);
   // A quick service may answer between the two clicks of a double click.
   const run = h("button.primary", { onclick: (event) => event.detail > 1 && event.preventDefault() }, t.run);
-  const outcome = h("div", { "aria-live": "polite" });
+  const outcome = h("div.stack", { "aria-live": "polite" });
   // Kept until the gateway answers, so that running it again after a lost reply cannot write twice.
   let attempt = {};
   let busy = false;
+  let shown;
 
-  function newCard(id) {
-    const card = new CallCard({ id, name: tool.name }, { open: true });
-    fill(outcome, card.element);
-    return card;
+  /** The call's card, and below it that of its undo, follow the console's state. */
+  function show(id) {
+    shown?.abort();
+    shown = new AbortController();
+    const cards = new Cards(state.calls, state, { open: true });
+    const draw = () => keepChildren(outcome, [...cards.draw([state.calls.get(id), state.calls.undoOf(id)].filter(Boolean)).values()]);
+    state.watch(() => (outcome.isConnected ? draw() : shown.abort()), shown.signal);
+    outcome.firstChild?.focus();
   }
 
   async function call(body) {
@@ -28,16 +32,16 @@ export function tryForm(tool) {
     const started = performance.now();
     const path = `v1/tools/${encodeURIComponent(tool.name)}`;
     const reply = await request(path, { body, headers: { "Idempotency-Key": attempt.key } });
-    const card = newCard(reply.callId);
-    if (reply.approvalUrl) {
-      const held = await request(approvalPath(reply.callId)).catch(() => ({ ...reply, name: tool.name }));
-      card.hold({ ...held, id: reply.callId }, (verdict) => decide(card, reply.callId, verdict));
-      dispatchEvent(new Event("approvalschange"));
-    } else {
-      card.update({ ...reply, durationMs: Math.round(performance.now() - started) });
-    }
+    await state.addDirect(reply, { name: tool.name, ...(reply.outcome && { durationMs: Math.round(performance.now() - started) }) });
+    if (state.calls.get(attempt.key)) state.calls.merge({ id: attempt.key, outcome: "deleted" });
     attempt = {};
-    card.element.focus();
+    show(reply.callId);
+  }
+
+  function doubt(error) {
+    state.calls.merge({ id: attempt.key, name: tool.name });
+    state.calls.merge({ id: attempt.key, outcome: "unknown", error: error.message });
+    show(attempt.key);
   }
 
   async function onsubmit(event) {
@@ -47,7 +51,7 @@ export function tryForm(tool) {
     try {
       await call(form.text());
     } catch (error) {
-      if (error.inDoubt && tool.effect === "write") newCard(attempt.key).doubt(error);
+      if (error.inDoubt && tool.effect === "write") doubt(error);
       else fill(outcome, problemBox(error.message));
     }
     run.ariaDisabled = busy = false;

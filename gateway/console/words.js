@@ -1,7 +1,8 @@
-// The console speaks the first of the browser's languages that it knows.
+// The page's own language if it names one that is known here, and else the first such of the browser's.
 
 import en from "./words-en.js";
 import zh from "./words-zh.js";
 
-export const locale = navigator.languages.find((language) => /^(en|zh)(-[a-z]+)*$/i.test(language)) ?? "en";
+const asked = [document.documentElement.lang, ...navigator.languages];
+export const locale = asked.find((language) => /^(en|zh)(-[a-z]+)*$/i.test(language)) ?? "en";
 export const t = /^zh/i.test(locale) ? zh : en;

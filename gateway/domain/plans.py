@@ -92,7 +92,7 @@ class Origin:
     """Where one value of a call's arguments came from."""
 
     pointer: str
-    source: Literal["user", "result", "step", "agent"]
+    source: Literal["user", "page", "result", "step", "agent"]
     tool: str | None = None
     """For `result`: the tool in whose reply it first appeared."""
 

@@ -17,7 +17,7 @@ from gateway.domain.calls import Call, CallRejected, Scope
 from gateway.domain.errors import Problem, busy, not_found
 from gateway.domain.files import Attachment, File, Inline, mark_of
 from gateway.domain.identity import Caller
-from gateway.domain.text import digest, printable, shorten
+from gateway.domain.text import digest, json_text, printable, shorten
 from gateway.runs import branches, exposure, repeats
 from gateway.runs import events as ev
 from gateway.runs.approvals import Approvals
@@ -36,7 +36,7 @@ NO_MODEL = (
     "or add `models: {default: {name: NAME, url: URL}}` to toolway.yaml."
 )
 STILL_WORKING = "This conversation is still working on a message. Wait, or cancel it."
-_MOST_FILES = 20
+_MOST_FILES, _LONGEST_PAGE = 20, 4000
 _ID = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
 
 
@@ -71,8 +71,15 @@ class Conversations:
         attachments: Sequence[Attachment] = (),
         reason: str | None = None,
         replaces: bool = False,
+        page: object = None,
+        seen: int | None = None,
     ) -> Cursor:
-        """`replaces` says that the message is an edit of the latest, whose calls must then not wait on."""
+        """`replaces` says that the message is an edit of the latest, whose calls must then not wait on.
+
+        `seen` is the last event that the sender has shown. The message withdraws no call that was held after it.
+        """
+        if len(looking_at := json_text(page)) > _LONGEST_PAGE:
+            raise Problem(413, "too_large", f"`context` may have {_LONGEST_PAGE} characters as JSON.")
         await self._rates.spend(self._settings().limits, scope.caller)
         text = self._checked_message(scope, text, len(attachments))
         said = tuple(replace(each, text=self._cleaned(each.text)) for each in earlier)
@@ -88,8 +95,11 @@ class Conversations:
             _check_free(run, scope)
             if not replaces and branches.outlives_a_message(run.conversation):
                 branches.detach(self._runner, run)
+            elif seen is not None and seen < run.conversation.seq and run.conversation.open_calls:
+                raise Problem(409, "unseen_approval", "A call waits for approval, and this message would withdraw it.")
             abandon_calls(run, "withdrawn", "Not run: the user sent a new message instead of approving.")
-            run.add(ev.Asked(scope, text, message_id, said, files=files, reason=reason))
+            shown = None if page is None else visible_text(looking_at)
+            run.add(ev.Asked(scope, text, message_id, said, files=files, reason=reason, page=shown))
 
         cursor = await self.begin(scope, add, request_key, content)
         if cursor.run and cursor.run.conversation.branches:
@@ -182,7 +192,7 @@ class Conversations:
         """What happens after the cursor, as far as the agent exposes it."""
         conversation = cursor.run.conversation if cursor.run else cursor.conversation
         async for batch in self._runner.follow(cursor, until):
-            if conversation.latest is None and isinstance(batch[0], Recorded):
+            if conversation.latest is None and batch and isinstance(batch[0], Recorded):
                 conversation = batch[0].conversation
             yield exposure.concealed_items(batch) if self._conceals(conversation) else batch
 

@@ -59,6 +59,8 @@ class Asked:
     files: tuple[File, ...] = ()
     reason: str | None = None
     """The requester's words for an approver."""
+    page: str | None = None
+    """What the user was looking at, as JSON. The client's page gave it, so it is data and proves nothing."""
     branch: str | None = None
     """Set if this log is a branch of the scope's conversation: it only makes calls, and then reports there."""
     type: Literal["asked"] = "asked"

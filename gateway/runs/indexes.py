@@ -1,5 +1,6 @@
 """What is stored beside a run's events, in the same transaction, so that it can be found without the log. No I/O."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ class Approval:
 
     scope: Scope
     call: Call
+    changed_at: float | None = None
 
 
 def plan_alias(plan_id: str) -> str:
@@ -56,15 +58,16 @@ def _index_new(batch: Batch, calls: Sequence[Call], scope: Scope) -> None:
 def _index_approval(batch: Batch, call: Call, scope: Scope) -> None:
     """The undo in an atomic plan has no approval of its own."""
     if (hold := call.hold) and not (call.plan and call.undoes):
+        now = time.time()
         batch.approvals[call.id] = ApprovalRow(
             call.id,
             batch.key,
             scope.caller.tenant,
             only_for=None if hold.roles or hold.second_person else scope.caller.user,
             waits_until=hold.expires_at if call.waiting else None,
-            data=json_text(Approval(scope, call)),
+            data=json_text(Approval(scope, call, now)),
             plan=hold.plan,
-            asked_at=hold.asked_at or 0,
+            changed_at=now,
         )
 
 

@@ -20,6 +20,7 @@ class Origins:
     def __init__(self, conversation: Conversation, read: Iterable[tuple[str, Any]] = ()) -> None:
         self._exchanges, self._read = (*conversation.past, conversation.exchange), read
         self.users_words = Mentions(each.asked.text for each in self._exchanges)
+        self._pages = Mentions(each.asked.page for each in self._exchanges if each.asked.page)
 
     @cached_property
     def _results(self) -> dict[str, tuple[set[str], Mentions]]:
@@ -45,6 +46,8 @@ class Origins:
     def _origin(self, pointer: str, value: str | float) -> Origin:
         if value in self.users_words:
             return Origin(pointer, "user")
+        if value in self._pages:
+            return Origin(pointer, "page")
         for tool, (texts, words) in self._results.items():
             if str(value) in texts or value in words:
                 return Origin(pointer, "result", tool)

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -33,7 +34,10 @@ _WAIT_FOR_REST_SECONDS = 60
 _RESTS = ev.Paused | ev.Answered | ev.Failed
 
 Until = Literal["rest", "end", "stopping"]
-"""How long to follow: to the next rest, to the last one, or on through every rest until this process stops."""
+"""How long to follow: to the next rest, to the last one, or on through every rest until this process stops.
+
+With `stopping`, an empty batch comes now and then while the conversation rests.
+"""
 
 
 class Runner:
@@ -46,6 +50,7 @@ class Runner:
         self.observers: list[Observer] = []
         self._settings, self._take_step = settings, take_step
         self._live: dict[str, Run] = {}
+        self._launches: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._starting = self._reading = self._following = 0
         self._stop_by, self._stopped = math.inf, False
@@ -142,8 +147,17 @@ class Runner:
                 yield records
             elif state.at_rest and not rows and (until != "stopping" or self.draining):
                 return
+            elif state.at_rest:
+                yield []
+                await self._until_launched(cursor.key)
             else:
-                await asyncio.sleep(_IDLE_POLL_SECONDS if state.at_rest else _POLL_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _until_launched(self, key: str) -> None:
+        """A run of this process wakes its followers. One of another replica is found at the next look."""
+        launched = self._launches.setdefault(key, asyncio.Event())
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(launched.wait(), _POLL_SECONDS if key in self._live else _IDLE_POLL_SECONDS)
 
     async def rest(self, cursor: Cursor, progress: Progress | None = None) -> Conversation:
         """The state at the next rest."""
@@ -240,6 +254,8 @@ class Runner:
         self.cancel(run.key)  # An older run of this conversation has lost its lease, and may not know yet.
         self._live[run.key], run.stop_by = run, self._stop_by
         self._spawn(self._drive(run))
+        if launched := self._launches.pop(run.key, None):
+            launched.set()
 
     async def _drive(self, run: Run) -> None:
         scope = run.scope

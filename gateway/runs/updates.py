@@ -28,6 +28,13 @@ class CallReady:
 
 
 @dataclass(frozen=True, slots=True)
+class CallDecided:
+    """A held call no longer waits for a person."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
 class CallAccepted:
     """A call has begun a job, which is now followed."""
 
@@ -89,6 +96,7 @@ Update = (
     | CallDropped
     | CallProgress
     | CallReady
+    | CallDecided
     | CallAccepted
     | CallEnded
     | CallsAdded
@@ -194,6 +202,9 @@ class Narrator:
                     yield from (CallBegun(call.id, call.name), CallReady(call))
             case ev.Reported():
                 yield BranchEnded(event.calls, report_notices([event], conversation.exchange.asked.text))
+            case ev.Decided():
+                if decided := conversation.call(event.call):
+                    yield CallDecided(decided)
             case ev.Accepted():
                 if accepted := conversation.call(event.call):
                     yield CallAccepted(accepted)

@@ -18,19 +18,21 @@ class ApprovalRow(NamedTuple):
     waits_until: float | None
     data: str
     plan: str | None = None
-    asked_at: float = 0
+    changed_at: float = 0
 
     @property
     def place(self) -> tuple[float, str]:
         """Where it stands in its list."""
-        return self.asked_at if self.waits_until is None else self.waits_until, self.call
+        return self.changed_at if self.waits_until is None else self.waits_until, self.call
 
 
 _SELECT = f"SELECT {', '.join(ApprovalRow._fields)} FROM approvals"
 
 
 def put_approvals(transaction: Transaction, rows: Sequence[ApprovalRow]) -> None:
-    newer = ", ".join(f"{column} = excluded.{column}" for column in ("conversation", "waits_until", "data"))
+    newer = ", ".join(
+        f"{column} = excluded.{column}" for column in ("conversation", "waits_until", "data", "changed_at")
+    )
     insert(transaction, "approvals", ApprovalRow._fields, rows, f"ON CONFLICT (call) DO UPDATE SET {newer}")
 
 
@@ -45,7 +47,7 @@ class ApprovalIndex:
         return [ApprovalRow(*row) for row in rows]
 
     async def of_plan(self, plan_id: str) -> list[ApprovalRow]:
-        return await self._rows("WHERE plan = ? ORDER BY asked_at, call", plan_id)
+        return await self._rows("WHERE plan = ? ORDER BY changed_at, call", plan_id)
 
     async def page(
         self, tenant: str, user: str | None, waiting: bool, after: tuple[float, str] | None, limit: int
@@ -57,12 +59,18 @@ class ApprovalIndex:
         which, column, sign, order = (
             ("waits_until > clock()", "waits_until", ">", "")
             if waiting
-            else ("waits_until IS NULL", "asked_at", "<", "DESC")
+            else ("waits_until IS NULL", "changed_at", "<", "DESC")
         )
         mine = "AND (only_for IS NULL OR only_for = ?)" if user else ""
         later = f"AND ({column}, call) {sign} (?, ?)" if after else ""
         clause = f"WHERE tenant = ? AND {which} {mine} {later} ORDER BY {column} {order}, call {order} LIMIT ?"
         return await self._rows(clause, tenant, *filter(None, [user]), *(after or ()), limit)
+
+    async def version(self, tenant: str) -> object:
+        """A cheap value that changes when the tenant's approvals do."""
+        latest = "SELECT max(changed_at) FROM approvals WHERE tenant = ?"
+        waiting = "SELECT count(*) FROM approvals WHERE tenant = ? AND waits_until > clock()"
+        return await select(self.database, f"SELECT ({latest}), ({waiting})", tenant, tenant)
 
     async def expired_conversations(self) -> list[str]:
         sql = "SELECT DISTINCT conversation FROM approvals WHERE waits_until < clock() LIMIT 100"

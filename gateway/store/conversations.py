@@ -188,6 +188,13 @@ class ConversationStore:
         sql = "SELECT conversation FROM branches WHERE parent = ?"
         return [branch for (branch,) in await select(self.database, sql, key)]
 
+    async def open_branches(self, key: str) -> dict[str, int]:
+        """The number of events in each, by its key."""
+        sql = (
+            "SELECT key, seq FROM branches JOIN conversations ON key = conversation WHERE parent = ? AND stage = 'open'"
+        )
+        return dict(await select(self.database, sql, key))
+
     async def unreported(self) -> list[str]:
         """Branches that have ended, and whose conversation is free to be told or is gone."""
         sql = (

@@ -39,6 +39,12 @@ async def give(database: Database, feedback: Feedback) -> None:
     await change(database, sql, *feedback[1:], feedback.conversation)
 
 
+async def ratings(database: Database, key: str) -> dict[int, bool]:
+    """Whether each rated answer of a conversation was good, by its place in the log."""
+    rows = await select(database, "SELECT seq, good FROM feedback WHERE conversation = ?", key)
+    return {seq: bool(good) for seq, good in rows}
+
+
 async def tallies(database: Database, tenant: str) -> list[Tally]:
     sql = (
         "SELECT agent, version, sum(good), sum(1 - good) FROM feedback WHERE tenant = ?"

@@ -146,9 +146,9 @@ MIGRATIONS = (
     """,
     """
     ALTER TABLE approvals ADD COLUMN plan TEXT;
-    ALTER TABLE approvals ADD COLUMN asked_at DOUBLE PRECISION NOT NULL DEFAULT 0;
+    ALTER TABLE approvals ADD COLUMN changed_at DOUBLE PRECISION NOT NULL DEFAULT 0;
     CREATE INDEX approvals_of_plan ON approvals (plan) WHERE plan IS NOT NULL;
-    CREATE INDEX approvals_decided ON approvals (tenant, asked_at) WHERE waits_until IS NULL;
+    CREATE INDEX approvals_by_change ON approvals (tenant, changed_at);
     CREATE TABLE branches (
         conversation TEXT PRIMARY KEY REFERENCES conversations ON DELETE CASCADE,
         parent TEXT NOT NULL,

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from openapi_samples.shop import operations
+from openapi_samples.shop import operations, storefront
 from openapi_samples.shop.operations import Call
 from openapi_samples.shop.state import Conflict, NotFound, Shop
 from sidecar import AgentContextMiddleware, current_context
@@ -37,8 +37,13 @@ _PLAIN_HEADERS = {
 }
 
 
-def create_app(jwks_url: str | None, audience: str = "shop", past_refunds: int = 2042) -> Starlette:
-    """A fresh shop. With no `jwks_url` it verifies nothing, and trusts a sidecar proxy's plain headers."""
+def create_app(
+    jwks_url: str | None, audience: str = "shop", past_refunds: int = 2042, gateway_url: str | None = None
+) -> Starlette:
+    """A fresh shop. With no `jwks_url` it verifies nothing, and trusts a sidecar proxy's plain headers.
+
+    With a `gateway_url` it also has a page for customers, which anyone can open.
+    """
     shop = Shop(past_refunds)
     activity: deque[dict[str, object]] = deque(maxlen=ACTIVITY_KEPT)
     identify = _identity_from_proxy if jwks_url is None else _identity_from_middleware
@@ -68,8 +73,12 @@ def create_app(jwks_url: str | None, audience: str = "shop", past_refunds: int =
             route("GET", "/activity", lambda _: list(activity)),
         ]
     )
+    public = ["/openapi.json"]
+    if gateway_url is not None:
+        app.routes.extend(storefront.routes(gateway_url, lambda _: _json(shop.orders())))
+        public += storefront.PATHS
     if jwks_url is not None:
-        app.add_middleware(AgentContextMiddleware, audience=audience, jwks_url=jwks_url, public=["/openapi.json"])
+        app.add_middleware(AgentContextMiddleware, audience=audience, jwks_url=jwks_url, public=public)
         # Starlette would wait for the first request; a bad URL should fail now.
         app.middleware_stack = app.build_middleware_stack()
     return app
@@ -104,7 +113,11 @@ def _answer(operation: Operation, call: Call, status: int) -> Response:
         return _problem(422, "; ".join(faults))
     if result is None:
         return Response(status_code=status)
-    return Response(json.dumps(result, default=_plain, ensure_ascii=False), status, media_type="application/json")
+    return _json(result, status)
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(value, default=_plain, ensure_ascii=False), status, media_type="application/json")
 
 
 def _plain(value: Any) -> object:

@@ -21,7 +21,7 @@ async def test_every_file_is_served_under_the_policy_and_nothing_else_is(world):
     named = set(re.findall(r'"console/([^"]+)"', page.text))
     for script in FILES.glob("*.js"):
         named |= set(re.findall(r'from "\./([^"]+)"', script.read_text("utf-8")))
-    assert named == {path.name for path in FILES.iterdir()} - {"index.html"}
+    assert named == {path.name for path in FILES.iterdir()} - {"index.html", "widget.js"}
     for name in named:
         response = await client.get(f"/console/{name}")
         assert response.content == (FILES / name).read_bytes()
@@ -31,6 +31,23 @@ async def test_every_file_is_served_under_the_policy_and_nothing_else_is(world):
     ).status_code == 304
     for name in ("missing.js", "..%2Fcore.py", "%00", "index.html"):
         assert (await client.get(f"/console/{name}")).status_code == 404
+
+
+async def test_the_widget_is_one_small_script(world):
+    client = await world.start(auth={"api_keys": [{"key": "k", "user": "u"}]})
+    script = await client.get("/widget.js")
+    assert script.headers["content-encoding"] == "gzip" and int(script.headers["content-length"]) < 40_000
+    assert "customElements.define" in script.text and not re.search(r"^(import|export) ", script.text, re.M)
+    assert (await client.get("/widget.js", headers={"Accept-Encoding": "identity"})).text == script.text
+    assert (await client.get("/widget.js", headers={"If-None-Match": script.headers["etag"]})).status_code == 304
+
+
+def test_every_error_code_has_its_chinese():
+    source = "".join(path.read_text("utf-8") for path in FILES.parent.rglob("*.py"))
+    codes = set(re.findall(r'Problem\(\s*[\w.]+,\s*"(\w+)"', source))
+    assert "busy" in codes and codes <= set(
+        re.findall(r"^  (\w+): ", (FILES / "errors-zh.js").read_text("utf-8"), re.M)
+    )
 
 
 def test_both_languages_have_the_same_words():

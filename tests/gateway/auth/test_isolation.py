@@ -9,7 +9,7 @@ from tests.support.scripted_model import call
 
 OWNER = {"key": "owner", "user": "u", "tenant": "acme", "approve": True}
 STRONG = {"approve": True, "roles": ["manager", "operator"]}
-OPEN = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json"}
+OPEN = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/widget.js"}
 UNDO = {"tool": "pay", "arguments": {"to": "{{ account_id }}"}}
 SERVICE = {"approval": {"roles": "manager"}, "tools": {"close_account": {"approval": "never", "undo": UNDO}}}
 STRANGERS = {

@@ -12,6 +12,7 @@ from starlette.routing import Mount
 
 import gateway
 from gateway.store.database import StoreUnavailable
+from tests.support.console import MARKUP, button, card, go, lose_reply, say, tab_to
 from tests.support.files import attachment, parts, take_files
 from tests.support.identity_provider import CLIENT_ID
 from tests.support.jobs import accepted, job
@@ -19,42 +20,8 @@ from tests.support.scripted_model import call, event, fail, raw
 from tests.support.sockets import eventually, serving
 
 pytestmark = pytest.mark.real
-expect.set_options(timeout=10_000)
 
 LARGE = 12345678901234567891
-MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def card(page, status):
-    return page.locator(f".call[data-status={status}]")
-
-
-async def say(page, text):
-    await expect(page.locator(".composer .primary")).to_be_visible()
-    await page.locator(".composer textarea").fill(text)
-    await page.keyboard.press("Enter")
-
-
-async def go(page, view):
-    await page.locator("nav a", has_text=view).click()
-
-
-async def lose_reply(route):
-    await route.fetch()
-    await route.abort()
-
-
-async def tab_to(page, target, key="Tab"):
-    await target.wait_for()
-    for _ in range(25):
-        if await target.evaluate("element => element === document.activeElement"):
-            return
-        await page.keyboard.press(key)
-    pytest.fail("the keyboard does not reach it")
 
 
 async def test_chat_through_a_read_an_approval_a_denial_and_an_error(world, visit):
@@ -70,16 +37,15 @@ async def test_chat_through_a_read_an_approval_a_denial_and_an_error(world, visi
 
     world.model.add([call("pay", {"to": "Bo", "amount": LARGE}), call("pay", {"to": "Cy"})], "One is paid.")
     await say(page, "Pay both")
-    await expect(card(page, "pending")).to_have_count(2)
+    await expect(card(page, "pending").locator("tbody tr")).to_have_count(2)
     await page.reload()
     await expect(page.locator(".request").first).to_contain_text(f'"amount": {LARGE}')
     assert not world.bank.writes
-    await button(page, "Approve").first.dblclick()
-    await expect(card(page, "pending")).to_have_count(1)
+    await page.get_by_label("Include step 2").uncheck()
     await page.get_by_label("Reason").fill("Not Cy")
-    await button(page, "Deny").click()
+    await button(page, "Approve 1 step").dblclick()
     await expect(page.locator(".said.agent").last).to_have_text("One is paid.")
-    await expect(card(page, "denied")).to_contain_text("Not Cy")
+    await expect(page.locator("tr[data-status=denied]")).to_contain_text("Not Cy")
     assert [write.json for write in world.bank.writes] == [{"to": "Bo", "amount": LARGE}]
 
     world.model.add([asyncio.Event()], fail(400))
@@ -95,7 +61,7 @@ async def test_chat_through_a_read_an_approval_a_denial_and_an_error(world, visi
     await page.get_by_role("link", name="Show a1").click()
     await expect(page.get_by_text("I should look.")).to_be_visible()
     await expect(page.get_by_text(re.compile(r"\d+ tokens in \(64 cached\), \d+ out")).first).to_be_visible()
-    await expect(page.locator(".call")).to_have_count(3)
+    await expect(page.locator(".call")).to_have_count(2)
     await expect(card(page, "pending")).to_have_count(0)
     page.on("dialog", lambda dialog: dialog.accept())
     await button(page, "Delete").click()
@@ -116,14 +82,19 @@ async def test_an_unknown_outcome_stays_until_it_is_dismissed(world, visit):
     await button(page, "I have checked").click()
     await expect(page.locator(".alarm")).to_have_count(0)
 
-    # With the verdict's reply lost, the page asks what became of the call. With that lost too, it cannot know.
-    for to, lost, status in (("Cy", 1, "done"), ("Di", 2, "unknown")):
-        await client.tool("pay", to=to)
-        await page.reload()
-        await page.route("**/v1/approvals/*", lose_reply, times=lost)
-        await button(page, "Approve").click()
-        await expect(card(page, status)).to_be_visible()
-    assert [write.json["to"] for write in world.bank.writes] == ["Bo", "Cy", "Di"]
+    # With the verdict's reply lost and the gateway out of reach, the page cannot know. Later it learns.
+    await client.tool("pay", to="Cy")
+    await expect(card(page, "pending")).to_be_visible()
+    await page.route("**/v1/approvals?live=true", lambda route: route.abort())
+    await page.evaluate("dispatchEvent(new Event('online'))")
+    await page.route("**/v1/approvals/*", lose_reply, times=1)
+    await button(page, "Approve").click()
+    await expect(card(page, "unknown")).to_have_count(2)
+    await expect(page.locator(".alarm")).to_have_count(1)
+    await page.unroute("**/v1/approvals?live=true")
+    await expect(card(page, "done")).to_be_visible()
+    await expect(page.locator(".alarm")).to_have_count(0)
+    assert [write.json["to"] for write in world.bank.writes] == ["Bo", "Cy"]
 
 
 async def test_a_broken_stream_goes_on_and_another_persons_verdict_shows(world, visit):
@@ -139,7 +110,6 @@ async def test_a_broken_stream_goes_on_and_another_persons_verdict_shows(world, 
     await say(page, "Pay Bo")
     await expect(card(page, "pending")).to_be_visible()
     await client.decide((await client.get("/v1/approvals")).json()["approvals"][0]["id"], approved=False)
-    await button(page, "Approve").click()
     await expect(card(page, "denied")).to_be_visible()
     await expect(page.locator(".said")).to_have_text(["Pay Bo", "Paying now.", "Not paid."])
     assert not world.bank.writes
@@ -148,7 +118,6 @@ async def test_a_broken_stream_goes_on_and_another_persons_verdict_shows(world, 
     await say(page, "Pay Cy")
     await expect(card(page, "pending")).to_be_visible()
     await client.decide((await client.get("/v1/approvals")).json()["approvals"][0]["id"])
-    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     await expect(card(page, "done")).to_be_visible()
 
 
