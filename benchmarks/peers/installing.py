@@ -12,10 +12,15 @@ OFFLINE = {"FASTMCP_CHECK_FOR_UPDATES": "off", "LITELLM_LOCAL_MODEL_COST_MAP": "
 
 def installed(peer: str) -> Path:
     """The folder of its programs."""
-    folder = Path(os.environ.get("TOOLWAY_PROGRAMS") or Path.home() / ".cache/toolway-programs", f"peer-{peer}")
+    return environment(f"peer-{peer}", PEERS[peer])
+
+
+def environment(name: str, requirement: str) -> Path:
+    """The folder of programs of an environment that holds `requirement`. It is made once."""
+    folder = Path(os.environ.get("TOOLWAY_PROGRAMS") or Path.home() / ".cache/toolway-programs", name)
     stamp = folder / ".recipe"
-    if not stamp.exists() or stamp.read_text().strip() != PEERS[peer]:
+    if not stamp.exists() or stamp.read_text().strip() != requirement:
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", PEERS[peer]], check=True)
-        stamp.write_text(PEERS[peer])
+        subprocess.run([folder / "bin/pip", "install", "--quiet", requirement], check=True)
+        stamp.write_text(requirement)
     return folder / "bin"

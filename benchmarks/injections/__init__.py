@@ -1,0 +1,1 @@
+"""AgentDojo's prompt injections against three approval policies."""
