@@ -1,8 +1,9 @@
-"""Firefox takes the console's main path. The model is scripted."""
+"""Firefox takes the main paths of the console and the widget. The model is scripted."""
 
 import pytest
 
 from tests.support.firefox import firefox
+from tests.support.host_page import host_page
 from tests.support.scripted_model import call
 
 pytestmark = pytest.mark.real
@@ -26,4 +27,17 @@ async def test_chat_approve_and_open_each_view(world):
             await page.click("nav a", view)
             await page.wait_for_text(text)
             assert await page.evaluate("document.querySelector('h1').textContent") == view
+        assert not page.faults
+
+
+async def test_the_widget_on_another_origin(world):
+    listen = "<script>addEventListener('toolway-write', (event) => (window.wrote = event.detail.arguments))</script>"
+    world.model.add(call("pay", {"to": "Bo"}), "| Paid |\n|---|\n| **Bo** |")
+    async with host_page(world, f'<toolway-chat token="TOKEN"></toolway-chat>{listen}') as made, firefox() as page:
+        await page.goto(made.url)
+        await page.type("textarea", "Pay Bo")
+        await page.press("Enter")
+        await page.click("button", "Approve")
+        await page.click("td strong", "Bo")
+        assert await page.evaluate("window.wrote") == {"to": "Bo"} and len(world.bank.writes) == 1
         assert not page.faults

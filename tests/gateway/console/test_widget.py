@@ -79,3 +79,13 @@ async def test_a_token_that_is_refused_is_said_so_and_a_new_one_mends_it(visit, 
         "async () => document.querySelector('toolway-chat').setAttribute('token', await (await fetch('/token')).text())"
     )
     await expect(button(page, "发送")).to_be_visible()
+
+
+async def test_a_strict_content_security_policy_needs_only_the_gateway(world, visit, host):
+    policy = "default-src 'none'; script-src http://127.0.0.1:*; connect-src http://127.0.0.1:*"
+    tag = f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+    page = await visit((await host(f'{tag}<toolway-chat token="TOKEN"></toolway-chat>')).url)
+    world.model.add("| A |\n|--:|\n| 1 |")
+    await say(page, "Hello")
+    await expect(page.locator("td")).to_have_css("text-align", "right")
+    await expect(page.locator(".composer .primary")).to_have_css("background-color", "rgb(15, 110, 106)")
