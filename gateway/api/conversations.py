@@ -1,6 +1,7 @@
 """Looking back at conversations: following them, ending them and rating their answers."""
 
 import re
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
@@ -12,6 +13,7 @@ from gateway.api.sse import EventStream
 from gateway.domain.errors import Problem, not_found
 from gateway.domain.text import moment, printable
 from gateway.runs.run import Cursor, load
+from gateway.runs.search import search
 from gateway.store import feedback
 
 
@@ -20,24 +22,26 @@ class ListQuery(Body):
 
     limit: Annotated[int, Field(ge=1, le=200)] = 50
     before: AwareDatetime | None = None
+    q: Annotated[str, Field(max_length=200)] = ""
 
 
 async def list_conversations(context: RequestContext) -> Response:
     query, caller = context.query(ListQuery), context.caller()
     before = query.before.timestamp() if query.before else float("inf")
     everyones = caller.kind == "local" and caller.acts_for_users
-    found = await context.gateway.conversations.store.of_user(
-        caller.tenant, None if everyones else caller.user, caller.only_agent, before, query.limit
-    )
+    store = context.gateway.conversations.store
+    page = partial(store.of_user, caller.tenant, None if everyones else caller.user, caller.only_agent)
     rows = [
         {
             "id": row.id,
+            "userId": row.owner,
             "agent": row.agent,
             "title": row.title,
             "state": row.state,
             "updatedAt": moment(row.updated_at),
+            **({"excerpt": excerpt} if excerpt else {}),
         }
-        for row in found
+        for row, excerpt in await search(store, page, query.q, before, query.limit)
     ]
     return json_response({"conversations": rows})
 

@@ -131,6 +131,10 @@ paths:
       parameters:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 200, default: 50}}
         - {name: before, in: query, schema: &moment {type: string, format: date-time}}
+        - name: q
+          in: query
+          description: Words that must each be in the title, the id or one of the user's messages, in any letter case.
+          schema: {type: string, maxLength: 200}
         - *user
       responses:
         "200":
@@ -145,13 +149,15 @@ paths:
                     type: array
                     items:
                       type: object
-                      required: [id, agent, title, state, updatedAt]
+                      required: [id, userId, agent, title, state, updatedAt]
                       properties:
                         id: &text {type: string}
+                        userId: *text
                         agent: {type: [string, "null"]}
                         title: *text
                         state: {$ref: "#/components/schemas/State"}
                         updatedAt: *moment
+                        excerpt: {type: string, description: "With `q`, a piece of a later message that matched."}
         default: *problem
   /v1/conversations/{id}:
     parameters: [&id {$ref: "#/components/parameters/id"}, *user]

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +17,10 @@ from gateway.catalog.entries import ServiceTools
 from gateway.catalog.registry import Service
 from gateway.domain.errors import not_found, unauthorized
 from gateway.domain.text import moment
+from gateway.store.changes import Change
 from gateway.store.database import StoreUnavailable
+
+_OUTCOMES = {"up": "answered", "request_failed": "error", "tool_failed": "failed", "unreachable": "unreachable"}
 
 
 async def _store_answers(gateway: Gateway) -> bool:
@@ -33,6 +37,27 @@ def _source_status(source: Service) -> str:
     if source.error:
         return "stale" if source.tools else "failing"
     return "withholding" if source.tools and source.tools.faults else "ok"
+
+
+def _last_call(source: Service) -> dict[str, str] | None:
+    last = source.bulkhead.last_call
+    return {"outcome": _OUTCOMES[last[0]], "at": moment(last[1])} if last else None
+
+
+def _calls_fail(source: Service) -> bool:
+    """Its document may be a file, or cached, and so look well while the service is down."""
+    last = source.bulkhead.last_call
+    return source.bulkhead.is_failing or (last is not None and last[0] in ("tool_failed", "unreachable"))
+
+
+def _last_change(recorded: tuple[Change, bool] | None, tools: ServiceTools) -> dict[str, Any]:
+    """From the store, since a process cannot tell a change from its own start."""
+    if recorded is None:
+        return {"changedAt": None, "change": {}}
+    change, is_first = recorded
+    detail = {"added": sorted(entry.name for entry in tools.entries)} if is_first else json.loads(change.detail)
+    names = {kind: detail.get(kind, []) for kind in ("added", "removed", "changed")}
+    return {"changedAt": moment(change.at), "change": names}
 
 
 async def alive(context: RequestContext) -> Response:
@@ -55,6 +80,7 @@ async def ready(context: RequestContext) -> Response:
 async def details(context: RequestContext) -> Response:
     gateway = context.gateway
     registry, store = gateway.registry, await _store_answers(gateway)
+    changes = await gateway.changes.latest("catalog") if store else {}
     offered = {name: registry.catalog.services.get(name, ServiceTools()) for name in registry.services}
     services = {
         name: {
@@ -65,14 +91,16 @@ async def details(context: RequestContext) -> Response:
             "warnings": offered[name].warnings,
             "faults": offered[name].faults,
             "breaker": "open" if source.bulkhead.is_failing else "closed",
-            "changedAt": source.changed_at and moment(source.changed_at),
-            "change": source.change,
+            "mock": source.settings.mock,
+            "lastCall": _last_call(source),
+            **_last_change(changes.get(name), offered[name]),
         }
         for name, source in registry.services.items()
     }
     models = gateway.models.health()
     usable = store and bool(registry.catalog.entries)
     all_well = all(status == "ok" for status in (*models.values(), *map(_source_status, registry.services.values())))
+    all_well &= not any(map(_calls_fail, registry.services.values()))
     namespaces = gateway.cluster.health()
     all_well &= all(namespace["status"] == "ok" and not namespace["refused"] for namespace in namespaces.values())
     webhooks = await gateway.webhooks.health() if store else []
@@ -83,6 +111,7 @@ async def details(context: RequestContext) -> Response:
         "status": status,
         "store": "ok" if store else "failing",
         "models": models,
+        "mockModels": [name for name, model in gateway.settings.models.items() if model.api == "mock"],
         "services": services,
     }
     body |= {"kubernetes": namespaces} if namespaces else {}

@@ -38,8 +38,8 @@ class Service:
     tools: ServiceTools | None = None
     error: str | None = None
     violations: Callable[[], Iterable[object]] = tuple
-    changed_at: float | None = None
-    change: dict[str, list[str]] = field(default_factory=dict)
+    version: str = ""
+    """Of the document that its tools come from."""
     tried: asyncio.Event = field(default_factory=asyncio.Event)
     watcher: asyncio.Task[None] | None = None
     matched: frozenset[str] = frozenset()
@@ -135,9 +135,8 @@ class Registry:
             for name in (before.keys() | catalog.services.keys()) - {FUNCTIONS}:
                 tools, earlier = catalog.services.get(name, ServiceTools()), before.get(name, ServiceTools())
                 if tools is not earlier:
-                    names = [entry.name for entry in tools.entries]
-                    change = differences(earlier, tools, compare=False)
-                    self._announce(name, "the settings", {"tools": len(names), **change}, digest(names))
+                    change = {"tools": len(tools.entries), **differences(earlier, tools, compare=False)}
+                    self._announce(name, "the settings", change, tools)
             self.watch()
 
     async def aclose(self) -> None:
@@ -168,8 +167,7 @@ class Registry:
             tools = withhold_new(tools, offered, same_settings=False) if tools.faults else tools
         elif offered.entries and not tools.entries and (causes := why_empty(snapshot, service.settings)):
             raise SettingsError(f"services.{service.name}: no tool would be left: {cause}" for cause in causes)
-        service.tools, service.matched = tools, tools.matched
-        service.changed_at, service.change = old.changed_at, old.change
+        service.tools, service.matched, service.version = tools, tools.matched, snapshot.version
         service.tried.set()
 
     async def _read_ahead(self, service: Service) -> Snapshot | None:
@@ -223,18 +221,20 @@ class Registry:
 
         tools, change = await asyncio.to_thread(build)
         service.tools, service.matched, service.violations = tools, tools.matched, snapshot.violations
+        service.version = snapshot.version
         self.catalog = self._assemble(self.services, self._functions)
         if service.watcher is None:
             return
         for fault in tools.faults:
             log.error("settings do not fit the document; new tools are withheld", service=service.name, fault=fault)
         if first or any(change.values()):
-            service.changed_at, service.change = time.time(), change
             counts = {"tools": len(tools.entries), "skipped": len(tools.skipped), "warnings": len(tools.warnings)}
-            version = digest([entry.name for entry in tools.entries], snapshot.version)
-            self._announce(service.name, snapshot.origin, counts | ({} if first else change), version)
+            self._announce(service.name, snapshot.origin, counts | ({} if first else change), tools)
 
-    def _announce(self, name: str, origin: str, change: Mapping[str, object], version: str) -> None:
+    def _announce(self, name: str, origin: str, change: Mapping[str, object], tools: ServiceTools) -> None:
+        # A start and a reload must give the same tools the same version, or each would go on record as a change.
+        document = self.services[name].version if name in self.services else ""
+        version = digest([entry.name for entry in tools.entries], document)
         log.info("tools changed" if "added" in change else "tools loaded", service=name, **change)
         for listener in self.on_change:
             listener(name, origin, change, version)

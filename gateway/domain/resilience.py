@@ -59,6 +59,8 @@ class Bulkhead:
         self.slots = asyncio.Semaphore(slots)
         self.calls = 0
         """Those under way, whether or not they have a slot."""
+        self.last_call: tuple[Health, float] | None = None
+        """What the latest call said of the service, and its Unix time."""
         self._new_breaker = partial(Breaker, failures, cooldown=10)
         self._service = self._new_breaker()
         self._tools: dict[str, Breaker] = {}
@@ -77,6 +79,7 @@ class Bulkhead:
         return None if self._service.allow() else "service"
 
     def report(self, tool: str, health: Health) -> None:
+        self.last_call = health, time.time()
         if health == "tool_failed":
             self._tools.setdefault(tool, self._new_breaker()).failed()
         elif health != "unreachable":

@@ -49,6 +49,17 @@ class ChangeLog:
                 await self._database.run(lambda transaction: _store(transaction, changes))
                 del self._noted[: len(changes)]
 
+    async def latest(self, kind: str) -> dict[str, tuple[Change, bool]]:
+        """By subject, its latest change, and whether that is its only one."""
+        await self.flush()
+        sql = (
+            f"SELECT {', '.join(Change._fields)}, times FROM changes JOIN"
+            " (SELECT subject AS name, max(at) AS newest, count(*) AS times FROM changes WHERE kind = ?"
+            " GROUP BY subject) AS latest ON subject = name AND at = newest WHERE kind = ?"
+        )
+        rows = await select(self._database, sql, kind, kind)
+        return {change.subject: (change, row[-1] == 1) for row in rows for change in [Change(*row[:-1])]}
+
 
 def _store(transaction: Transaction, changes: list[Change]) -> None:
     for change in changes:

@@ -72,6 +72,7 @@ class Summary(NamedTuple):
     title: str
     state: str
     updated_at: float
+    owner: str
 
 
 @dataclass
@@ -211,12 +212,21 @@ class ConversationStore:
     ) -> list[Summary]:
         """The newest chats first. With no user or no agent, those of any."""
         sql = (
-            "SELECT key, id, agent, title, state, updated_at FROM conversations WHERE tenant = ?"
+            "SELECT key, id, agent, title, state, updated_at, owner FROM conversations WHERE tenant = ?"
             f" {'AND owner = ?' if user else ''} AND agent {'= ?' if agent else 'IS NOT NULL'} AND updated_at < ?"
             " ORDER BY updated_at DESC LIMIT ?"
         )
         values = (tenant, *filter(None, [user, agent]), before, limit)
         return [Summary(*row) for row in await select(self.database, sql, *values)]
+
+    async def events_beginning(self, keys: Sequence[str], prefix: str) -> dict[str, list[str]]:
+        """By key, the events whose data begins so, in order."""
+        marks = ", ".join("?" * len(keys))
+        sql = f"SELECT conversation, data FROM events WHERE conversation IN ({marks}) AND substr(data, 1, ?) = ?"
+        found: dict[str, list[str]] = {}
+        for key, data in await select(self.database, f"{sql} ORDER BY conversation, seq", *keys, len(prefix), prefix):
+            found.setdefault(key, []).append(data)
+        return found
 
     async def key_of_any_user(self, tenant: str, conversation_id: str) -> str | None:
         sql = "SELECT key FROM conversations WHERE tenant = ? AND id = ? ORDER BY updated_at DESC LIMIT 1"
