@@ -1,36 +1,87 @@
-// Past conversations, each as a timeline of steps.
+// The list of past conversations, and its search.
 
 import { request } from "./api.js";
 import { timelineView } from "./chat-views.js";
-import { fill, h } from "./dom.js";
-import { badge, empty, header, loadInto, moment } from "./parts.js";
+import { h } from "./dom.js";
+import { exact } from "./exact.js";
+import { badge, empty, header, moment } from "./parts.js";
+import { refreshing } from "./refreshing.js";
 import { t } from "./words.js";
 
 const PAGE = 50;
+const LARGEST_PAGE = 200;
+const TYPING_PAUSE_MS = 200;
 
-const row = ({ id, title, agent, state, updatedAt }) =>
-  h(
-    "a.row",
-    { href: `#/history/${encodeURIComponent(id)}` },
-    h("div.grow", h("div.title", { dir: "auto" }, title || id), h("div.muted.small", agent ?? t.directCall)),
+// A search outlives a look at one of its results, but not the sign-in.
+const searches = new WeakMap();
+
+function row({ id, userId, title, excerpt, agent, state, updatedAt }, me) {
+  const href = `#/history/${encodeURIComponent(id)}/${encodeURIComponent(userId)}`;
+  return h(
+    "a.row.past",
+    { href, "data-key": href },
+    h("div.past-title", { dir: "auto" }, title || id),
+    excerpt && h("div.past-excerpt.small", { dir: "auto" }, excerpt),
+    h(
+      "div.past-facts.muted.small",
+      userId !== me.user && h("span.past-user", exact(t.ofUser(userId))),
+      h("span", agent),
+      h("time", { datetime: updatedAt }, moment(updatedAt)),
+    ),
     state !== "idle" && badge(["failed", "awaiting_approval"].includes(state) ? state : "running"),
-    h("time.muted.small", moment(updatedAt)),
   );
-
-function listView() {
-  const [list, more] = [h("div.card.rows"), h("div.more")];
-  async function nextPage(before) {
-    const query = new URLSearchParams({ limit: PAGE, ...(before && { before }) });
-    const { conversations } = await request(`v1/conversations?${query}`);
-    const rows = conversations.map(row);
-    list.append(...rows);
-    if (before) rows[0]?.focus();
-    if (!list.childElementCount) return empty("history", t.noHistory, h("p", t.noHistoryHint));
-    const onclick = () => loadInto(fill(more), () => nextPage(conversations.at(-1).updatedAt));
-    return conversations.length === PAGE && h("button", { onclick }, t.showMore);
-  }
-  loadInto(more, nextPage);
-  return h("div.page", header(t.history), h("div.column", list, more));
 }
 
-export const historyView = (visit) => (visit.id ? timelineView(visit) : listView());
+async function newest(q, count, signal) {
+  const found = [];
+  for (;;) {
+    const limit = Math.min(count - found.length, LARGEST_PAGE);
+    const before = found.at(-1)?.updatedAt;
+    const query = new URLSearchParams({ limit, ...(q && { q }), ...(before && { before }) });
+    const { conversations } = await request(`v1/conversations?${query}`, { signal });
+    found.push(...conversations);
+    if (conversations.length < limit || found.length === count) return found;
+  }
+}
+
+function listView({ me, signal }) {
+  const label = t.searchHistory;
+  const search = h("input", { type: "search", maxlength: 200, placeholder: label, "aria-label": label });
+  const tally = h("div.muted.small", { role: "status" });
+  let [wanted, pause] = [PAGE];
+  search.value = searches.get(me) ?? "";
+
+  async function load(signal) {
+    const [q, count] = [search.value.trim(), wanted];
+    const found = await newest(q, count + 1, signal);
+    return { q, conversations: found.slice(0, count), more: found.length > count };
+  }
+
+  function draw({ q, conversations, more }) {
+    const told = q ? t.matchCount(conversations.length, more) : "";
+    if (tally.textContent !== told) tally.textContent = told;
+    if (!conversations.length) {
+      return empty("history", q ? t.noMatch : t.noHistory, h("p", q ? t.noMatchHint : t.noHistoryHint));
+    }
+    const rows = h("div.card.rows", conversations.map((each) => row(each, me)));
+    return [rows, more && h("div.more", h("button", { onclick: showMore }, t.showMore))];
+  }
+
+  async function showMore() {
+    const shown = element.querySelectorAll(".row").length;
+    wanted = shown + PAGE;
+    await refresh();
+    element.querySelectorAll(".row")[shown]?.focus();
+  }
+
+  const { element, refresh } = refreshing(load, draw, signal);
+  search.addEventListener("input", () => {
+    searches.set(me, search.value);
+    wanted = PAGE;
+    clearTimeout(pause);
+    pause = setTimeout(refresh, TYPING_PAUSE_MS);
+  });
+  return h("div.page", header(t.history), h("div.column.stack", h("div.search-line", search, tally), element));
+}
+
+export const historyView = (visit) => (visit.id ? timelineView(visit) : listView(visit));

@@ -1,55 +1,117 @@
-// For operators: the state of the store, the models and each service's document.
+// For operators: the state of the settings, the store, the models, each service and each webhook.
 
 import { request } from "./api.js";
 import { h } from "./dom.js";
 import { exact } from "./exact.js";
-import { badge, empty, folded, header, loadInto, moment, problemBox } from "./parts.js";
+import { badge, bullets, empty, header, moment } from "./parts.js";
+import { refreshing } from "./refreshing.js";
 import { locale, t } from "./words.js";
 
 const count = (number) => number.toLocaleString(locale);
-const figure = (label, value) => h("div.figure", h("div.label", label), h("div", value));
+const figure = (label, ...value) => h("div.figure", h("div.label", label), h("div", value));
+const toned = (tone, status) => h(`span.badge.${tone}`, t.status[status]);
+const mockBadge = () => toned("mock", "mock");
+const when = (iso) => h("time", { datetime: iso }, moment(iso));
 
-const list = (label, items) =>
+function finding(tone, title, lines) {
+  const given = lines.filter(Boolean);
+  const attributes = { role: tone === "bad" && "alert", "data-key": title };
+  return given.length > 0 && h(`div.finding.${tone}`, attributes, h("strong", title), bullets(given));
+}
+
+const fold = (label, items) =>
   items?.length > 0 &&
-  folded(`${label} (${count(items.length)})`, () => h("pre.scrolls", { tabindex: 0 }, exact(items.join("\n"))));
+  h(
+    "details",
+    { "data-key": label },
+    h("summary", `${label} (${count(items.length)})`),
+    h("pre.scrolls", { tabindex: 0 }, exact(items.join("\n"))),
+  );
 
-const serviceCard = ([name, service]) =>
+const card = (key, title, badges, ...content) =>
   h(
     "section.card.stack.service",
-    h("div.title-line", h("h2", name), badge(service.status)),
-    service.error && problemBox(service.error),
-    service.faults.map((fault) => problemBox(fault)),
+    { "data-key": key },
+    h("div.title-line", h("h2", title), h("div.badges", badges)),
+    content,
+  );
+
+/** A good document does not show that a service is up. Only a call does. */
+function serviceBadge({ status, mock, breaker, lastCall }) {
+  if (lastCall?.outcome === "unreachable") return toned("bad", "notReached");
+  if (breaker === "open") return badge("failing");
+  if (lastCall?.outcome === "failed") return badge("degraded");
+  if (status !== "ok" || lastCall) return badge(status);
+  return !mock && badge("notCalled");
+}
+
+function lastCallFacts({ mock, lastCall }) {
+  if (mock) return t.neverSent;
+  return lastCall ? [t.lastOutcome[lastCall.outcome], h("div.muted.small", when(lastCall.at))] : "–";
+}
+
+const serviceCard = ([name, service]) =>
+  card(
+    `service ${name}`,
+    name,
+    [service.mock && mockBadge(), serviceBadge(service)],
+    service.mock && h("p.muted.small", t.mockService),
+    finding("bad", t.documentFault, [service.error]),
+    finding("bad", t.settingsMisfit, service.faults),
+    service.breaker === "open" && finding("bad", t.breakerOpen, [t.breakerHint]),
     h(
       "div.figures",
       figure(t.tools, count(service.tools)),
       figure(t.skipped, count(service.skipped.length)),
-      figure(t.calls, service.breaker === "open" ? h("span.badge.bad", t.breakerOpen) : t.breakerClosed),
-      figure(t.lastChange, service.changedAt ? moment(service.changedAt) : "–"),
+      figure(t.lastCall, lastCallFacts(service)),
+      figure(t.lastChange, service.changedAt ? when(service.changedAt) : "–"),
     ),
-    list(t.skippedOperations, service.skipped.map(({ method, path, reason }) => `${method} ${path}\n    ${reason}`)),
-    list(t.warnings, service.warnings),
-    ["added", "changed", "removed"].map((kind) => list(t.change[kind], service.change[kind])),
+    fold(t.skippedOperations, service.skipped.map(({ method, path, reason }) => `${method} ${path}\n    ${reason}`)),
+    fold(t.warnings, service.warnings),
+    ["added", "changed", "removed"].map((kind) => fold(t.change[kind], service.change[kind])),
   );
 
-async function report() {
-  const health = await request("v1/health").catch((error) => {
-    // A 503 is the same report, of a gateway that is not usable.
-    if (error.body.services) return error.body;
-    throw error;
-  });
-  const models = Object.entries(health.models).map(([name, status]) => figure(t.model(name), badge(status)));
+const namespaceCard = ([name, { status, error, services, refused }]) =>
+  card(
+    `namespace ${name}`,
+    t.namespace(name),
+    badge(status === "stale" ? "degraded" : status),
+    finding("bad", t.namespaceFault, [error]),
+    finding("warn", t.refusedServices, Object.entries(refused).map((pair) => pair.join(": "))),
+    h("div.figures", figure(t.services, count(services))),
+  );
+
+const webhookCard = ({ host, status, waiting, error, since }) =>
+  card(
+    `webhook ${host}`,
+    t.webhook(host),
+    badge(status),
+    finding("bad", t.deliveryFault, [error]),
+    h("div.figures", figure(t.undelivered, count(waiting)), since && figure(t.waitingSince, when(since))),
+  );
+
+function report(health) {
+  const models = Object.entries(health.models).map(([name, status]) =>
+    figure(t.model(name), health.mockModels.includes(name) ? mockBadge() : badge(status)),
+  );
   const parts = [figure(t.gateway, badge(health.status)), figure(t.store, badge(health.store)), models];
   const services = Object.entries(health.services).map(serviceCard);
   return [
+    finding("bad", t.settingsFaults, health.settingsFaults),
+    finding("warn", t.signInWarnings, health.authWarnings),
     h("section.card.figures.service", parts),
-    [...health.settingsFaults, ...health.authWarnings].map((text) => problemBox(text)),
     services.length ? services : empty("services", t.noServices),
+    Object.entries(health.kubernetes ?? {}).map(namespaceCard),
+    health.webhooks?.map(webhookCard),
   ];
 }
 
-export function servicesView() {
-  const content = h("div.column.stack");
-  const refresh = () => loadInto(content, report);
-  refresh();
-  return h("div.page", header(t.services, h("button", { onclick: refresh }, t.refresh)), content);
-}
+const loadHealth = (signal) =>
+  request("v1/health", { signal }).catch((error) => {
+    // A 503 is the same report, of a gateway that is not usable.
+    if (error.body?.services) return error.body;
+    throw error;
+  });
+
+export const servicesView = ({ signal }) =>
+  h("div.page", header(t.services), h("div.column", refreshing(loadHealth, report, signal).element));
