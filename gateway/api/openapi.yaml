@@ -256,6 +256,13 @@ paths:
                 properties: {tools: {type: array, items: {$ref: "#/components/schemas/Tool"}}}
         default: *problem
   /v1/tools/{name}:
+    get:
+      operationId: getTool
+      summary: Read one tool, with the schema that validates its calls
+      parameters: [{name: name, in: path, required: true, schema: *text}, *user]
+      responses:
+        "200": {description: The tool., content: {application/json: {schema: {$ref: "#/components/schemas/Tool"}}}}
+        default: *problem
     post:
       operationId: callTool
       summary: Call a tool without a model

@@ -201,7 +201,9 @@ schemas:
     type: object
     required: [name, description, method, path, inputSchema]
     properties:
-      {name: *text, description: *text, method: *text, path: *text, service: *text, effect: {enum: [read, write]}, inputSchema: *object}
+      {name: *text, description: *text, method: *text, path: *text, service: *text, effect: {enum: [read, write]}, inputSchema: *object,
+        fullSchema: {type: object, description: Only where one tool is read. `inputSchema` is the compact one that models see.},
+        bodyTakesFile: {type: boolean, description: "Only where one tool is read. Whether `body` may be `file:ID`."}}
   OpenAIRequest:
     examples:
       - {model: default, messages: [{role: user, content: Hello}]}

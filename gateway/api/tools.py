@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from pydantic import PositiveInt
 from starlette.responses import Response
 
+from gateway.agent.search.typed import with_word_starts
 from gateway.api import views
 from gateway.api.http import Body, RequestContext, Route, accepted_or_problem, json_response
+from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, CallRejected
-from gateway.domain.errors import OutcomeUnknown, Problem
+from gateway.domain.errors import OutcomeUnknown, Problem, not_found
+from gateway.domain.files import HANDLE_PREFIX
 from gateway.domain.text import moment
 from gateway.runs.run import Cursor
 
@@ -26,12 +29,28 @@ async def list_tools(context: RequestContext) -> Response:
     query, scope, tools = context.query(ToolQuery), context.scope("rest"), context.gateway.tools
     await tools.settle()
     if query.q.strip():
-        best = await context.gateway.search.search(scope, query.q, query.limit or 20)
+        limit = query.limit or 20
+        ranked = await context.gateway.search.search(scope, query.q, limit)
+        best = (await asyncio.to_thread(with_word_starts, query.q, ranked, tools.offered(scope).values()))[:limit]
     else:
         best = list(tools.offered(scope).values())[: query.limit]
     # Thousands of schemas take a while to make.
     listed = await asyncio.to_thread(lambda: [views.tool(entry) for entry in best])
     return json_response({"tools": listed})
+
+
+async def get_tool(context: RequestContext) -> Response:
+    scope, tools = context.scope("rest"), context.gateway.tools
+    await tools.settle()
+    if (entry := tools.offered(scope).get(context.path("name"))) is None:
+        raise not_found("tool")
+    return json_response(await asyncio.to_thread(_in_full, entry))
+
+
+def _in_full(entry: Entry) -> dict[str, object]:
+    # A body of text can be a stored file too, which its schema does not say.
+    takes_file = bool(entry.tool.file_pointers({"body": HANDLE_PREFIX + "0" * 20}))
+    return {**views.tool(entry), "fullSchema": entry.tool.signature.schema, "bodyTakesFile": takes_file}
 
 
 async def call_tool(context: RequestContext) -> Response:
@@ -83,5 +102,6 @@ async def answer(context: RequestContext, started: Call | Cursor) -> Response:
 
 ROUTES = [
     Route("GET", "/v1/tools", list_tools),
+    Route("GET", "/v1/tools/{name}", get_tool),
     Route("POST", "/v1/tools/{name}", call_tool, "member", accepted_or_problem),
 ]

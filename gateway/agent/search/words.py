@@ -10,6 +10,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[^\W\d_{_UNSPACED}]{{2,}}")
 _NUMBER = re.compile(r"[0-9]{1,12}")
+_PIECE = re.compile(rf"[{_UNSPACED}]+|\d+|[^\W\d_{_UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _WIDE = re.compile("[\\uff01-\\uffef]+")
 _LONGEST_WORD = 64
@@ -53,6 +54,11 @@ class Tokenizer:
             return [] if word in _FILLER or len(word) > _LONGEST_WORD else [self._stemmer.stemWord(word)]
         parts = _HUMP.sub(" ", word[:_LONGEST_WORD]).lower().split()
         return [self._stemmer.stemWord(part) for part in parts if len(part) > 1 and part not in _FILLER]
+
+
+def pieces(text: str) -> list[str]:
+    """Words as they are written, in lower case. A number is one, and so is a run of Chinese or Japanese."""
+    return _PIECE.findall(_HUMP.sub(" ", normal(text)).lower())
 
 
 def numbers(text: str) -> list[str]:

@@ -111,6 +111,7 @@ async def test_real_replies_fit_the_document(world, provider):
 
     world.bank.replies.append(JSONResponse({"detail": "no"}, 404))
     await send("POST", "/v1/tools/list_payments", {})
+    await send("GET", "/v1/tools/pay")
     await send("POST", "/v1/tools/pay", {}, 422)
     direct = await send("POST", "/v1/tools/pay", {"to": "bob"}, 202)
     await send("POST", f"/v1/approvals/{direct['callId']}", {"approved": False, "reason": "No"})

@@ -51,6 +51,28 @@ async def test_tools_are_listed_best_match_first(world):
     assert tool["inputSchema"]["required"] == ["account_id"]
 
 
+async def test_the_start_of_a_word_finds_a_tool(world):
+    cancel = {"operationId": "cancel_order", "summary": "取消订单", "description": "Refunds the buyer."}
+    world.bank.document["paths"]["/shop/openOrders"] = {"post": cancel}
+    client = await world.start()
+
+    async def found(query):
+        return [tool["name"] for tool in (await client.get("/v1/tools", params={"q": query})).json()["tools"]]
+
+    for query in ("can", "CANC", "cancel_o", "ord canc", "openord", "消", "消订", "refu"):
+        assert (await found(query))[0] == "cancel_order", query
+    assert (await found("clo account"))[0] == "close_account"
+    assert (await found("pay"))[0] == "pay"
+    assert await found("ancel") == await found("(") == []
+
+
+async def test_one_tool_is_read_with_its_full_schema_and_without_what_is_bound_or_hidden(world):
+    client = await world.start(service={"bind": {"owner": "user"}, "tools": {"get_account": {"hidden": True}}})
+    schema = (await client.get("/v1/tools/pay")).json()["fullSchema"]
+    assert (list(schema["properties"]), schema["additionalProperties"]) == (["to", "amount"], False)
+    assert (await client.get("/v1/tools/get_account")).status_code == 404
+
+
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
