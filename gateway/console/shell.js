@@ -36,17 +36,20 @@ export function showShell(me, signOut, signal) {
     count.textContent = byPlan(state.calls.all().filter(isWaiting)).size || "";
     offline.textContent = state.offline ? t.reconnecting : "";
   }, signal);
-  let leaving;
+  let leaving, shown;
 
   function route() {
     const asked = place();
     const [name, id] = views.has(asked.name) ? [asked.name, asked.id] : ["chat", ""];
+    // A view that has `showId` takes a new id in place, and so keeps what it shows.
+    if (shown?.name === name && shown.view.showId) return shown.view.showId(id);
     leaving?.abort();
     leaving = new AbortController();
     for (const [each, link] of links) link.ariaCurrent = each === name ? "page" : null;
     if (name === "chat" && !id) links.get("chat").hash = "#/chat";
     document.title = `${t[name]} · Toolway`;
-    fill(main, views.get(name)({ me, state, id, user: asked.user, signal: leaving.signal }));
+    shown = { name, view: views.get(name)({ me, state, id, user: asked.user, signal: leaving.signal }) };
+    fill(main, shown.view);
     main.querySelector("h1").focus();
   }
 

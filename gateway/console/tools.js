@@ -1,72 +1,61 @@
-// The caller's tools. The gateway searches and cuts the list, so a catalog of any size costs the page the same.
+// The Tools view: the list, and the tool that the address names.
 
 import { request } from "./api.js";
 import { fill, h } from "./dom.js";
 import { exact, preview } from "./exact.js";
-import { stringify } from "./json.js";
+import { description } from "./form-parts.js";
 import { badge, empty, folded, header, problemBox } from "./parts.js";
+import { same } from "./schema-shapes.js";
+import { promptSize, toolList, toolName, toolRoute } from "./tool-list.js";
 import { tryForm } from "./try-tool.js";
 import { t } from "./words.js";
 
-const PAGE = 50;
-const TYPING_PAUSE_MS = 150;
+const toolDetails = (tool, me, state, signal) =>
+  h(
+    "section.card.stack.tool",
+    h("div.title-line", h("h2", { tabindex: -1 }, toolName(tool)), badge(tool.effect)),
+    h("p.muted.small", h("code", exact(toolRoute(tool))), ` · ${tool.service} · ${t.sizeForModel(promptSize(tool))}`),
+    tool.description !== toolRoute(tool) && description(tool.description, tool.name),
+    folded(t.schema, () => preview(tool.inputSchema)),
+    me.directCalls ? tryForm(tool, state, signal) : h("p.muted", t.noDirectCalls),
+  );
 
-/** Of what a model is shown. */
-function size({ name, description, inputSchema }) {
-  const bytes = new Blob([stringify({ name, description, inputSchema })]).size;
-  return bytes < 1000 ? `${bytes} B` : `${(bytes / 1000).toFixed(1)} kB`;
-}
+export function toolsView({ me, state, id, signal }) {
+  const [list, details] = [toolList(), h("div")];
+  const pane = h("div.tool-pane", h("a.back", { href: "#/tools" }, t.allTools), details);
+  const view = h("div.tools", header(t.tools), h("div.split", list.element, pane));
+  // Looking up an id with one tool must not empty the form of another.
+  const opened = new Map();
+  let latest;
 
-const address = (tool) => exact([tool.method, tool.path].filter(Boolean).join(" "));
-
-const toolDetails = (tool, me, state) => [
-  h("div.title-line", h("h2", { tabindex: -1 }, h("code", tool.name)), badge(tool.effect)),
-  h("p.muted.small", h("code", address(tool)), ` · ${tool.service} · ${t.sizeForModel(size(tool))}`),
-  h("p.said", exact(tool.description)),
-  folded(t.schema, () => preview(tool.inputSchema)),
-  me.directCalls ? tryForm(tool, state) : h("p.muted", t.noDirectCalls),
-];
-
-export function toolsView({ me, state }) {
-  const search = h("input", { type: "search", placeholder: t.searchTools, "aria-label": t.searchTools });
-  const [list, more] = [h("div.card.rows.tool-list"), h("div.more", { role: "status" })];
-  const details = h("section.card.stack.tool", empty("tools", t.pickTool, h("p", t.pickToolHint)));
-  let latest, pause, chosen;
-
-  function choose(tool, button) {
-    chosen = tool.name;
-    for (const each of list.children) each.ariaCurrent = each === button;
-    fill(details, toolDetails(tool, me, state)).querySelector("h2").focus();
-  }
-
-  const row = (tool) =>
-    h(
-      "button.row",
-      { "aria-current": String(tool.name === chosen), onclick: (event) => choose(tool, event.currentTarget) },
-      h("span.grow", h("code.title", tool.name), h("span.muted.small.title", address(tool))),
-      tool.effect === "write" && badge("write"),
-      h("span.muted.small", size(tool)),
-    );
-
-  async function show(limit) {
-    latest?.abort();
-    const { signal } = (latest = new AbortController());
+  async function load(name) {
     try {
-      const query = new URLSearchParams({ q: search.value, limit: limit + 1 });
-      const { tools } = await request(`v1/tools?${query}`, { signal });
-      fill(list, tools.slice(0, limit).map(row));
-      if (limit > PAGE) list.children[limit - PAGE]?.focus();
-      const moreButton = tools.length > limit && h("button", { onclick: () => show(limit + PAGE) }, t.showMore);
-      fill(more, moreButton, !tools.length && h("p.muted", t.noTools));
+      const tool = await request(`v1/tools/${encodeURIComponent(name)}`, { signal });
+      if (!same(opened.get(name)?.tool, tool)) opened.set(name, { tool, element: toolDetails(tool, me, state, signal) });
+      return opened.get(name).element;
     } catch (error) {
-      if (!signal.aborted) fill(more, problemBox(error.message));
+      if (error.status === 404) return problemBox(t.noSuchTool);
+      return problemBox(error.message, h("button", { onclick: () => show(name) }, t.retry));
     }
   }
 
-  search.addEventListener("input", () => {
-    clearTimeout(pause);
-    pause = setTimeout(show, TYPING_PAUSE_MS, PAGE);
-  });
-  show(PAGE);
-  return h("div.page", header(t.tools), h("div.split", h("div.stack", search, list, more), details));
+  async function show(name) {
+    const turn = (latest = {});
+    document.title = `${t.tools} · Toolway`;
+    view.classList.toggle("chosen", Boolean(name));
+    if (!name && view.isConnected) list.resume();
+    list.mark(name);
+    if (!name) return fill(details, h("div.card", empty("tools", t.pickTool, h("p", t.pickToolHint))));
+    // The last tool's Run button must not stand under this one's address.
+    fill(details, h("div.card.tool.muted", t.status.loading));
+    const element = await load(name);
+    if (turn !== latest || signal.aborted) return;
+    if (opened.has(name)) document.title = `${name} · ${t.tools} · Toolway`;
+    fill(details, element);
+    pane.scrollTop = 0;
+    element.querySelector("h2")?.focus({ preventScroll: true });
+  }
+
+  show(id);
+  return Object.assign(view, { showId: show });
 }

@@ -7,11 +7,12 @@ import { problemBox } from "./parts.js";
 import { Cards } from "./plan-card.js";
 import { t } from "./words.js";
 
-export function tryForm(tool, state) {
-  const form = argumentsForm(tool.inputSchema);
+export function tryForm(tool, state, signal) {
+  const form = argumentsForm(tool);
   // A quick service may answer between the two clicks of a double click.
   const run = h("button.primary", { onclick: (event) => event.detail > 1 && event.preventDefault() }, t.run);
   const outcome = h("div.stack", { "aria-live": "polite" });
+  const trouble = h("div");
   // Kept until the gateway answers, so that running it again after a lost reply cannot write twice.
   let attempt = {};
   let busy = false;
@@ -23,7 +24,7 @@ export function tryForm(tool, state) {
     shown = new AbortController();
     const cards = new Cards(state.calls, state, { open: true });
     const draw = () => keepChildren(outcome, [...cards.draw([state.calls.get(id), state.calls.undoOf(id)].filter(Boolean)).values()]);
-    state.watch(() => (outcome.isConnected ? draw() : shown.abort()), shown.signal);
+    state.watch(draw, AbortSignal.any([shown.signal, signal]));
     outcome.firstChild?.focus();
   }
 
@@ -44,15 +45,27 @@ export function tryForm(tool, state) {
     show(attempt.key);
   }
 
+  function complain(error) {
+    // The last call's card would pass for this one's outcome, but one that waits or is in doubt must stay in sight.
+    if ([...outcome.children].every((card) => ["done", "failed"].includes(card.dataset.status))) {
+      shown?.abort();
+      fill(outcome);
+    }
+    if (form.complain(error.body?.pointer, error.message)) return;
+    fill(trouble, problemBox(error.message)).scrollIntoView({ block: "nearest" });
+  }
+
   async function onsubmit(event) {
     event.preventDefault();
     if (busy) return;
     run.ariaDisabled = busy = true;
+    fill(trouble);
     try {
-      await call(form.text());
+      const body = await form.text();
+      if (body !== null) await call(body);
     } catch (error) {
       if (error.inDoubt && tool.effect === "write") doubt(error);
-      else fill(outcome, problemBox(error.message));
+      else complain(error);
     }
     run.ariaDisabled = busy = false;
   }
@@ -60,10 +73,11 @@ export function tryForm(tool, state) {
   return [
     h(
       "form.stack.try",
-      { onsubmit, autocomplete: "off" },
+      { onsubmit, autocomplete: "off", novalidate: true },
       h("div.title-line", h("h3", t.tryIt), form.toggle),
       form.element,
       h("div.actions", run, tool.effect === "write" && h("span.muted.small", t.realWrite)),
+      trouble,
     ),
     outcome,
   ];
