@@ -54,7 +54,7 @@ class ApprovalIndex:
     ) -> list[ApprovalRow]:
         """Those that could concern the user, or with no user all of the tenant's.
 
-        Waiting ones come by their expiry, and the others newest first.
+        Waiting ones come by their expiry, and the others by their latest change.
         """
         which, column, sign, order = (
             ("waits_until > clock()", "waits_until", ">", "")

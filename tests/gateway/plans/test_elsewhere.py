@@ -39,7 +39,7 @@ async def test_a_call_outlives_further_messages_and_its_outcome_comes_to_the_con
     headers = {"Last-Event-ID": before["lastEventId"]}
     async with clerk.stream("GET", "/v1/conversations/c/events?live=true", headers=headers) as response:
         answers = await asyncio.gather(*(manager.decide(held["id"]) for _ in range(3)))
-        event = await anext(sse_events(response))
+        event = await anext(each async for each in sse_events(response) if each.name not in ("live", "branch"))
 
     assert sorted(answer.status_code for answer in answers) == [200, 409, 409]
     assert (event.name, event.data["notice"]) == ("report", "manager approved pay. pay is done.")
@@ -258,5 +258,6 @@ async def test_approvals_are_paged_and_decided_ones_can_be_listed(staff, store_s
 
     assert await listed() == [[0, 50], [100, 150], [200]] and await listed(status="decided") == [[]]
     await approve(manager, held, 202)
-    assert await listed() == [[]] and await listed(status="decided") == [[200, 150], [100, 50], [0]]
+    # Only the first step could be sent, which is the latest change.
+    assert await listed() == [[]] and await listed(status="decided") == [[0, 200], [150, 100], [50]]
     assert (await manager.get("/v1/approvals?after=x")).status_code == 422
