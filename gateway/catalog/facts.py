@@ -91,6 +91,13 @@ def recall(facts: Facts, name: str, arguments: list[Any]) -> Any:
     return answer if name == "stated" else Fraction(answer)
 
 
+def with_new_totals(facts: Facts, account: Account, name: str, arguments: list[Any]) -> Any:
+    """What the user had stated stands as it was judged."""
+    if name == "stated":
+        return recall(facts, name, arguments)
+    return Inquiry(account, Mentions(())).ask(name, arguments)
+
+
 def _key(name: str, arguments: list[Any]) -> str:
     return digest(name, list(map(repr, _to_be_stated(arguments[0]))) if name == "stated" else arguments)
 

@@ -73,7 +73,7 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """What `total`, `count` and `stated` answered when a call was judged. They are not asked again when it is sent."""
+    """What `total`, `count` and `stated` answered when a call was judged."""
 
     answers: dict[str, Any] = field(default_factory=dict)
     tally: Tally | None = None

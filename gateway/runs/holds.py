@@ -9,9 +9,9 @@ from typing import Any
 
 from gateway.calls.pipeline import Pipeline, Prepared
 from gateway.calls.planning import undo_call
-from gateway.catalog import facts
+from gateway.catalog import facts, policy
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected
-from gateway.domain.plans import Facts, Reason, new_plan_id
+from gateway.domain.plans import Facts, Reason, Tally, new_plan_id
 from gateway.domain.text import shorten
 from gateway.runs import events as ev
 from gateway.runs import repeats
@@ -60,6 +60,36 @@ class Judge:
                 await asyncio.sleep(0)
         return await self._explained(verdicts, origins) if verdicts else []
 
+    async def outgrown(self) -> list[Call]:
+        """Approved calls whose totals have since grown, so that their rule now asks for another approver.
+
+        Held calls do not count, so each of many that wait side by side was judged without the others.
+        """
+        run, found = self.run, []
+        unsent = [call for call in run.conversation.open_calls if call.state in ("requested", "approved")]
+        counted = [(call, call.facts, call.facts.tally) for call in unsent if call.facts and call.facts.tally]
+        if not any(call.decision for call, _, _ in counted):
+            return []
+        accounts = await self._accounts({call.id: tally for call, _, tally in counted})
+        for call, known, tally in counted:
+            accounts[tally.account].add(tally.amounts)
+            ask = partial(facts.with_new_totals, known, accounts[tally.account])
+            with contextlib.suppress(CallRejected):
+                hold = self.pipeline.prepare(call, run.scope, ask=ask).hold
+                if call.decision and not policy.covers(call.hold, call.decision, hold):
+                    found.append(call)
+            await asyncio.sleep(0)
+        return found
+
+    async def _accounts(self, tallies: dict[str, Tally]) -> dict[str, facts.Account]:
+        """Counts these calls as under way, and gives their accounts without them."""
+        if not tallies:
+            return {}
+        run = self.run
+        await run.commit()  # Whoever resumes the run must know of the calls, to settle what is reserved for them.
+        stored = await patiently(partial(run.store.reserve, run.key, run.lease, tallies))
+        return {name: facts.Account(rows) for name, rows in stored.items()}
+
     async def _look_up_facts(self, calls: Sequence[Call], origins: Origins) -> None:
         run = self.run
         asking = [(call, prepared) for call in calls if (prepared := run.prepared[call.id]).entry.asks_questions]
@@ -68,11 +98,7 @@ class Judge:
             for call, prepared in asking
             if (tally := facts.tally_of(prepared.entry, prepared.scope.caller, prepared.arguments))
         }
-        accounts = {}
-        if tallies:
-            await run.commit()  # Whoever resumes the run must know of the calls, to settle what is reserved for them.
-            stored = await patiently(partial(run.store.reserve, run.key, run.lease, tallies))
-            accounts = {name: facts.Account(rows) for name, rows in stored.items()}
+        accounts = await self._accounts(tallies)
         for call, _ in asking:
             tally = tallies.get(call.id)
             inquiry = facts.Inquiry(accounts[tally.account] if tally else None, origins.users_words)

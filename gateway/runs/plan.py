@@ -20,6 +20,7 @@ from gateway.runs.steps import IN_DOUBT, Steps
 
 WAS_CANCELLED = "The run was cancelled."
 _TURN_BROKE = "Its writes were not sent, since your turn did not end whole. Run it again if they are still needed."
+_OUTGROWN = "Other calls have raised its totals, so it now needs another approver. Make it again to ask for that."
 _PATIENCE_IN_A_TURN_SECONDS = 3
 
 
@@ -94,6 +95,7 @@ class Plan:
         """A plan is judged once, after its first reads, so that its approver sees their results in its writes."""
         run, self._is_judged = self.run, True
         self._drop_what_lost_its_ground()
+        await self._refuse_what_outgrew_its_approval()
         judged = {call.plan for call in run.conversation.calls if call.plan and (call.hold or call.intent)}
         fresh = [call for call in run.conversation.open_calls if call.state == "requested" and call.plan not in judged]
         for call in fresh:
@@ -110,6 +112,14 @@ class Plan:
         for call, verdict in verdicts:
             if not isinstance(verdict, CallRejected) and self._is_open(call):
                 run.add(ev.Held(call.id, verdict))
+
+    async def _refuse_what_outgrew_its_approval(self) -> None:
+        run = self.run
+        # A plan that is taken over halfway has passed this check before its first write.
+        if run.start.conversation.at_rest or not any(call.intent for call in run.conversation.calls):
+            for call in await Judge(run, self.steps.pipeline).outgrown():
+                if self._is_open(call):
+                    self._conclude(call, Result("refused", error=_OUTGROWN))
 
     async def _check(self, call: Call) -> None:
         sources = [self.run.conversation.call(name) for each in call.references for name in each.needs]

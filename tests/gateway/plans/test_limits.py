@@ -127,3 +127,24 @@ async def test_a_mistake_in_a_rule_is_a_fault_of_the_settings(world, when, fault
     assert not client.gateway.registry.catalog.services["bank"].warnings
     with pytest.raises(SettingsError, match=fault):
         await client.gateway.apply(check_settings(world.settings(rule(when)), world.folder))
+
+
+TIERS = {"approval": [{"when": "total('amount', '24h') > 100", "roles": "manager"}, {"when": "amount > 10"}]}
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+async def test_calls_that_are_held_side_by_side_do_not_win_an_easier_approver(world, staff, store_settings, at_once):
+    clerk, manager, _ = await staff(service=TIERS, **store_settings)
+    deciding = [clerk.decide(await clerk.tool("pay", to=to, amount=57)) for to in "abc"]
+    answers = await asyncio.gather(*deciding) if at_once else [await each for each in deciding]
+    assert len(world.bank.writes) <= 1
+    if not at_once:
+        assert [answer.json()["outcome"] for answer in answers] == ["done", "refused", "refused"]
+        assert (await manager.decide(await clerk.tool("pay", to="b", amount=57))).json()["outcome"] == "done"
+
+
+async def test_the_later_steps_of_a_plan_do_not_raise_an_earlier_ones_total(world, staff):
+    clerk, manager, _ = await staff(service=TIERS)
+    held = await submit(clerk, *(pay(to, amount=57) for to in "abc"))
+    await approve(manager, held, 202)
+    assert (await approve(clerk, held))["outcome"] == "done" and sent(world.bank) == ["a", "b", "c"]
