@@ -103,9 +103,12 @@ class Approvals:
         door: str,
         verdicts: Mapping[str, Verdict],
         also_left_out: Collection[str] = (),
-        ends_plan: bool = False,
+        ends_plan: bool | None = None,
     ) -> Cursor:
-        """Approve or deny held calls of one conversation. Of several who try at once, one succeeds."""
+        """Approve or deny held calls of one conversation. Of several who try at once, one succeeds.
+
+        Unless `ends_plan` says otherwise, a plan ends once each of its held steps is denied.
+        """
         for _ in range(RACES):
             found = await self._find_all(caller, list(verdicts))
             for _, approval in found:
@@ -123,8 +126,11 @@ class Approvals:
             run = self.runner.new_run(now)
             if _signed_in_again(caller, door, run.scope):
                 run.add(ev.CallerReturned(caller))
-            _add_decisions(run, caller, door, verdicts, ends_plan)
-            _drop_other_steps(run, caller, found[0][1].call, also_left_out, ends_plan)
+            first = found[0][1].call
+            ending = _last_denials(now.conversation.calls, verdicts) if ends_plan is None else [first] * ends_plan
+            _add_decisions(run, caller, door, verdicts, {plan_id(run.conversation.calls, call) for call in ending})
+            for call in ending or [first]:
+                _drop_other_steps(run, caller, call, also_left_out, bool(ending))
             with contextlib.suppress(Conflict):
                 return await self.runner.start(run)
         raise busy()
@@ -191,14 +197,23 @@ def _check_verdict(caller: Caller, approval: Approval, verdict: Verdict) -> None
         raise Problem(409, "already_decided", f"This call is already {status}.", members={"approval": status})
 
 
-def _add_decisions(run: Run, caller: Caller, door: str, verdicts: Mapping[str, Verdict], ends_plan: bool) -> None:
+def _last_denials(calls: Sequence[Call], verdicts: Mapping[str, Verdict]) -> list[Call]:
+    """A step of each plan that these verdicts leave with nothing approved and nothing to approve."""
+    denied = {call.id for call in calls if (said := verdicts.get(call.id, call.decision)) and not said.approved}
+    alive = {call.plan for call in calls if call.id not in denied and (call.waiting or call.decision)}
+    return list({it.plan: it for it in calls if it.id in verdicts and it.plan and it.plan not in alive}.values())
+
+
+def _add_decisions(run: Run, caller: Caller, door: str, verdicts: Mapping[str, Verdict], ending: set[str]) -> None:
+    """`ending` has the ids of the plans that do not go on without their denied steps."""
     who = "The user" if policy.is_requester(caller, run.scope.caller) else f"The approver {caller.user}"
     for call_id, verdict in verdicts.items():
         run.add(ev.Decided(call_id, Decision(verdict.approved, caller.user, door, verdict.reason, caller.roles)))
         if not verdict.approved:
             why = f"{who} denied this call" + (f": {verdict.reason}" if verdict.reason else ".")
             call = run.conversation.call(call_id)
-            left_out = not ends_plan and not (call and call.is_atomic)
+            assert call
+            left_out = not call.is_atomic and plan_id(run.conversation.calls, call) not in ending
             run.add(ev.Finished(call_id, Result("denied", error=why, left_out=left_out)))
 
 

@@ -142,13 +142,14 @@ class Plan:
                 _end(run, call, Result("withdrawn", error=why, blocked_by=lost.name, left_out=True))
 
     def _must_wait(self, call: Call) -> bool:
-        """A plan writes nothing before its first decision, and an atomic one nothing before its last."""
+        """A plan writes nothing before its first approval, and an atomic one nothing before its last."""
         if call.waiting:
             return True
         if call.plan is None or not self._is_judged or call.plan.id in self._free_to_start:
             return False
         steps = [each for each in self.run.conversation.calls if each.plan == call.plan]
-        if any(each.waiting for each in steps) and (call.is_atomic or not any(each.decision for each in steps)):
+        has_approval = any(each.decision and each.decision.approved for each in steps)
+        if any(each.waiting for each in steps) and (call.is_atomic or not has_approval):
             return True
         self._free_to_start.add(call.plan.id)
         return False

@@ -258,3 +258,15 @@ async def test_a_plan_survives_a_crash(world, numbered, store_settings, idempote
     assert await eventually(ended, 20) == outcome
     assert sent(world.bank) == (["a", "p1", "p1", "c"] if idempotent else ["a", "p1"])
     assert len({write.headers["idempotency-key"] for write in world.bank.writes}) == 2 + idempotent
+
+
+async def test_denying_each_held_step_by_its_own_id_sends_none_of_the_others(world):
+    client = await world.start(service={"approval": {"when": "amount is defined"}})
+    steps = pay("a"), pay("b", amount=1), pay("c"), pay("d", amount=1), pay("e")
+    for held in (await submit(client, *steps))["pendingToolCalls"]:
+        answer = await client.decide(held["id"], False)
+    assert answer.json()["outcome"] == "failed" and not world.bank.writes
+
+    held = await submit(client, *steps)
+    await approve(client, held, **{"except": [each["id"] for each in held["pendingToolCalls"]]})
+    assert sent(world.bank) == ["a", "c", "e"]
