@@ -84,9 +84,12 @@ class Steps:
         caller = self.run.scope.caller
         if prepared.approval_digest != call.hold.digest and not still_covers(call.hold, prepared, caller):
             return Result("refused", error=_VOID)
-        # A plan that was begun in time runs to its end, and so does undoing it.
-        is_late = self.run.began > call.hold.expires_at and not (call.plan and call.undoes)
+        is_late = self.run.began > call.hold.expires_at and not self._has_begun(call)
         return Result("expired", error=EXPIRED) if is_late else None
+
+    def _has_begun(self, call: Call) -> bool:
+        """A plan that was begun in time runs to its end, also after a takeover, and so does undoing it."""
+        return call.plan is not None and any(it.intent and it.plan == call.plan for it in self.run.conversation.calls)
 
     async def resolve(self, call: Call, is_judged: bool) -> Call:
         """Fill in the results of earlier steps, and check the call again from the top. Raises CallRejected."""

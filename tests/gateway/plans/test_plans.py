@@ -270,3 +270,21 @@ async def test_denying_each_held_step_by_its_own_id_sends_none_of_the_others(wor
     held = await submit(client, *steps)
     await approve(client, held, **{"except": [each["id"] for each in held["pendingToolCalls"]]})
     assert sent(world.bank) == ["a", "c", "e"]
+
+
+async def test_a_plan_that_began_in_time_outlasts_its_approval_across_a_crash(world, numbered):
+    settings = {"service": {"idempotent": True}, "approval_expiry": 1}
+    numbered(asyncio.Event())
+    async with world.running(**settings) as client:
+        held = await submit(client, pay("a"), pay("b"))
+        deciding = asyncio.create_task(client.decide(held["planId"]))
+        await eventually(lambda: world.bank.writes)
+        await client.gateway.runner.drain(0)
+        await deciding
+    await asyncio.sleep(1)
+    client = await world.start(**settings)
+
+    async def ended():
+        return (await client.get(f"/v1/plans/{held['planId']}")).json().get("outcome")
+
+    assert await eventually(ended, 20) == "done"
