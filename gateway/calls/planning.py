@@ -67,8 +67,8 @@ class PlanDraft:
             self.pipeline.tools.settings().limits, self.scope.caller, len(self.steps) - paid
         )
 
-    def finish(self, atomic: bool, script: str | None = None) -> tuple[Call, ...]:
-        label = PlanLabel(self.id, atomic, script)
+    def finish(self, atomic: bool, script: str | None = None, takes_up_from: float | None = None) -> tuple[Call, ...]:
+        label = PlanLabel(self.id, atomic, script, takes_up_from)
         steps = [replace(call, plan=label) for call in self.steps]
         writes = [call for call in steps if call.writes]
         for call in writes if atomic else ():

@@ -24,6 +24,8 @@ class PlanLabel:
     atomic: bool = False
     script: str | None = None
     """The id of the call that computed the plan."""
+    takes_up_from: float | None = None
+    """If it is the rest of a plan that stopped, when that one began, or 0 if that is not known."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,6 +89,10 @@ _PHRASES = {
         "This was already done by a plan that then stopped. This would be another. ",
         "此操作已在一个中途停止的计划中完成，这将是另一次。",
     ),
+    "done_since": (
+        "The same call has already been made. This would be another. ",
+        "相同的调用已经执行过，这将是另一次。",
+    ),
     # For doors with no approval control.
     "held": ("This needs approval:", "此操作需要审批："),
     "how": (

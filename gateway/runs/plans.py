@@ -100,7 +100,7 @@ class Plans:
         async def remaining(scope: Scope) -> tuple[Call, ...]:
             draft = PlanDraft(self.pipeline, scope)
             await _draft_the_rest(draft, found.plan, left_out)
-            calls = draft.finish(found.plan.steps[0].is_atomic)
+            calls = draft.finish(found.plan.steps[0].is_atomic, takes_up_from=_beginning(found.plan))
             await draft.count(paid=1)
             return calls
 
@@ -209,6 +209,14 @@ class Plans:
 
 def _has(plan: PlanReport, call_id: str) -> bool:
     return any(call.id == call_id for call in plan.calls)
+
+
+def _beginning(plan: PlanReport) -> float:
+    """Of the first plan, if this one took up another."""
+    label = plan.steps[0].plan
+    if label and label.takes_up_from is not None:
+        return label.takes_up_from
+    return min((step.intent.at for step in plan.steps if step.intent), default=0)
 
 
 def _undoable(plan: PlanReport, call_id: str) -> Call:

@@ -92,7 +92,7 @@ def check_no_write_is_dropped(left_out: Iterable[Exchange]) -> None:
         raise Problem(409, "already_written", detail)
 
 
-Repeat = Literal["answered", "waiting", "repeat", "reworded", "taken_up", "done_before"]
+Repeat = Literal["answered", "waiting", "repeat", "reworded", "taken_up", "done_since", "done_before"]
 """How a write repeats an earlier one:
 
 - `answered`: it was made for this very message, which is being answered again. It is refused.
@@ -100,6 +100,7 @@ Repeat = Literal["answered", "waiting", "repeat", "reworded", "taken_up", "done_
 - `repeat`: it may be one whose outcome is unknown. It needs approval, whatever the policy.
 - `reworded`: it may be the first kind in other words. It needs approval too.
 - `taken_up`: a plan did it and then stopped, and the whole job is being tried again. It needs approval too.
+- `done_since`: a stopped plan is taken up, and this step was made in another way meanwhile. It needs approval too.
 - `done_before`: the user made it a moment ago. The policy decides.
 
 Those that are not refused name a warning for the approver.
@@ -141,6 +142,10 @@ class EarlierWrites:
         if action_digest in self._left_standing:
             return "taken_up"
         outcome, at = json.loads(last) if last else (None, 0)
+        since = call.plan.takes_up_from if call.plan else None
+        # The margin takes in a step that was refused because it had just been made.
+        if outcome == "done" and since is not None and at > since - RECENT_SECONDS:
+            return "done_since"
         return "done_before" if outcome == "done" and time.time() - at < RECENT_SECONDS else None
 
 

@@ -202,3 +202,14 @@ async def test_an_mcp_client_collects_a_plan_without_running_its_script_again(wo
         assert (await approve(gateway, first))["outcome"] == "done"
         collected = await mcp_client.call(client, "run_code", code=f"list_payments()\n{THREE}")
     assert collected["plan"]["done"] == "0-2" and len(world.bank.requests) == 4
+
+
+async def test_taking_up_a_plan_holds_the_steps_that_the_model_has_since_made(world, numbered):
+    client = await world.start(service=NEVER)
+    numbered(201, 409)
+    world.model.add(script(THREE), call("pay", {"to": "b"}), "Paid two")
+    stopped = (await client.chat("Pay"))["plans"][0]
+    [held] = (await client.post(f"/v1/plans/{stopped['planId']}/resume")).json()["pendingToolCalls"]
+    assert held["arguments"] == {"to": "b"} and "already been made" in held["confirm"]
+    await approve(client, held, **{"except": [held["id"]]})
+    assert sent(world.bank) == ["a", "b", "b", "c"]
