@@ -99,7 +99,7 @@ class Plans:
 
         async def remaining(scope: Scope) -> tuple[Call, ...]:
             draft = PlanDraft(self.pipeline, scope)
-            await _draft_the_rest(draft, found.plan, left_out)
+            await _draft_the_rest(draft, found.plan, left_out, await self._undone(found.plan))
             calls = draft.finish(found.plan.steps[0].is_atomic, takes_up_from=_beginning(found.plan))
             await draft.count(paid=1)
             return calls
@@ -123,10 +123,16 @@ class Plans:
                 raise prepared
             return (replace(checked, undoes=call_id),)
 
-        def stands(calls: Sequence[Call]) -> bool:
-            return calls[0].outcome in (None, *STANDING_OUTCOMES)
+        return await self._once(scope, found, _undo_alias(call_id), undoing, _undo_stands)
 
-        return await self._once(scope, found, digest("undo", call_id), undoing, stands)
+    async def _undone(self, plan: PlanReport) -> set[str]:
+        """The steps that were undone one by one, or may yet be."""
+        store = self.conversations.store
+        steps = {_undo_alias(step.id): step.id for step in plan.steps if step.outcome == "done"}
+        logs = await store.recall_all(list(steps))
+        return {
+            steps[alias] for alias, key in logs.items() if _undo_stands((await load(store, key)).conversation.calls)
+        }
 
     async def _once(
         self,
@@ -211,6 +217,15 @@ def _has(plan: PlanReport, call_id: str) -> bool:
     return any(call.id == call_id for call in plan.calls)
 
 
+def _undo_alias(call_id: str) -> str:
+    return digest("undo", call_id)
+
+
+def _undo_stands(calls: Sequence[Call]) -> bool:
+    """One whose record is deleted may have been done."""
+    return not calls or calls[0].outcome in (None, *STANDING_OUTCOMES)
+
+
 def _beginning(plan: PlanReport) -> float:
     """Of the first plan, if this one took up another."""
     label = plan.steps[0].plan
@@ -230,11 +245,14 @@ def _undoable(plan: PlanReport, call_id: str) -> Call:
     return call
 
 
-async def _draft_the_rest(draft: PlanDraft, plan: PlanReport, left_out: Collection[str]) -> None:
+async def _draft_the_rest(draft: PlanDraft, plan: PlanReport, left_out: Collection[str], undone: set[str]) -> None:
     """Steps that need the result of one that is left out are left out too."""
     by_id = {step.id: step for step in plan.steps}
     _check_may_resume(plan, by_id, left_out)
-    done = {step.id: step for step in plan.steps if step.outcome == "done"}
+    if unnamed := [step.id for step in plan.steps if step.id in undone and step.id not in left_out]:
+        detail = "A step was undone, and later ones may rest on it. Name it in `except` to go on all the same."
+        raise Problem(409, "undone", detail, members={"callId": unnamed[0]})
+    done = {step.id: step for step in plan.steps if step.outcome == "done" and step.id not in undone}
     renewed: dict[str, Call] = {}
     for step in plan.steps:
         assert step.result
@@ -252,7 +270,11 @@ def _check_may_resume(plan: PlanReport, by_id: Mapping[str, Call], left_out: Col
     if plan.outcome is None:
         raise busy("This plan has not stopped.")
     if plan.undos:
-        raise Problem(409, "undone", "This plan was undone, in whole or in part. Submit it again.")
+        detail = "This plan was undone, in whole or in part. Check which steps stand before you submit another."
+        raise Problem(409, "undone", detail)
+    if undone := plan.steps[0].undoes:
+        # Only that route knows whether another undo of the call has been sent.
+        raise Problem(409, "nothing_left", f"This is an undo. Ask for it again at /v1/calls/{undone}/undo.")
     if not by_id.keys() >= set(left_out):
         raise Problem(422, "invalid_request", "`except` may name only steps of this plan.")
     if doubts := [it.id for it in plan.steps if plan.standing(it) == "in_doubt" and it.id not in left_out]:

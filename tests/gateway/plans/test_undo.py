@@ -190,3 +190,25 @@ async def test_an_undo_that_could_never_work_is_a_fault_of_the_settings(world, u
     client = await world.start()
     with pytest.raises(SettingsError, match=fault):
         await client.gateway.apply(check_settings(world.settings({"tools": {"pay": {"undo": undo}}}), world.folder))
+
+
+async def test_an_undo_is_not_doubled_by_taking_it_up_as_a_plan(world, numbered):
+    client = await world.start(service={"tools": {"pay": UNDO | NEVER}})
+    numbered(201, 409)
+    undo = f"/v1/calls/{(await client.tool('pay', to='a')).json()['callId']}/undo"
+    held = await client.post(undo)
+    assert (await client.decide(held)).json()["outcome"] == "failed"
+    assert (await client.post(f"/v1/plans/{held.json()['planId']}/resume")).status_code == 409
+
+
+async def test_the_rest_of_a_plan_does_not_build_on_a_step_that_was_undone(world, numbered):
+    client = await world.start(service=NEVER | UNDOABLE)
+    numbered(201, 409)
+    plan = await submit(client, pay("a"), pay("b"), pay(ref(0)))
+    first = plan["steps"][0]["callId"]
+    await client.post(f"/v1/calls/{first}/undo")
+    resume = f"/v1/plans/{plan['planId']}/resume"
+    refused = (await client.post(resume)).json()
+    assert (refused["code"], refused["callId"]) == ("undone", first)
+    assert (await client.post(resume, json={"except": [first]})).json()["outcome"] == "done"
+    assert sent(world.bank) == ["a", "b", "DELETE p1", "b"]
