@@ -14,6 +14,7 @@ from gateway.api.sse import EventStream, event, retell
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
 from gateway.models.types import Reasoning, Text
+from gateway.runs import branches
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece, CallProgress
 from gateway.runs.run import Cursor, load
 from gateway.runs.runner import Until
@@ -68,7 +69,7 @@ async def chat(context: RequestContext) -> Response:
         page=body.context,
         seen=context.query(StreamQuery, only_known=True).after,
     )
-    return await answer(context, cursor)
+    return await answer(context, await branches.moved_on(context.gateway.conversations.store, cursor))
 
 
 async def answer(context: RequestContext, cursor: Cursor) -> Response:

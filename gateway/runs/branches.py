@@ -16,7 +16,7 @@ from gateway.runs import events as ev
 from gateway.runs.run import Cursor, Run, load
 from gateway.runs.runner import Runner
 from gateway.runs.state import Conversation
-from gateway.store.conversations import Conflict, RequestRow, branch_key, conversation_key
+from gateway.store.conversations import Conflict, ConversationStore, RequestRow, branch_key, conversation_key
 
 _REPORT_TOKENS, _LEAST_TOKENS = 4000, 50
 
@@ -34,6 +34,16 @@ def detach(runner: Runner, run: Run) -> None:
     branch.scope.memory.update(state.memory)
     branch.add(ev.Paused())
     run.add(ev.Detached(name))
+
+
+async def moved_on(store: ConversationStore, repeated: Cursor) -> Cursor:
+    """Where a repeated request's answer now is: in a branch, if its exchange ended by moving its calls there."""
+    rows = await store.events(repeated.key, repeated.through - 1, repeated.through) if repeated.through else None
+    if rows and isinstance(event := ev.read_event(rows[0].data), ev.Detached):
+        now = await load(store, branch_key(event.branch))
+        if now.conversation.latest:
+            return Cursor(now.key, Conversation(), scope=now.conversation.scope, through=now.conversation.seq)
+    return repeated
 
 
 async def report(runner: Runner, key: str) -> None:

@@ -261,3 +261,21 @@ async def test_approvals_are_paged_and_decided_ones_can_be_listed(staff, store_s
     # Only the first step could be sent, which is the latest change.
     assert await listed() == [[]] and await listed(status="decided") == [[0, 200], [150, 100], [50]]
     assert (await manager.get("/v1/approvals?after=x")).status_code == 422
+
+
+async def test_a_repeated_request_follows_its_call_after_the_user_has_talked_on(world, staff):
+    clerk, manager, _ = await staff(service=MANAGERS)
+    world.model.add(PAY, "You are welcome")
+
+    async def ask(**headers):
+        body, headers = {"userMessage": "Pay x", "conversationId": "c"}, {"Idempotency-Key": "k", **headers}
+        return await clerk.post("/v1/agents/default/chat", json=body, headers=headers)
+
+    held = (await ask()).json()
+    await clerk.chat("thanks!")
+    again = (await ask()).json()
+    assert (again["stopReason"], again["pendingToolCalls"]) == ("approval", held["pendingToolCalls"])
+    await manager.decide(held)
+    ended = (await ask()).json()
+    assert (ended["stopReason"], ended["agentMessage"]) == ("complete", "manager approved pay. pay is done.")
+    assert ended["agentMessage"] in (await ask(Accept="text/event-stream")).text and sent(world.bank) == ["x"]
