@@ -1,6 +1,7 @@
 """One step of a plan: filling in its values, checking that its approval still covers it, and sending it."""
 
 import asyncio
+import contextlib
 import math
 import time
 from dataclasses import dataclass, replace
@@ -143,7 +144,8 @@ class Steps:
             body, is_cut = fit(accepted.body, tokens) if tokens else (accepted.body, False)
             accepted = replace(accepted, body=body, warnings=(*accepted.warnings, *[_CUT] * is_cut))
             run.add(ev.Accepted(call.id, accepted))
-        with run.off_the_clock():
+        # An atomic plan can be undone only once its job has ended, so cancelling waits for that as for any step.
+        with contextlib.nullcontext() if call.is_atomic else run.off_the_clock():
             await run.commit()
             return await self.pipeline.follow(call, run.scope, accepted, progress=run.progress)
 

@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse
 from gateway.app.settings_file import check_settings
 from gateway.settings.base import SettingsError
 from gateway.store.executions import find_executions
+from tests.support.jobs import accepted, job, waiting
 from tests.support.plans import NEVER, UNDO, UNDOABLE, approve, pay, ref, sent, standings, submit
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually
@@ -212,3 +213,15 @@ async def test_the_rest_of_a_plan_does_not_build_on_a_step_that_was_undone(world
     assert (refused["code"], refused["callId"]) == ("undone", first)
     assert (await client.post(resume, json={"except": [first]})).json()["outcome"] == "done"
     assert sent(world.bank) == ["a", "b", "DELETE p1", "b"]
+
+
+async def test_cancelling_an_atomic_plan_waits_for_its_job_and_undoes_that_too(world):
+    service, gate = waiting(), asyncio.Event()
+    service["tools"]["pay"]["undo"] = {"tool": "close_account", "arguments": {"account_id": "{{ receipt.task }}"}}
+    client = await world.start(service=service)
+    world.bank.replies.extend([accepted(), (gate, job("ended"))])
+    submitting = asyncio.create_task(submit(client, pay("a"), pay("b"), atomic=True))
+    await eventually(lambda: len(world.bank.requests) == 2)
+    asyncio.get_running_loop().call_later(0.3, gate.set)
+    await client.post(f"/v1/plans/{world.bank.writes[0].claims['conversation']}/cancel")
+    assert (await submitting)["outcome"] == "undone" and sent(world.bank) == ["a", "DELETE 7"]
