@@ -8,6 +8,7 @@ from typing import Any
 
 from gateway.calls import references
 from gateway.calls.pipeline import Pipeline, Prepared, Preparer
+from gateway.catalog import policy
 from gateway.catalog.companions import companion_tool
 from gateway.catalog.entries import OF_THE_REPLY, Entry
 from gateway.domain.calls import Call, CallRejected, Scope, new_call_id
@@ -92,13 +93,16 @@ def undo_of(preparer: Preparer, scope: Scope, call: Call, entry: Entry) -> Undo:
     if (tool := companion_tool(setting.tool, entry, preparer.tools.catalog)) is None:
         raise CallRejected(422, f"Its `undo` names {setting.tool}, and there is no such tool.")
 
+    bound = policy.bound_values(entry, scope)
+
     def defer(path: Path, template: str) -> Reference | None:
         used = templates.variables_in(template)
         waits = (call.references and used) or (call.result is None and not used.isdisjoint(OF_THE_REPLY))
-        return Reference(path, template, call.id, template=template) if waits else None
+        return Reference(path, template, call.id, template=template, values=bound) if waits else None
 
     try:
-        arguments, waiting = references.from_templates(setting.arguments, references.undo_values(call, entry), defer)
+        known = references.undo_values(call, entry, bound)
+        arguments, waiting = references.from_templates(setting.arguments, known, defer)
         checked, _ = preparer.validate(tool.name, json_text(arguments), scope, waiting)
     except CallRejected as rejection:
         raise CallRejected(rejection.status, f"It cannot be undone by {tool.name}: {rejection}") from None

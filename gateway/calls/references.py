@@ -141,7 +141,8 @@ def resolved(call: Call, sources: Mapping[str, Call], entries: Mapping[str, Entr
             value = _pointed_at(reference, _body(sources[reference.needs[0]]))
         elif reference.step:
             source = sources[reference.step]
-            value = _filled(reference.path, reference.template, undo_values(source, entries.get(source.name)))
+            values = undo_values(source, entries.get(source.name), reference.values)
+            value = _filled(reference.path, reference.template, values)
         else:
             named = {name: _body(sources[call_id]) for name, call_id in reference.names.items()}
             value = _filled(reference.path, reference.template, reference.values | named)
@@ -149,9 +150,10 @@ def resolved(call: Call, sources: Mapping[str, Call], entries: Mapping[str, Entr
     return arguments
 
 
-def undo_values(call: Call, entry: Entry | None) -> dict[str, Any]:
+def undo_values(call: Call, entry: Entry | None, bound: Mapping[str, Any]) -> dict[str, Any]:
     """What the templates of an `undo` know of a call so far."""
-    values = template_values(entry, call.arguments) if entry else {**call.arguments, "arguments": call.arguments}
+    sent = {**(entry.tool.signature.with_defaults(call.arguments) if entry else call.arguments), **bound}
+    values = template_values(entry, sent) if entry else {**sent, "arguments": sent}
     if result := call.result:
         values |= zip(OF_THE_REPLY, (result.body, result.status, result.headers, result.receipt), strict=True)
     return values

@@ -225,3 +225,13 @@ async def test_cancelling_an_atomic_plan_waits_for_its_job_and_undoes_that_too(w
     asyncio.get_running_loop().call_later(0.3, gate.set)
     await client.post(f"/v1/plans/{world.bank.writes[0].claims['conversation']}/cancel")
     assert (await submitting)["outcome"] == "undone" and sent(world.bank) == ["a", "DELETE 7"]
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+async def test_an_undo_knows_the_bound_arguments_of_its_call(world, numbered, atomic):
+    undo = {"tool": "close_account", "arguments": {"account_id": "{{ owner }}-{{ result.id }}"}}
+    client = await world.start(service={**NEVER, "bind": {"owner": "user"}, "tools": {"pay": {"undo": undo}}})
+    numbered(201, 409)
+    plan = await submit(client, pay("a"), pay("b"), atomic=atomic)
+    await client.post(f"/v1/calls/{plan['steps'][0]['callId']}/undo")
+    assert sent(world.bank) == ["a", "b", "DELETE local-p1"]
