@@ -2,12 +2,16 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from functools import lru_cache, partial, reduce
+from operator import add
 from typing import Any
 
 import jinja2
+import jinja2.filters
 import jinja2.meta
+import jinja2.runtime
 import jinja2.sandbox
 from jinja2 import nodes
 
@@ -28,14 +32,35 @@ def _shown(value: object) -> object:
 
 
 class _Environment(jinja2.sandbox.ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset("+-*/")
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `order.items` means the order's items, not the dictionary's method.
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
         return super().getattr(obj, attribute)
 
+    def call_binop(self, context: jinja2.runtime.Context, operator: str, left: Any, right: Any) -> Any:
+        return _calculated(self.binop_table[operator], left, right, is_exact=operator != "/")
+
+
+def _calculated(operate: Callable[[Any, Any], Any], left: Any, right: Any, is_exact: bool = True) -> Any:
+    """As decimals: with floats, a refund of 19.90 * 3 would be sent as 59.699999999999996."""
+    are_numbers = all(isinstance(each, int | float) and not isinstance(each, bool) for each in (left, right))
+    if not are_numbers or not (isinstance(left, float) or isinstance(right, float)):
+        return operate(left, right)
+    result = operate(Decimal(repr(left)), Decimal(repr(right)))
+    is_rounded = is_exact and Decimal(repr(float(result))) != result
+    return exact_json.ExactNumber(str(result)) if is_rounded else float(result)
+
+
+def _sum(items: Iterable[Any], attribute: str | int | None = None, start: Any = 0) -> Any:
+    amounts = map(jinja2.filters.make_attrgetter(_TEMPLATES, attribute), items)
+    return reduce(partial(_calculated, add), amounts, start)
+
 
 _TEMPLATES = _Environment(undefined=jinja2.ChainableUndefined, finalize=_shown)
+_TEMPLATES.filters["sum"] = _sum
 _TEMPLATES.policies["json.dumps_kwargs"] = {"sort_keys": True, "cls": ExactEncoder}
 _WHOLE = re.compile(r"\{\{[-+]?(.*?)-?\}\}", re.DOTALL)
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from mcp_types import ElicitResult
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
 from gateway.app.settings_file import check_settings
 from gateway.settings.base import SettingsError
@@ -213,3 +213,27 @@ async def test_taking_up_a_plan_holds_the_steps_that_the_model_has_since_made(wo
     assert held["arguments"] == {"to": "b"} and "already been made" in held["confirm"]
     await approve(client, held, **{"except": [held["id"]]})
     assert sent(world.bank) == ["a", "b", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "amount"),
+    [
+        ("old.price * 3", "59.7"),
+        ("old.price - 0.1", "19.8"),
+        ("old.lines | sum(attribute='price')", "0.3"),
+        ("old.long + 1", "90071992547410.931"),
+        ("old.count * 2 + 1", "36893488147419103233"),
+        ("old.price / 2", "9.95"),
+    ],
+)
+async def test_a_template_calculates_money_as_decimals(world, expression, amount):
+    steps = [
+        {"name": "old", "tool": "get_account", "arguments": {"account_id": "7"}},
+        {"tool": "pay", "arguments": {"to": f"{{{{ {expression} }}}}"}},
+    ]
+    client = await world.start(service=NEVER, agent={"rules": [{"pattern": "refund", "steps": steps}]})
+    old = """{"price": 19.90, "lines": [{"price": 0.1}, {"price": 0.2}],
+        "long": 90071992547409.931, "count": 18446744073709551616}"""
+    world.bank.replies.append(Response(old, media_type="application/json"))
+    await client.chat("refund")
+    assert sent(world.bank) == [amount]
