@@ -131,6 +131,8 @@ def reply(match: RuleMatch, step: Step, message: str, context: Mapping[str, Any]
         stop = plans[0].stopped_at
         # Of a plan that has stopped, a notice says which steps stand.
         said = plans[0].sentences(message) if stop is None else outcome_sentence(stop, message)
+        if stop and stop.outcome == "denied" and any(it.was_sent for it in step.calls):
+            said = phrase("not_sent", message, tool=stop.name)
         return " ".join(denials if denials and stop and stop.outcome == "denied" else [*denials, said])
     if denials:
         return " ".join([*denials, phrase("not_sent", message, tool=call.name)])

@@ -124,7 +124,12 @@ def closing_notices(exchange: Exchange) -> list[str]:
     notices = [phrase("unknown", message, tool=call.name) for call in exchange.calls if call.outcome == "unknown"]
     notices += [phrase("unfinished", message, tool=call.name) for call in exchange.calls if call.outcome == "accepted"]
     blocked = [(it.name, it.result.blocked_by) for it in exchange.calls if it.result and not it.plan]
-    notices += [phrase("blocked", message, tool=name, first=first) for name, first in dict.fromkeys(blocked) if first]
+    denied = {it.name for it in exchange.calls if it.outcome == "denied"}
+    notices += [
+        phrase("not_sent" if first in denied else "blocked", message, tool=name, first=first)
+        for name, first in dict.fromkeys(blocked)
+        if first
+    ]
     plans = (plan for step in exchange.steps for plan in plans_in(step.calls))
     notices += [plan.sentences(message) for plan in plans if _needs_telling(plan)]
     if answer and answer.stop == "cut_off":

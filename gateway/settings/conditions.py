@@ -368,7 +368,9 @@ class Evaluator:
         match node.node:
             case nodes.Name(name="range"):
                 return range(*map(_whole, args))
-            case nodes.Name(name=name) if name in QUESTIONS and self.ask:
+            case nodes.Name(name=name) if name in QUESTIONS:
+                if self.ask is None:
+                    raise Unjudged(f"`{name}` is not known ahead of the call")
                 return self.ask(name, args)
             case nodes.Getattr(node=owner, attr=name):
                 return self._method(self._value(owner), name, *args, **named)

@@ -8,7 +8,7 @@ from gateway.app.settings_file import check_settings
 from gateway.domain.mentions import Mentions
 from gateway.settings.base import SettingsError
 from tests.support.doors import ask_to_pay
-from tests.support.plans import approve, pay, ref, sent, submit
+from tests.support.plans import NEVER, UNDO, approve, pay, ref, sent, submit
 from tests.support.scripted_model import call
 
 
@@ -148,3 +148,10 @@ async def test_the_later_steps_of_a_plan_do_not_raise_an_earlier_ones_total(worl
     held = await submit(clerk, *(pay(to, amount=57) for to in "abc"))
     await approve(manager, held, 202)
     assert (await approve(clerk, held))["outcome"] == "done" and sent(world.bank) == ["a", "b", "c"]
+
+
+async def test_an_undo_whose_rule_asks_for_a_total_is_held_and_the_approver_is_told_why(world):
+    counted = {"approval": {"when": "count('1h') > 5"}}
+    client = await world.start(service={"tools": {"pay": UNDO | NEVER, "close_account": counted}})
+    [held] = (await submit(client, pay("a"), pay("b"), atomic=True))["pendingToolCalls"]
+    assert held["rule"].endswith("(cannot be judged: `count` is not known ahead of the call)")

@@ -237,3 +237,17 @@ async def test_a_template_calculates_money_as_decimals(world, expression, amount
     world.bank.replies.append(Response(old, media_type="application/json"))
     await client.chat("refund")
     assert sent(world.bank) == [amount]
+
+
+async def test_a_denial_is_not_told_as_a_failure_or_as_if_nothing_had_been_done(world):
+    steps = [{"tool": "pay", "arguments": {"to": to, "amount": 1}} for to in "ab"]
+    rules = [{"pattern": "two", "steps": steps}]
+    client = await world.start(service={"approval": {"when": "amount is defined"}}, agent={"rules": rules})
+    world.model.add([call("pay", {"to": "x", "amount": 1}), call("close_account", {"account_id": "7"})], "Left it")
+    [held] = (await client.chat("Pay and close"))["pendingToolCalls"]
+    assert (await client.decide(held["planId"], False)).json()["notices"] == ["close_account was not sent."]
+
+    first, _ = (await client.chat("two"))["pendingToolCalls"]
+    await client.decide(first["id"])
+    said = (await client.decide(first["planId"], False)).json()["agentMessage"]
+    assert sent(world.bank) == ["a"] and "Steps done: 1." in said and "nothing was changed" not in said
