@@ -75,7 +75,7 @@ def _lines(record: Recorded) -> Iterator[tuple[str, str]]:
                 f"{'about ' * counted.estimated}{counted.input_tokens} tokens in{cached}, {counted.output_tokens} out"
             )
             yield "model", f"{event.seconds * 1000:.0f} ms, {usage}\n{event.text}".rstrip()
-        case ev.Requested():
+        case ev.Requested() | ev.Added():
             yield from (("call", _call_line(call)) for call in event.calls)
         case ev.Held():
             yield "held", f"{event.hold.confirm}\nPOST /v1/approvals/{event.call} to decide"

@@ -55,7 +55,8 @@ async def typed(prompt: str) -> str | None:
 
 
 async def confirmed(hold: ApprovalRequest) -> bool:
-    return (await typed(f"{hold.request_lines()[0]}\n{hold.confirm} [y/N] ") or "").lower() in ("y", "yes")
+    undo = f"Undone, if a later step fails, by: {hold.undo.request_lines()[0]}\n" if hold.undo else ""
+    return (await typed(f"{hold.request_lines()[0]}\n{undo}{hold.confirm} [y/N] ") or "").lower() in ("y", "yes")
 
 
 def stop_signal() -> asyncio.Event:

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from tests.support.commands import run_toolway, started
+from tests.support.plans import NEVER, UNDO, sent
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually
 
@@ -35,3 +36,19 @@ async def test_ctrl_c_during_a_write_says_that_it_is_unknown(world):
         await eventually(lambda: world.bank.writes, 60)
         ended = await command.stop(signal.SIGINT)
     assert ended.status == 130 and "unknown whether pay" in ended.err
+
+
+@pytest.mark.parametrize(("typed", "paid"), [("y\n", "abc"), ("\n", ""), ("each\ny\nn\ny\n", "ac")])
+async def test_a_plan_is_approved_whole_or_step_by_step(world, typed, paid):
+    write_settings(world)
+    world.model.add(call("run_code", {"code": "for to in 'abc':\n    pay(to=to)"}), "Ended.")
+    ended = await run_toolway(world.folder, "chat", "--dev", typed=f"Pay\n{typed}")
+    assert ended.err.count("Approve all 3? [y/N/each]") == 1 and sent(world.bank) == list(paid)
+    assert 'call     pay {"to":"c"}' in ended.out
+
+
+async def test_a_plans_only_held_step_is_shown_with_its_undo_and_a_no_drops_the_plan(world):
+    write_settings(world, approval={"when": "amount is defined"}, tools={"pay": UNDO, "close_account": NEVER})
+    world.model.add(call("run_code", {"code": "pay(to='a', amount=1)\npay(to='b')", "atomic": True}), "Ended.")
+    ended = await run_toolway(world.folder, "chat", typed="Pay\nn\n")
+    assert "by: DELETE http" in ended.err and not world.bank.writes
