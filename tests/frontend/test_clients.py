@@ -10,6 +10,7 @@ from starlette.responses import JSONResponse
 from tests.support.files import attachment
 from tests.support.frontend import bundle
 from tests.support.jobs import accepted, job
+from tests.support.plans import UNDOABLE, sent
 from tests.support.programs import find_program
 from tests.support.scripted_model import call, event, fail, hang_up, raw
 from tests.support.sockets import eventually
@@ -57,9 +58,14 @@ def ag_ui_lines(messages):
             yield f"{each['function']['name']} {results.get(each['id'], 'waiting')}"
 
 
+@pytest.fixture
+def client_settings():
+    return {}
+
+
 @pytest.fixture(params=["ai-sdk", "ag-ui"])
-async def client(request, world, script):
-    gateway, pipe = await world.start(), asyncio.subprocess.PIPE
+async def client(request, world, script, client_settings):
+    gateway, pipe = await world.start(**client_settings), asyncio.subprocess.PIPE
     url = f"{gateway.url}/v1/agents/default/{request.param}"
     process = await asyncio.create_subprocess_exec(
         find_program("node"), script, request.param, url, stdin=pipe, stdout=pipe
@@ -170,3 +176,34 @@ async def test_an_attachment_goes_in_and_a_link_comes_back(world, client):
         links = re.findall(r"http[^\"]+?/v1/files/\w+", json.dumps(client.messages))
         assert (await client.gateway.get(links[-1])).content == b"%PDF"
     assert (await client.gateway.get(links[0])).content == b"a,b" and len(world.model.requests) == 3
+
+
+async def test_a_scripts_plan_is_decided_step_by_step(world, client):
+    world.model.add(call("run_code", {"code": "made = pay(to='a')\npay(to=made['served'])\npay(to='c')"}), "Paid")
+    waiting = ["Go", "run_code done", *["pay waiting"] * 3]
+    assert await client("say", "Go") == waiting == await client("refresh")
+    ended = ["Go", "run_code done", "pay done", "pay done", "pay denied", "Paid"]
+    assert await client("decide", True, True, False) == ended == await client("refresh")
+    assert sent(world.bank) == ["a", "/payments"]
+
+
+@pytest.mark.parametrize("client_settings", [{"service": UNDOABLE}])
+async def test_an_atomic_plans_undo_is_shown(world, client):
+    world.bank.replies.extend([JSONResponse({"id": "p1"}), JSONResponse({}, 409)])
+    world.model.add(call("run_code", {"code": "pay(to='a')\npay(to='b')", "atomic": True}), "Undone")
+    await client("say", "Go")
+    shown = await client("decide", True, True)
+    assert shown[2:6] == ["pay done", "pay failed", "close_account done", "Undone"] and shown == await client("refresh")
+
+
+@pytest.mark.parametrize("client_settings", [{"service": {"approval": {"second_person": True}}}])
+async def test_a_call_that_is_left_waiting_shows_its_outcome_later(world, client):
+    world.model.add(PAY, "Welcome", "Pity")
+    await client("say", "Pay")
+    assert "still waits" in (await client("say", "Thanks"))[-2]
+    await client("refresh")
+    assert "pending" in json.dumps(client.messages)
+    [held] = (await client.gateway.get("/v1/approvals")).json()["approvals"]
+    await client.gateway.decide(held["id"], False)
+    assert (await client("say", "And?"))[-2:] == ["local denied pay. pay was not sent.", "Pity"]
+    assert (await client("refresh"))[1] == "pay denied"
