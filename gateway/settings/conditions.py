@@ -82,7 +82,7 @@ def tallied(condition: str) -> tuple[tuple[str | None, float], ...]:
                 found.append((argument, window(span)))
             case "count", [str(span)], False:
                 found.append((None, window(span)))
-            case "stated", [_], False:
+            case "stated", [None], False:  # In quotes, it would ask whether the user wrote the argument's name.
                 pass
             case _:
                 raise ValueError("write these as total('amount', '24h'), count('24h') and stated(iban)")

@@ -155,3 +155,8 @@ async def test_an_undo_whose_rule_asks_for_a_total_is_held_and_the_approver_is_t
     client = await world.start(service={"tools": {"pay": UNDO | NEVER, "close_account": counted}})
     [held] = (await submit(client, pay("a"), pay("b"), atomic=True))["pendingToolCalls"]
     assert held["rule"].endswith("(cannot be judged: `count` is not known ahead of the call)")
+
+
+async def test_stated_does_not_take_an_arguments_name_in_quotes(world):
+    with pytest.raises(SettingsError, match=r"stated\(iban\)"):
+        check_settings(world.settings(service=rule("not stated('to')")), world.folder)
