@@ -34,6 +34,8 @@ def encode_body(body: BodyFormat, value: Any, definitions: Definitions, locate: 
         return body.media_type, styles.scalar(value).encode()
     if body.kind == "binary":
         return body.media_type, decode_file(value, "/body")
+    if not isinstance(value, dict):
+        raise InvalidArgument("/body", "must be an object, since it is sent as a form")
     # A service that reads a form as it arrives needs its fields in the document's order, with a file last.
     value = leading(definitions.core(body.schema).get("properties", ()), value)
     if body.kind == "form":

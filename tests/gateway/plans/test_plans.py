@@ -288,3 +288,13 @@ async def test_a_plan_that_began_in_time_outlasts_its_approval_across_a_crash(wo
         return (await client.get(f"/v1/plans/{held['planId']}")).json().get("outcome")
 
     assert await eventually(ended, 20) == "done"
+
+
+async def test_a_whole_form_can_come_from_an_earlier_step(world, numbered):
+    forms = [{"type": "object", "properties": {name: {"type": "string"}}, "required": [name]} for name in ("id", "key")]
+    body = {"required": True, "content": {"application/x-www-form-urlencoded": {"schema": {"anyOf": forms}}}}
+    world.bank.document["paths"]["/forms"] = {"post": {"operationId": "send", "requestBody": body, "responses": {}}}
+    client = await world.start(service=NEVER)
+    numbered(JSONResponse({"form": {"id": "7"}}))
+    await submit(client, pay("a"), {"tool": "send", "arguments": {"body": ref(0, "/form")}})
+    assert world.bank.writes[1].body == b"id=7"
