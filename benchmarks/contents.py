@@ -10,7 +10,8 @@ from gateway.agent.prompt import budget_of
 from gateway.catalog.entries import Entry
 from gateway.domain.resilience import Bulkhead
 from gateway.settings.models import ModelSettings
-from gateway.settings.services import ServiceSettings, ToolSettings
+from gateway.settings.services import ToolSettings
+from gateway.settings.sources import OpenApiService
 from gateway.sources.openapi.tool import Client, http_tool
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
@@ -18,7 +19,7 @@ WINDOWS = 16_000, 128_000
 
 
 async def entries(path: Path) -> list[Entry]:
-    settings = ServiceSettings.model_construct(openapi=str(path))
+    settings = OpenApiService.model_construct(openapi=str(path))
     found, client = discovery.load(path, discovery.Options(prefix="shop_")), Client("shop", settings)
     await client.aclose()  # Nothing is sent.
     tools = (http_tool(tool, found.security_schemes, client) for tool in found.tools)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from discovery import compact
 from discovery.arguments import Argument, Layout
-from discovery.binding import Binding
+from discovery.binding import Binding, bound_name, bound_value
 from discovery.bundle import Bundle
-from discovery.names import argument_keys
+from discovery.names import argument_keys, plain_key
 from discovery.pacing import give_way
 from discovery.references import Json, Resolver, mapping, sequence, text
 from discovery.request import normal_value
@@ -87,15 +87,16 @@ class Signature(ABC):
 class ObjectSignature(Signature):
     """The properties of a JSON Schema for an object, as arguments."""
 
-    def __init__(self, schema: Json) -> None:
+    def __init__(self, schema: Json, bound: frozenset[str] = frozenset()) -> None:
         resolver = Resolver(Bundle("file:///schema", {"file:///schema": schema}))
         converter = Converter(resolver, "readOnly", lambda _warning: None)
         self._converted = definitions = converter.definitions
         core = definitions.core(converter.convert(resolver.root))
         fields, required = core.get("properties", {}), core.get("required", ())
         self._arguments = tuple(
-            Argument(key, name, "field", name in required, Binding(fields[name], definitions))
+            Argument(key, name, "field", name in required, Binding(fields[name], definitions), bound=filled_by)
             for key, name in zip(argument_keys([("field", name) for name in fields]), fields, strict=True)
+            for filled_by in [bound_name(bound, name, key, plain_key(name))]
         )
 
     @property
@@ -106,9 +107,11 @@ class ObjectSignature(Signature):
     def _definitions(self) -> Definitions:
         return self._converted
 
-    def value(self, arguments: Mapping[str, Any]) -> Json:
+    def value(self, arguments: Mapping[str, Any], bound: Mapping[str, Any] | None = None) -> Json:
         """The object that valid arguments stand for, under its own property names. Raises `InvalidArgument`."""
-        return {a.name: normal_value(arguments[a.key], f"/{a.key}") for a in self._arguments if a.key in arguments}
+        given = {a.name: normal_value(arguments[a.key], f"/{a.key}") for a in self._arguments if a.key in arguments}
+        filled = ((a, bound_value(bound or {}, a.bound, a.schema, self._converted)) for a in self._arguments if a.bound)
+        return given | {a.name: normal_value(value, f"/{a.key}") for a, value in filled}
 
 
 def _input(name: str, schema: Json, in_path: bool, required: bool) -> Input:

@@ -24,11 +24,15 @@ from gateway.models.mock import read_script
 from gateway.network.trust import checked_context
 from gateway.settings.base import Section, SettingsError
 from gateway.settings.root import Origin, Reader, Settings
+from gateway.settings.sources import KINDS
 
 # YAML reads `{bearer:abc}` as one key, which then holds a secret.
 _JOINED = re.compile(r"^([\w-]+[:=]).+", re.DOTALL)
 _NAMED_SECTIONS = ("services", "models", "agents")
-_NAMED_VALUES = ("tools", "bind", "headers", "schemes", "prompts", "patterns", "remember")
+_NAMED_VALUES = ("tools", "bind", "headers", "schemes", "prompts", "patterns", "remember", "env")
+_KINDS = {f"({kind.kind})": kind for kind in KINDS.values()}
+# pydantic names the branch of a union as if it were a key.
+_TAGS = {"(word)", "(rules)", "(constant)", "(paging)", "(wait)", "(command)", "[key]", *_KINDS}
 
 _Place = tuple[str | int, ...]
 _Apply = Callable[[Settings], Awaitable[None]]
@@ -158,7 +162,7 @@ def _absent_when_empty(place: _Place, key: str) -> bool:
 
 
 def _place(location: _Place) -> str:
-    parts = (str(part) for part in location if part not in ("(word)", "(rules)", "(constant)", "(paging)", "[key]"))
+    parts = (str(part) for part in location if part not in _TAGS)
     return ".".join(_JOINED.sub(r"\1…", part) for part in parts)
 
 
@@ -183,7 +187,7 @@ def _keys_at(location: _Place) -> list[str]:
             annotation = section.model_fields[part].annotation
             section, named = next(_sections_in(annotation), section), get_origin(annotation) is dict
         else:
-            named = False
+            section, named = section if named else _KINDS.get(str(part), section), False
     return list(section.model_fields)
 
 

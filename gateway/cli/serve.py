@@ -66,7 +66,7 @@ async def _started(gateway: Gateway) -> bool:
     if (
         not waits
         and sources
-        and all(source.tools is None and "://" not in source.settings.openapi for source in sources)
+        and all(source.tools is None and "://" not in source.settings.origin for source in sources)
     ):
         for source in sources:
             complain(source.error or "")

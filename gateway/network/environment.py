@@ -23,7 +23,7 @@ def unused_proxy(settings: Settings) -> str | None:
 
 def _addresses(settings: Settings) -> Iterator[str]:
     for service in settings.services.values():
-        yield from (url for url in (service.openapi, service.base_url) if url and "://" in url)
+        yield from service.urls()
     yield from (model.url for model in settings.models.values() if not model.script and not model.proxy)
     if settings.auth and settings.auth.oidc:
         yield settings.auth.oidc.issuer

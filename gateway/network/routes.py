@@ -22,7 +22,7 @@ def route(section: Outbound, url: str) -> Route:
     network = section.network
     if not isinstance(section, ServiceSettings):
         return Route(network.proxy_for(url), ssl_context(network))
-    own = any(_same_origin(url, address) for address in (section.base_url, section.openapi) if address)
+    own = any(_same_origin(url, address) for address in section.urls())
     return Route((section if own else network).proxy_for(url), ssl_context(network, section.tls, own_host=own))
 
 

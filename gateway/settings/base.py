@@ -1,5 +1,6 @@
 """Value types that every section of the settings shares."""
 
+import importlib.util
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -29,6 +30,11 @@ def _with_unit(value: object, units: dict[str, float] | dict[str, int], example:
     if not match or (match[2] and match[2] not in units):
         raise ValueError(f"expected a value such as {example}")
     return float(match[1]) * units.get(match[2], 1)
+
+
+def need_extra(extra: str, module: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ValueError(f"this needs the `{extra}` extra: pip install '.[{extra}]'")
 
 
 def http_url(value: str) -> str:

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_
 
 from gateway.settings.base import Location, Url, one_or_many
 from gateway.settings.network import NetworkSettings, Outbound
-from gateway.settings.services import ServiceAuth, ServicePolicy, ServiceSettings
+from gateway.settings.services import ServiceAuth, ServicePolicy
+from gateway.settings.sources import OpenApiService
 
 LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 """The name of a namespace or a Service."""
@@ -72,7 +73,7 @@ class KubernetesSettings(Outbound):
         return namespace in self.namespaces and (service == "*" or bool(LABEL.fullmatch(service)))
 
 
-class DiscoveredService(ServiceSettings):
+class DiscoveredService(OpenApiService):
     """A namespace's settings at one Service's address. Unlike an operator, its owner is not trusted."""
 
     uid: str

@@ -1,6 +1,5 @@
 """The settings file as a whole."""
 
-import importlib.util
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -23,11 +22,24 @@ from pydantic import (
 
 from gateway.settings.agents import AgentSettings
 from gateway.settings.auth import AuthSettings
-from gateway.settings.base import Bytes, Location, Name, Pattern, Seconds, Secret, Section, Url, Words, one_or_many
+from gateway.settings.base import (
+    Bytes,
+    Location,
+    Name,
+    Pattern,
+    Seconds,
+    Secret,
+    Section,
+    Url,
+    Words,
+    need_extra,
+    one_or_many,
+)
 from gateway.settings.kubernetes import KubernetesSettings
 from gateway.settings.models import ModelSettings
 from gateway.settings.network import NetworkSettings
-from gateway.settings.services import ServiceSettings, ToolSettings
+from gateway.settings.services import ToolSettings
+from gateway.settings.sources import AnyService
 from gateway.settings.webhooks import Webhook
 
 FUNCTIONS = "functions"
@@ -59,8 +71,7 @@ def _server_url(schemes: tuple[str, ...], module: str, extra: str) -> AfterValid
     def check(url: SecretStr) -> SecretStr:
         if url.get_secret_value().partition("://")[0] not in schemes:
             raise ValueError(f"expected a URL that starts with {schemes[0]}://")
-        if importlib.util.find_spec(module) is None:
-            raise ValueError(f"this needs the `{extra}` extra: pip install '.[{extra}]'")
+        need_extra(extra, module)
         return url
 
     return AfterValidator(check)
@@ -161,7 +172,7 @@ class Settings(Section):
 
     # It comes first, since the sections that follow are given it.
     network: NetworkSettings = Field(default_factory=NetworkSettings)
-    services: dict[Name, ServiceSettings] = {}
+    services: dict[Name, AnyService] = {}
     kubernetes: KubernetesSettings | None = None
     models: dict[Name, ModelSettings] = {}
     agents: dict[Name, AgentSettings] = Field(default_factory=lambda: {"default": AgentSettings()})

@@ -1,7 +1,8 @@
 """The `services` section."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +19,6 @@ from pydantic import (
 from gateway.settings import conditions, templates
 from gateway.settings.base import (
     Bytes,
-    Location,
     Seconds,
     Secret,
     Section,
@@ -26,7 +26,6 @@ from gateway.settings.base import (
     Templates,
     Url,
     Words,
-    one_or_many,
 )
 from gateway.settings.network import Outbound, Tls
 
@@ -252,9 +251,6 @@ class ServiceAuth(Section):
         return self
 
 
-Locations = Annotated[tuple[Location, ...], BeforeValidator(one_or_many)]
-
-
 class Constant(Section):
     """A bound value that is the same for every caller. It is wrapped, so that a misspelt source is never sent."""
 
@@ -310,18 +306,21 @@ class ServicePolicy(Outbound):
 
 
 class ServiceSettings(ServicePolicy):
-    """A service: its document and address, beside its policy."""
+    """A service of any kind."""
 
-    openapi: Location
-    overlays: Locations = ()
-    allow_references: Locations = ()
-    base_url: Url | None = None
+    kind: ClassVar[str]
+    """The package under `gateway.sources` that serves it."""
+
     prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_]{0,39})?$")] | None = None
 
     @property
-    def kind(self) -> str:
-        """The package under `gateway.sources` that serves it."""
-        return "openapi"
+    def origin(self) -> str:
+        """Where its tools are read from: a URL, a file or a program."""
+        raise NotImplementedError
+
+    def urls(self) -> Iterator[str]:
+        """The service's own addresses, for which its `tls` and its proxy are meant."""
+        return iter([self.origin] if "://" in self.origin else [])
 
     def proxy_for(self, url: str) -> str | None:
         """For the service's own requests and documents."""

@@ -19,7 +19,10 @@ PLACES = {
     "Limits": "settings.md#limits",
     "McpSettings": "settings.md#top-level",
     "FunctionSettings": "settings.md#top-level",
-    "ServiceSettings": "settings.md#services",
+    "OpenApiService": "settings.md#services",
+    **dict.fromkeys(("McpService", "Command"), "mcp-servers.md#settings"),
+    "GrpcService": "grpc.md#settings",
+    "KafkaService": "kafka.md#settings",
     "Selector": "settings.md#services",
     "ToolSettings": "settings.md#tools",
     **dict.fromkeys(("ServiceAuth", "Basic", "ApiKey", "OAuthClient", "Tls"), "settings.md#credentials"),
@@ -45,7 +48,7 @@ PLACES = {
     **dict.fromkeys(("KubernetesSettings", "NamespaceSettings"), "kubernetes-discovery.md#settings"),
 }
 # These have a table there, with a row for every key.
-TABLED = "Settings Limits ServiceSettings ToolSettings ServiceAuth ApprovalRule ModelSettings Quirks AgentSettings"
+TABLED = "Settings Limits OpenApiService ToolSettings ServiceAuth ApprovalRule ModelSettings Quirks AgentSettings"
 TABLED += " Rule AuthSettings NetworkSettings ScriptSettings Paging Wait FileStorage"
 # Pages with YAML that is something else, and the top-level keys that tell it.
 OTHER_YAML = {
@@ -64,7 +67,8 @@ def parts(annotation):
 
 
 KEYS = {part.__name__: set(part.model_fields) for part in parts(Settings)}
-KEYS["NamespaceSettings"] -= KEYS["ServiceSettings"]
+for kind in ("NamespaceSettings", "McpService", "GrpcService", "KafkaService"):
+    KEYS[kind] -= KEYS["OpenApiService"]
 KEYS["TokenExchange"] -= KEYS["OAuthClient"]
 
 

@@ -20,10 +20,10 @@ from gateway.auth.issuer import Issuer
 from gateway.domain.trace import new_trace
 from gateway.network.routes import route
 from gateway.settings.kubernetes import DiscoveredService
-from gateway.settings.services import ServiceSettings
+from gateway.settings.sources import OpenApiService
+from gateway.sources import credentials
 from gateway.sources.interface import Snapshot, ToolSource
-from gateway.sources.openapi import credentials
-from gateway.sources.openapi.oauth import CredentialsError
+from gateway.sources.oauth import CredentialsError
 from gateway.sources.openapi.tool import Client, http_tool
 from sidecar.token import join_target, request_claims
 
@@ -34,7 +34,7 @@ _LATEST_RECONNECT_SECONDS = 5
 class Source:
     """The `ToolSource` of a service with an OpenAPI document."""
 
-    def __init__(self, name: str, settings: ServiceSettings, issuer: Issuer | None, cache: Path | None) -> None:
+    def __init__(self, name: str, settings: OpenApiService, issuer: Issuer | None, cache: Path | None) -> None:
         self._name, self._settings, self._issuer, self._cache = name, settings, issuer, cache
         self._client = Client(name, settings)
         self._bundle: Bundle | None = None

@@ -25,12 +25,14 @@ from gateway.domain.files import File
 from gateway.domain.text import digest
 from gateway.network.failures import proxy_failure, tls_failure
 from gateway.network.trust import checked_context
-from gateway.settings.services import Paging, ServiceSettings
+from gateway.settings.services import Paging
+from gateway.settings.sources import OpenApiService
+from gateway.sources import credentials
+from gateway.sources.credentials import Credentials, Placed
 from gateway.sources.interface import Action, Attempt, CallContext, Json, NotSent, Tool
-from gateway.sources.openapi import credentials, downloads, paging, redirects
-from gateway.sources.openapi.credentials import Credentials, Placed
+from gateway.sources.oauth import CredentialsError, TokenRefused
+from gateway.sources.openapi import downloads, paging, redirects
 from gateway.sources.openapi.examples import example_result
-from gateway.sources.openapi.oauth import CredentialsError, TokenRefused
 from gateway.sources.openapi.responses import SIDECAR_MARK, Response
 from gateway.sources.openapi.uploads import StreamedBody, Uploads, file_pointers
 from gateway.store.database import StoreUnavailable
@@ -49,7 +51,7 @@ _LONGEST_IDLE_SECONDS = 1
 class Client:
     """One service's connections and credentials."""
 
-    def __init__(self, name: str, settings: ServiceSettings) -> None:
+    def __init__(self, name: str, settings: OpenApiService) -> None:
         self.name = name
         self.settings = settings
         self._trust = checked_context(f"services.{name}.tls", settings.network, settings.tls)

@@ -5,7 +5,7 @@ import sys
 
 from discovery import pacing, sources
 from gateway.catalog.entries import differences, service_tools, withhold_new
-from gateway.settings.services import ServiceSettings
+from gateway.settings.sources import OpenApiService
 from gateway.sources.openapi.source import Source
 
 OPERATIONS = 1000
@@ -38,7 +38,7 @@ async def test_each_long_loop_of_a_reload_gives_way(tmp_path):
     }
     file = tmp_path / "openapi.json"
     file.write_text(json.dumps({"openapi": "3.1.0", "servers": [{"url": "http://127.0.0.1"}], "paths": paths}))
-    settings = ServiceSettings(openapi=str(file), exclude={"tags": ["internal"]})
+    settings = OpenApiService(openapi=str(file), exclude={"tags": ["internal"]})
 
     source = Source("large", settings, None, None)
     await source.aclose()

@@ -12,7 +12,7 @@ from discovery import SecurityScheme
 from gateway.domain.text import digest
 from gateway.network.fetch import basic
 from gateway.settings.services import ServiceSettings
-from gateway.sources.openapi.oauth import CLIENT_GRANT, CredentialsError, exchange_grant, request_token
+from gateway.sources.oauth import CLIENT_GRANT, CredentialsError, exchange_grant, request_token
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Credentials:
 
     def __init__(self, settings: ServiceSettings) -> None:
         self._auth = settings.auth
-        self._source = urlsplit(settings.openapi)
+        self._source = urlsplit(settings.origin)
         self._settings = settings
         self._token = ""
         self._token_expires = 0.0
@@ -89,6 +89,11 @@ class Credentials:
         else:
             placed += await self._where_silent(schemes)
         return list({(item.location, item.name.lower()): item for item in placed}.values())
+
+    async def headers(self, user_token: str | None = None) -> list[Placed]:
+        """For a source with no security schemes and no query. Without a `user_token`, only the gateway's own."""
+        placed = await self.for_operation((), {})
+        return [*placed, await self.for_user(user_token)] if user_token and self._auth.needs_user_token else placed
 
     async def for_document(self, schemes: Mapping[str, SecurityScheme]) -> list[Placed]:
         """Before the first read there are no schemes, so only what the settings place can be sent."""
