@@ -63,7 +63,7 @@ class Cluster:
 
     def services(self, settings: Settings) -> tuple[dict[str, ServiceSettings], dict[str, str]]:
         """Every service under these settings, configured or found, and why any Service is left out."""
-        services, refused = dict(settings.services), {}
+        services, refused = dict[str, ServiceSettings](settings.services), {}
         for name, defaults in settings.kubernetes.namespaces.items() if settings.kubernetes else ():
             found = self.namespaces[name].services.values() if name in self.namespaces else ()
             room = defaults.max_services
