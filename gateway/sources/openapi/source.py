@@ -22,9 +22,10 @@ from gateway.network.routes import route
 from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.sources import OpenApiService
 from gateway.sources import credentials
+from gateway.sources.http_client import Client
 from gateway.sources.interface import Snapshot, ToolSource
 from gateway.sources.oauth import CredentialsError
-from gateway.sources.openapi.tool import Client, http_tool
+from gateway.sources.openapi.tool import http_tool
 from sidecar.token import join_target, request_claims
 
 _SOONEST_RETRY_SECONDS = 0.25

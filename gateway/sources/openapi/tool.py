@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import hashlib
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
 
@@ -23,13 +21,11 @@ from gateway.domain.calls import Page, Result, idempotency_key
 from gateway.domain.errors import Problem
 from gateway.domain.files import File
 from gateway.domain.text import digest
-from gateway.network.failures import proxy_failure, tls_failure
-from gateway.network.trust import checked_context
 from gateway.settings.services import Paging
-from gateway.settings.sources import OpenApiService
 from gateway.sources import credentials
-from gateway.sources.credentials import Credentials, Placed
-from gateway.sources.interface import Action, Attempt, CallContext, Json, NotSent, Tool
+from gateway.sources.credentials import Placed
+from gateway.sources.http_client import Client
+from gateway.sources.interface import Action, Attempt, CallContext, Json, Tool
 from gateway.sources.oauth import CredentialsError, TokenRefused
 from gateway.sources.openapi import downloads, paging, redirects
 from gateway.sources.openapi.examples import example_result
@@ -38,48 +34,6 @@ from gateway.sources.openapi.uploads import StreamedBody, Uploads, file_pointers
 from gateway.store.database import StoreUnavailable
 from sidecar.binding import READ_METHODS
 from sidecar.token import HEADER, request_claims
-
-_UNREACHABLE = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ClientHttpProxyError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.InvalidURL,
-)
-_LONGEST_IDLE_SECONDS = 1
-
-
-class Client:
-    """One service's connections and credentials."""
-
-    def __init__(self, name: str, settings: OpenApiService) -> None:
-        self.name = name
-        self.settings = settings
-        self._trust = checked_context(f"services.{name}.tls", settings.network, settings.tls)
-        self.reads = self._session(keep_alive=True)
-        # aiohttp calls these two once it has a connection: before it writes the headers, and before the body.
-        fence = aiohttp.TraceConfig()
-        fence.on_request_headers_sent.append(_before_headers)
-        fence.on_request_chunk_sent.append(_before_body)
-        # A kept connection can die just as a request leaves, and for a write that would mean doubt.
-        self.writes = self._session(keep_alive=False, trace_configs=[fence])
-        self.credentials = Credentials(settings)
-
-    def _session(self, keep_alive: bool, **options: Any) -> aiohttp.ClientSession:
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive, ssl=self._trust or True),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=self.settings.connect_timeout, sock_read=self.settings.read_timeout),
-            headers={"User-Agent": "toolway"},
-            skip_auto_headers=("Content-Type",),
-            **options,
-        )
-        # Otherwise aiohttp silently sends a PUT or DELETE again when its connection drops.
-        session._retry_connection = False
-        return session
-
-    async def aclose(self) -> None:
-        for session in (self.reads, self.writes):
-            await session.close()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -204,14 +158,9 @@ class HttpAction:
         except CredentialsError as error:
             attempt = context.no_reply(f"cannot be called: {error}")
             return replace(attempt, again="no") if isinstance(error, TokenRefused) else attempt
-        except _UNREACHABLE as error:
-            cause = proxy_failure(error, client.settings.proxy_for(self.request.url)) or _cause(error)
-            return context.no_reply(f"cannot be reached ({cause})", "unreachable")
         except (TimeoutError, aiohttp.ClientError) as error:
-            if isinstance(error.__cause__, NotSent):
-                raise NotSent from None
-            reason = "did not answer in time" if isinstance(error, TimeoutError) else "broke the connection"
-            return context.known or context.no_reply(reason, "tool_failed")
+            reason, health = client.failure(error, self.request.url)
+            return context.known or context.no_reply(reason, health)
         except ValueError:
             return context.no_reply("cannot be called: a credential in its settings is not valid in a header")
         attempt = response.as_attempt(client.name, context)
@@ -331,29 +280,3 @@ class _Exchange:
 
 def _accepts_pages(request: discovery.Request) -> bool:
     return any(name.lower() == "accept" and "html" in value for name, value in request.headers)
-
-
-async def _before_headers(_: object, trace: SimpleNamespace, sent: aiohttp.TraceRequestHeadersSentParams) -> None:
-    exchange: _Exchange = trace.trace_request_ctx["exchange"]
-    connected_at = time.monotonic()
-    await exchange.context.begin()
-    if time.monotonic() - connected_at > _LONGEST_IDLE_SECONDS:
-        # The service may have closed the connection by now, which would leave the write in doubt.
-        raise NotSent
-    exchange.sign(sent.headers)
-    # With a body, aiohttp holds the headers back and writes both together, a turn of the loop later.
-    if not exchange.has_body:
-        exchange.context.depart()
-
-
-async def _before_body(_: object, trace: SimpleNamespace, _sent: object) -> None:
-    trace.trace_request_ctx["exchange"].context.depart()
-
-
-def _cause(error: Exception) -> str:
-    """Never the exception's own text, which can quote a URL with a key in it."""
-    if isinstance(error, aiohttp.ClientSSLError):
-        return tls_failure(error) or "its TLS handshake or certificate failed"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "its name does not resolve"
-    return "connecting timed out" if isinstance(error, TimeoutError) else "no connection"

@@ -1,0 +1,104 @@
+"""A service's HTTP connections, and the fence that a write passes once its connection is open."""
+
+import time
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+import aiohttp
+from multidict import CIMultiDict
+
+from gateway.domain.resilience import Health
+from gateway.network.failures import proxy_failure, tls_failure
+from gateway.network.trust import checked_context
+from gateway.settings.services import ServiceSettings
+from gateway.sources.credentials import Credentials
+from gateway.sources.interface import CallContext, NotSent
+
+_UNREACHABLE = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+)
+_LONGEST_IDLE_SECONDS = 1
+
+
+class Exchange(Protocol):
+    """What a request on `Client.writes` passes as `trace_request_ctx["exchange"]`."""
+
+    @property
+    def context(self) -> CallContext: ...
+
+    @property
+    def has_body(self) -> bool: ...
+
+    def sign(self, headers: CIMultiDict[str]) -> None: ...
+
+
+class Client:
+    """One service's connections and credentials."""
+
+    def __init__(self, name: str, settings: ServiceSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self._trust = checked_context(f"services.{name}.tls", settings.network, settings.tls)
+        self.reads = self._session(keep_alive=True)
+        # aiohttp calls these two once it has a connection: before it writes the headers, and before the body.
+        fence = aiohttp.TraceConfig()
+        fence.on_request_headers_sent.append(_before_headers)
+        fence.on_request_chunk_sent.append(_before_body)
+        # A kept connection can die just as a request leaves, and for a write that would mean doubt.
+        self.writes = self._session(keep_alive=False, trace_configs=[fence])
+        self.credentials = Credentials(settings)
+
+    def _session(self, keep_alive: bool, **options: Any) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive, ssl=self._trust or True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=self.settings.connect_timeout, sock_read=self.settings.read_timeout),
+            headers={"User-Agent": "toolway"},
+            skip_auto_headers=("Content-Type",),
+            **options,
+        )
+        # Otherwise aiohttp silently sends a PUT or DELETE again when its connection drops.
+        session._retry_connection = False
+        return session
+
+    def failure(self, error: Exception, url: str) -> tuple[str, Health]:
+        """Why a request got no whole reply, going on from "The service NAME". Raises NotSent if the fence did."""
+        if isinstance(error, _UNREACHABLE):
+            cause = proxy_failure(error, self.settings.proxy_for(url)) or _cause(error)
+            return f"cannot be reached ({cause})", "unreachable"
+        if isinstance(error.__cause__, NotSent):
+            raise NotSent from None
+        return "did not answer in time" if isinstance(error, TimeoutError) else "broke the connection", "tool_failed"
+
+    async def aclose(self) -> None:
+        for session in (self.reads, self.writes):
+            await session.close()
+
+
+async def _before_headers(_: object, trace: SimpleNamespace, sent: aiohttp.TraceRequestHeadersSentParams) -> None:
+    exchange: Exchange = trace.trace_request_ctx["exchange"]
+    connected_at = time.monotonic()
+    await exchange.context.begin()
+    if time.monotonic() - connected_at > _LONGEST_IDLE_SECONDS:
+        # The service may have closed the connection by now, which would leave the write in doubt.
+        raise NotSent
+    exchange.sign(sent.headers)
+    # With a body, aiohttp holds the headers back and writes both together, a turn of the loop later.
+    if not exchange.has_body:
+        exchange.context.depart()
+
+
+async def _before_body(_: object, trace: SimpleNamespace, _sent: object) -> None:
+    trace.trace_request_ctx["exchange"].context.depart()
+
+
+def _cause(error: Exception) -> str:
+    """Never the exception's own text, which can quote a URL with a key in it."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        return tls_failure(error) or "its TLS handshake or certificate failed"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    return "connecting timed out" if isinstance(error, TimeoutError) else "no connection"
