@@ -88,7 +88,7 @@ class Prepared:
     def approval_digest(self) -> str:
         """Changes with the action, the tool, its approval rule or the caller's rights."""
         hold, rights = self.hold or Hold(), sorted(self.scope.caller.roles)
-        tool = self.entry.tool.signature.fingerprint
+        tool = self.entry.tool.fingerprint
         return digest(self.action.digest, tool, hold.roles, hold.second_person, rights, *self.references)
 
     def approval_request(self, seconds: float, warning: str = "") -> ApprovalRequest:

@@ -18,7 +18,8 @@ MAX_EVENT_BYTES = 8 * 1024 * 1024
 class EventSplitter:
     """Gives the data of each whole event. Event names are not needed: every API repeats them in the data."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
+        self._limit = limit
         self._line: list[bytes] = []
         self._data: list[bytes] = []
         self._held = 0
@@ -47,8 +48,8 @@ class EventSplitter:
                 self._data.append(line[5:])
             elif line.startswith(b"\xef\xbb\xbfdata:"):
                 self._data.append(line[8:])
-        if self._held > MAX_EVENT_BYTES:
-            raise Failure("it sent an event of more than 8 MB", retry=False)
+        if self._held > self._limit:
+            raise Failure(f"it sent an event of more than {self._limit // 1024**2} MB", retry=False)
         return events
 
 

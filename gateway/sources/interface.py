@@ -131,6 +131,11 @@ class Tool(ABC):
         return f"{self.method} {self.path}"
 
     @property
+    def fingerprint(self) -> str:
+        """An approval lapses when this changes."""
+        return self.signature.fingerprint
+
+    @property
     def shown_description(self) -> str:
         """For models. A summary alone often just repeats the name, and the route then says more."""
         only_a_summary = self.summary and self.description.removeprefix("Deprecated. ") == self.summary
