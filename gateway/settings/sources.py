@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from gateway.settings.base import Location, Secret, Section, Url, Words, need_extra, one_or_many
-from gateway.settings.services import ServiceSettings
+from gateway.settings.services import ServiceAuth, ServiceSettings
 
 Locations = Annotated[tuple[Location, ...], BeforeValidator(one_or_many)]
 
@@ -34,7 +34,7 @@ class Command(Section):
 
     command: Annotated[tuple[str, ...], Field(min_length=1)]
     env: dict[str, Secret] = {}
-    cwd: Location | None = None
+    cwd: Location = Field(default=".", validate_default=True)
 
 
 class McpService(ServiceSettings):
@@ -47,6 +47,12 @@ class McpService(ServiceSettings):
         Discriminator(lambda value: "(command)" if isinstance(value, dict | Command) else "(word)"),
     ]
     trust_read_only_hint: bool = False
+
+    @model_validator(mode="after")
+    def _a_command_has_no_connection(self) -> Self:
+        if isinstance(self.mcp, Command) and (self.tls or self.auth != ServiceAuth()):
+            raise ValueError("`auth` and `tls` are for a URL; give a command its credentials in `mcp.env`")
+        return self
 
     @property
     def origin(self) -> str:

@@ -1,0 +1,1 @@
+"""The tools of an MCP server, over Streamable HTTP or the standard streams of a child process."""
