@@ -3,20 +3,16 @@
 import contextlib
 from pathlib import Path
 
-from discovery import exact_json
-from gateway.domain.text import json_bytes
+from discovery.bundle import Bundle
+from discovery.sources.cache import encode, restore, save
 from gateway.sources.mcp.session import Listing
 
 
 def keep(file: Path, server: str, listing: Listing) -> None:
     with contextlib.suppress(OSError):
-        draft = file.with_suffix(".draft")
-        draft.write_bytes(json_bytes({"mcp": server, "listing": listing}))
-        draft.replace(file)
+        save(file, server, encode(Bundle(server, {server: vars(listing)})))
 
 
 def recall(file: Path, server: str) -> Listing | None:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        if (kept := exact_json.loads(file.read_text(encoding="utf-8")))["mcp"] == server:
-            return Listing(**kept["listing"])
-    return None
+    bundle = restore(file, server)
+    return Listing(**bundle.documents[server]) if bundle else None

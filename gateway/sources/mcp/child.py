@@ -99,7 +99,9 @@ async def _spawn(command: Command) -> Child:
     except BaseException:
         _signal(process, signal.SIGKILL)
         raise
-    return Child(process, guard, tuple(value for key, value in env.items() if _may_be_secret(key, value)))
+    secrets = [value for key, value in env.items() if _may_be_secret(key, value)]
+    # The log takes a line at a time, so each line of a secret counts as one too.
+    return Child(process, guard, tuple(dict.fromkeys([*secrets, *"\n".join(secrets).splitlines()])))
 
 
 def _may_be_secret(name: str, value: str) -> bool:
