@@ -380,6 +380,9 @@ class _Delivery:
             self._deadline = min(time.time() + timeout, math.inf if self.writes else self._until)
             self._timer.reschedule(asyncio.get_running_loop().time() + self._deadline - time.time())
 
+    def time_left(self) -> float:
+        return max(0.0, (self._deadline or self._begin_by) - time.time())
+
     def sign(self, request_claims: Mapping[str, Any]) -> Headers:
         # A sidecar allows for clock skew. Even so, it must refuse the token before another replica takes over.
         expires_at = time.time() + (self._lease_ends - time.monotonic()) + TAKEOVER_SECONDS - CLOCK_SKEW_SECONDS

@@ -1,9 +1,10 @@
 """The kinds of service. The key that says where a service's tools come from also says which kind it is."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
 from gateway.settings.base import Location, Secret, Section, Url, Words, need_extra, one_or_many
 from gateway.settings.services import ServiceAuth, ServiceSettings
@@ -59,22 +60,46 @@ class McpService(ServiceSettings):
         return self.mcp if isinstance(self.mcp, str) else self.mcp.command[0]
 
 
+def _host_and_port(address: str) -> str:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):(\d{1,5})", address, re.ASCII)
+    if not match or not 0 < int(match[1]) < 65536:
+        raise ValueError("expected a host and a port with no scheme, such as orders:50051; for TLS, add `tls: {}`")
+    return address
+
+
 class GrpcService(ServiceSettings):
     """A gRPC server, described by its reflection or by a descriptor set."""
 
     kind: ClassVar = "grpc"
 
-    grpc: str
+    grpc: Annotated[str, AfterValidator(_host_and_port)]
     descriptors: Location | None = None
+    max_stream_messages: PositiveInt = 100
 
     @model_validator(mode="after")
     def _installed(self) -> Self:
         need_extra("grpc", "grpc_reflection")
         return self
 
+    @model_validator(mode="after")
+    def _fits_grpc(self) -> Self:
+        if "://" in (self.descriptors or ""):
+            raise ValueError("`descriptors` is the path of a file, not a URL")
+        if self.auth.schemes or (self.auth.api_key and self.auth.api_key.query):
+            raise ValueError("gRPC has no query and no security schemes: give the key a `header`")
+        return self
+
     @property
     def origin(self) -> str:
         return self.descriptors or f"grpc://{self.grpc}"
+
+    @property
+    def url(self) -> str:
+        """The server as the rules for proxies see it."""
+        return f"{'https' if self.tls else 'http'}://{self.grpc}"
+
+    def urls(self) -> Iterator[str]:
+        yield self.url
 
 
 class KafkaService(ServiceSettings):

@@ -74,6 +74,9 @@ class CallContext(Protocol):
     async def begin(self) -> None:
         """Record a write's intent, and start the call's time."""
 
+    def time_left(self) -> float:
+        """Seconds until the gateway stops waiting. Ask after `begin`."""
+
     def sign(self, request_claims: Mapping[str, Any]) -> Headers:
         """The identity and trace headers for this attempt, bound to the request by these claims."""
 

@@ -20,7 +20,11 @@ def example_result(response: Response | None) -> Result:
         return Result("done", 200)
     if response.example is not None or response.schema is None:
         return Result("done", response.status, response.example)
-    return Result("done", response.status, _sample(response.schema, response.schema.get("$defs", {}), ()))
+    return Result("done", response.status, sample_of(response.schema))
+
+
+def sample_of(schema: dict[str, Any]) -> Any:
+    return _sample(schema, schema.get("$defs", {}), ())
 
 
 def _sample(schema: Any, definitions: dict[str, Any], trail: tuple[str, ...]) -> Any:

@@ -84,9 +84,7 @@ class Response:
             error = f"The service {service} cannot be reached ({proxy_refusal(407)})."
         reason = self.headers.get(SIDECAR_MARK)
         if self.status in (401, 403) and reason and reason != "stored_reply":
-            error = f"The sidecar of {service} refused the signed call ({printable(shorten(reason, 40))})."
-            if reason in ("wrong_audience", "unknown_key"):
-                error += f" It must have the audience {service!r} and this gateway's keys."
+            error = sidecar_refusal(service, reason)
         kept: dict[str, str] = {}
         for key, value in self.headers.items():
             if (key := key.lower()) in _KEPT_HEADERS:
@@ -118,10 +116,19 @@ class Response:
         return self if body == self.body and headers is self.headers else replace(self, body=body, headers=headers)
 
 
-def redacted(body: bytes, secrets: Sequence[str]) -> bytes:
+def sidecar_refusal(service: str, reason: str) -> str:
+    error = f"The sidecar of {service} refused the signed call ({printable(shorten(reason, 40))})."
+    if reason in ("wrong_audience", "unknown_key"):
+        error += f" It must have the audience {service!r} and this gateway's keys."
+    return error
+
+
+def redacted(body: bytes, secrets: Sequence[str], *, same_size: bool = False) -> bytes:
+    """`same_size` is for a format that states the length of each part."""
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
-            body = body.replace(secret.encode(), b"[redacted]")
+            size = len(secret.encode())
+            body = body.replace(secret.encode(), b"[redacted]".ljust(size, b"*")[:size] if same_size else b"[redacted]")
     return body
 
 

@@ -1,0 +1,1 @@
+"""Tools from the methods of a gRPC server."""
