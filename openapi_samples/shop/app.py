@@ -73,6 +73,7 @@ def create_app(
             route("GET", "/activity", lambda _: list(activity)),
         ]
     )
+    app.state.shop = shop
     public = ["/openapi.json"]
     if gateway_url is not None:
         app.routes.extend(storefront.routes(gateway_url, lambda _: _json(shop.orders())))
