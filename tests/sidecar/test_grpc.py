@@ -75,7 +75,9 @@ def guarded(request, issuer, served):
 
 async def _call(channel, method, token, *messages, metadata=()):
     metadata = (*metadata, *([("x-agent-context", token)] if token else []))
-    call = channel.stream_stream(method)(iter(messages), metadata=metadata, timeout=10)
+    # A client that streams can lose an early refusal's status, so a lone message is sent whole.
+    make, sent = (channel.unary_stream, messages[0]) if len(messages) == 1 else (channel.stream_stream, iter(messages))
+    call = make(method)(sent, metadata=metadata, timeout=10)
     with contextlib.suppress(grpc.RpcError):
         return [reply async for reply in call]
     return (await call.code()).name, (await call.trailing_metadata()).get("x-agent-sidecar")

@@ -1,5 +1,6 @@
 """JSON values to messages and back. No I/O."""
 
+from decimal import Decimal
 from typing import Any, cast
 
 from google.protobuf import empty_pb2, json_format, message_factory
@@ -24,11 +25,21 @@ class Undecodable(Exception):
 
 def encode(kind: Descriptor, value: Any) -> bytes:
     """Raises InvalidArgument."""
+    value = _as_written(value)
     try:
         return _encode(kind, value)
     except _FAULTS as error:
         reason = shorten(str(error).partition("\n")[0], 300)
         raise InvalidArgument(_culprit(kind, value), f"does not fit {kind.full_name}: {reason}") from None
+
+
+def _as_written(value: Any) -> Any:
+    """The library would take 1.23456789012345e18 as the integer of its binary form, which has other digits."""
+    if isinstance(value, dict):
+        return {name: _as_written(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_as_written(item) for item in value]
+    return int(Decimal(repr(value))) if isinstance(value, float) and 2**53 < abs(value) < 2**64 else value
 
 
 def _encode(kind: Descriptor, value: Any) -> bytes:

@@ -110,7 +110,7 @@ class Reply:
             warnings.append(f"The stream was still open when {self.cut}. This is only what had arrived by then.")
             if outcome == "unknown":
                 error = f"The service {service} had not finished when {self.cut}."
-        partial = bool(self.cut or (values and error))
+        partial = bool(self.cut or (self.messages and error))
         result = Result(outcome, meaning.status, body, error, warnings=tuple(sorted(warnings)), partial=partial)
         return Attempt(result, again, health=meaning.health)
 

@@ -151,7 +151,8 @@ class _Exchange:
             return self._as_attempt(reply)
         if self._context.writes and reply.code is grpc.StatusCode.OK:
             # The time may run out during the decoding, and the status alone tells what became of a write.
-            self._context.known = self._as_attempt(replace(reply, messages=()))
+            bare = self._as_attempt(replace(reply, messages=()))
+            self._context.known = replace(bare, result=replace(bare.result, partial=True))
         return await asyncio.to_thread(self._as_attempt, reply)
 
     def _as_attempt(self, reply: Reply) -> Attempt:

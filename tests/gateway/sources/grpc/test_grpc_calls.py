@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
+import itertools
 
 import grpc
 import jwt
 import pytest
 from google.protobuf import any_pb2, duration_pb2
 from google.rpc import status_pb2
+from starlette.responses import JSONResponse
 
 from gateway.calls import pipeline
 from sidecar import current_context
 from sidecar.grpc import AgentContextAioInterceptor
 from tests.support.grpc_bank import grpc_bank
 from tests.support.grpc_servers import compiled
-from tests.support.sockets import eventually, free_port
+from tests.support.sockets import eventually, free_port, serving
 
 PROTO = """
 syntax = "proto3";
@@ -119,11 +121,11 @@ async def test_a_write_whose_connection_breaks_is_unknown_and_one_with_no_connec
 
 @contextlib.asynccontextmanager
 async def refusing_streams():
-    """An HTTP/2 server that resets each stream with REFUSED_STREAM. Yields its address, and the streams it saw."""
-    streams, settings, headers, reset = [], 4, 1, 3
+    """An HTTP/2 server that answers each stream with a GOAWAY that disowns it. Yields its address and the streams."""
+    streams, settings, headers, go_away = [], 4, 1, 7
 
-    def frame(kind, flags=0, stream=bytes(4), payload=b""):
-        return len(payload).to_bytes(3) + bytes([kind, flags]) + stream + payload
+    def frame(kind, flags=0, payload=b""):
+        return len(payload).to_bytes(3) + bytes([kind, flags]) + bytes(4) + payload
 
     async def serve(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, OSError):
@@ -133,7 +135,7 @@ async def refusing_streams():
                 await reader.readexactly(int.from_bytes(head[:3]))
                 if head[3] == headers:
                     streams.append(head[5:])
-                    writer.write(frame(reset, stream=head[5:], payload=(7).to_bytes(4)))
+                    writer.write(frame(go_away, payload=bytes(8)))
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as listener:
         yield f"127.0.0.1:{listener.sockets[0].getsockname()[1]}", streams
@@ -217,6 +219,26 @@ async def test_replies_that_are_too_large_or_malformed(server, connect):
     read, write = [await client.result(tool) for tool in ("read", "write")]
     assert (read["outcome"], write["outcome"]) == ("failed", "done")
     assert "not a valid Note" in write["error"]
+    judged = await connect(server.address, failed_when="result.count > 0")
+    assert (await judged.result("write"))["outcome"] == "unknown"
+
+
+async def test_a_long_reply_is_decoded_whole(server, connect):
+    text = "x" * 100_000
+    assert (await (await connect(server.address)).result("write", text=text))["body"]["text"] == text
+
+
+async def test_an_access_token_that_is_refused_is_renewed_once(server, connect, stack, descriptors):
+    numbers = itertools.count(1)
+
+    async def token_endpoint(scope, receive, send):
+        await JSONResponse({"access_token": f"token-{next(numbers)}"})(scope, receive, send)
+
+    url = await stack.enter_async_context(serving(token_endpoint, lifespan="off"))
+    auth = {"oauth2": {"token_url": url, "client_id": "gateway", "client_secret": "secret"}}
+    client = await connect(server.address, descriptors=descriptors, auth=auth)
+    assert (await client.result("write", text="UNAUTHENTICATED"))["outcome"] == "failed"
+    assert [metadata["authorization"] for metadata in server.called("Write")] == ["Bearer token-1", "Bearer token-2"]
 
 
 async def test_credentials_go_as_metadata_and_never_come_back(server, connect):
@@ -254,7 +276,7 @@ async def test_the_interceptor_admits_the_gateway_and_its_refusal_is_a_failure(s
     claims = jwt.decode(ours.called("Write")[0]["x-agent-context"], options={"verify_signature": False})
     assert (claims["target"], list(claims["headers_sha256"])) == ("/Notes/Write", ["idempotency-key"])
 
-    result = await (await connect(theirs.address, descriptors=descriptors)).result("write")
+    result = await (await connect(theirs.address, port=port, descriptors=descriptors)).result("write")
     assert result["outcome"] == "failed" and "refused the signed call (wrong_audience)" in result["error"]
 
 

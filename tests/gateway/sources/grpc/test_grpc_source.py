@@ -53,6 +53,14 @@ async def test_tools_follow_the_server_and_outlast_it_and_a_restart(connect, tmp
         assert "cannot be reached" in await eventually(lambda: restarted.service.error)
 
 
+async def test_new_settings_apply_to_the_known_tools_while_the_server_is_away(serve, connect):
+    server = await serve(PROTO, ANSWERS)
+    client = await connect(server.address)
+    await server.stop()
+    await client.registry.configure({"bank": client.service.settings.model_copy(update={"prefix": "new"})})
+    assert await client.tool_names() == ["new_ring"]
+
+
 async def test_a_read_works_as_soon_as_its_server_is_back(serve, connect):
     server = await serve(PROTO, ANSWERS)
     client = await connect(server.address, retries=0)
@@ -117,16 +125,13 @@ async def test_the_settings_proxy_is_used_and_the_environments_is_not(serve, con
     assert (await (await connect(server.address, tls=tls)).result("ring"))["outcome"] == "done"
     assert proxy.seen == []
 
-    proxy.password = "p@ss/word"
-    client = await connect(f"bell.test:{server.port}", {"proxy": proxy.url}, tls=tls, tools={"ring": WRITE})
+    proxy.password, writes = "p@ss/word", {"ring": {"effect": "write"}}
+    client = await connect(f"bell.test:{server.port}", {"proxy": proxy.url}, tls=tls, tools=writes)
     assert (await client.result("ring"))["outcome"] == "done"
     assert set(proxy.seen) == {("CONNECT", "bell.test")}
     proxy.password = "another"
     result = await client.result("ring", text="again")
     assert result["outcome"] == "failed" and "the proxy answered 407" in result["error"]
-
-
-WRITE = {"effect": "write"}
 
 
 @pytest.mark.parametrize(
