@@ -5,7 +5,7 @@ WORKDIR /src
 COPY . .
 # As constraints, the pins choose versions but leave the development tools out.
 RUN python -m venv --without-pip /opt/toolway \
-    && python -m pip --python /opt/toolway install --no-cache-dir --constraint requirements.lock ".[postgres,redis,otel]"
+    && python -m pip --python /opt/toolway install --no-cache-dir --constraint requirements.lock ".[postgres,redis,otel,grpc,kafka]"
 
 FROM ${BASE}
 COPY --from=build /opt/toolway /opt/toolway

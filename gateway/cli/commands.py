@@ -14,7 +14,7 @@ from gateway.store.database import StoreUnavailable
 from sidecar.proxy import command as sidecar
 
 app = typer.Typer(
-    help="Let a language model use the HTTP services that you already run.",
+    help="Let a language model use the services that you already run.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -110,6 +110,7 @@ class Result:
 
     outcome: Outcome
     status: int | None = None
+    """Every reply of a service has one, or its HTTP equivalent. With none, the body and files are the gateway's own."""
     body: Any = None
     error: str | None = None
     headers: dict[str, str] = field(default_factory=dict)

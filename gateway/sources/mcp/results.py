@@ -48,13 +48,13 @@ async def judge_answer(answer: Answer, service: str, context: CallContext) -> At
     if error is not None or not isinstance(reply, dict):
         outcome = failed if mapping(error).get("code") in _TURNED_AWAY else doubtful
         said = f"The service {service} answered with {'no result' if error is None else 'an error'}."
-        return Attempt(Result(outcome, body=_without(error, answer.secrets), error=said), health="request_failed")
+        return Attempt(Result(outcome, 200, _without(error, answer.secrets), error=said), health="request_failed")
     if reply.get("resultType", "complete") != "complete" or "task" in reply:
         said = f"The service {service} wants more input or began a task, and the gateway supports neither."
         return Attempt(Result(doubtful, error=said), health="up")
-    result = Result("done")
+    result = Result("done", 200)
     if reply.get("isError"):
-        result = Result(failed, error=f"The service {service} reported an error.")
+        result = Result(failed, 200, error=f"The service {service} reported an error.")
     # The outcome stands if the time runs out while files are stored.
     context.known = Attempt(replace(result, partial=True, warnings=("Its content was not kept in time.",)), health="up")
     content = _Content(context, answer.secrets)

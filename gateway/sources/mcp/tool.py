@@ -91,7 +91,7 @@ class McpAction:
         tool, service, settings = self.tool, self.tool.service, self.tool.service.settings
         if settings.mock:
             await context.begin()
-            return Attempt(replace(example_result(tool.response), status=None))
+            return Attempt(example_result(tool.response))
         user_token = context.scope.caller.token if settings.auth.needs_user_token else None
         if settings.auth.needs_user_token and not user_token:
             return replace(context.no_reply("cannot be called: the user's token is missing"), again="no")

@@ -141,7 +141,8 @@ def _judge_read(response: Response) -> Judgement:
 def judge_write(response: Response, *, idempotent: bool, in_doubt: bool) -> Judgement:
     """`in_doubt` says that an earlier attempt may have taken effect."""
     status, mark = response.status, response.headers.get(SIDECAR_MARK)
-    if mark in ("in_flight", "outcome_unknown"):
+    # After `replayed`, something on the way has sent the request twice, and the first copy was admitted.
+    if mark in ("in_flight", "outcome_unknown", "replayed"):
         return "unknown", "wait" if mark == "in_flight" else "no"
     if mark in ("upstream_unreachable", "expired"):
         # The sidecar did not pass this attempt on.

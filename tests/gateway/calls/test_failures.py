@@ -32,6 +32,7 @@ def reply(status, mark=None, **headers):
         (False, [reply(500)], "failed", 1),
         (False, [reply(503)], "failed", 1),
         (False, [reply(429)], "failed", 1),
+        (False, [reply(401, "replayed")], "unknown", 1),
         (False, [reply(503, "upstream_unreachable")], "done", 2),
         (True, ["drop", reply(504)], "done", 3),
         (True, ["drop"] * 3, "unknown", 3),

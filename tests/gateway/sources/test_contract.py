@@ -71,7 +71,7 @@ async def test_a_read_needs_no_approval_is_masked_and_a_filter_hides_a_tool(star
     client = await start({"exclude": {"names": ["pay"]}}, mask=True)
     assert [name for name in await client.tool_names() if name.startswith("it_")] == ["it_get_account"]
     reply = (await client.tool("it_get_account", id="7")).json()
-    assert (reply["outcome"], reply["body"]) == ("done", {"id": "7", "email": "[masked:email]"})
+    assert (reply["outcome"], reply["status"], reply["body"]) == ("done", 200, {"id": "7", "email": "[masked:email]"})
 
 
 async def test_a_script_reads_and_plans_and_a_plan_stops_at_a_refusal(bank, start, world, store_settings):
