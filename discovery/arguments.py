@@ -109,7 +109,7 @@ def lay_out(
     if body and (stuck := bind(body.opaque, bound, definitions).names):
         raise Unusable(f"the bound argument {min(stuck)} cannot be set in a {body.media_type} body")
     core = definitions.core(body.schema) if body else {}
-    fields = _fields(core) if body and body.kind in ("json", "form", "multipart", "xml") else None
+    fields = body_fields(core) if body and body.kind in ("json", "form", "multipart", "xml") else None
     if fields and body and body.kind == "xml" and "body" in map(plain_key, [*fields, *(p.name for p in parameters)]):
         fields = None
     if fields and not {plain_key(p.name) for p in parameters}.isdisjoint(map(plain_key, fields)):
@@ -135,17 +135,17 @@ def lay_out(
             name = next((other for other in sorted(bound) if other.lower() in spellings), None)
         binding = bind(schema, frozenset() if name else bound, definitions)
         argument = Argument(key, parameter.name, parameter.location, parameter.required, binding, parameter.style, name)
-        arguments.append(replace(argument, default=_default(argument), span=span))
+        arguments.append(replace(argument, default=sent_default(argument), span=span))
     rules: Json = {}
     if fields is not None:
         required = set(core.get("required", ()))
         for key, (wire, schema) in zip(keys, fields.items(), strict=False):
             name = bound_name(bound, wire, key, plain_key(wire))
             arguments.append(Argument(key, wire, "field", wire in required, Binding(schema, definitions), bound=name))
-        rules = {k: core[k] for k in (*_OBJECT_RULES, "if", "then", "else") if k in core}
+        rules = body_rules(core)
     elif body and declared:
         arguments.append(_whole_body(body, declared.description, declared.required, bound, definitions))
-    _warn_of_lookalikes(arguments, bound, warn)
+    warn_of_lookalikes(arguments, bound, warn)
     headers = [p for p in listed if p.location == "header" and ("header", p.name.lower()) not in credentials]
     id_headers = tuple(p.name for p in headers if takes_call_id(p.name, required=p.required))
     # Text is not inspected, so it could carry a field that is bound.
@@ -161,7 +161,7 @@ def _span(parameter: Parameter, schema: Json, template: Template) -> str | None:
     return stated or (ANY_SEGMENTS if parameter.keeps_slashes else None)
 
 
-def _default(argument: Argument) -> Any:
+def sent_default(argument: Argument) -> Any:
     """A required parameter's default, unless the parameter's own schema would refuse it."""
     if not argument.required or argument.bound or argument.schema.get("default") in (None, "", [], {}):
         return None
@@ -184,7 +184,12 @@ def _whole_body(
     return Argument("body", "body", "body", required, binding)
 
 
-def _fields(core: Json) -> dict[str, Json] | None:
+def body_rules(core: Json) -> Json:
+    """What a flattened body must satisfy as a whole."""
+    return {k: core[k] for k in (*_OBJECT_RULES, "if", "then", "else") if k in core}
+
+
+def body_fields(core: Json) -> dict[str, Json] | None:
     """An object body's properties, or None for a body that must stay whole."""
     if set(types_of(core)) - {"object", "null"} or branches(core):
         return None
@@ -244,7 +249,7 @@ def _matched_to_path(declared: list[Parameter], template: Template) -> list[Para
     ]
 
 
-def _warn_of_lookalikes(arguments: list[Argument], bound: frozenset[str], warn: Callable[[str], None]) -> None:
+def warn_of_lookalikes(arguments: list[Argument], bound: frozenset[str], warn: Callable[[str], None]) -> None:
     similar = {folded(name): name for name in sorted(bound)}
     for argument in arguments if bound else ():
         if argument.bound is None and (name := similar.get(folded(argument.name))):

@@ -35,6 +35,8 @@ class Access:
     """Given a URL on the source's own origin, returns the URL to fetch and further headers."""
     route: "Callable[[str], tuple[str | None, ssl.SSLContext | None]] | None" = field(default=None, repr=False)
     """Given a URL, returns its origin's HTTP proxy, if any, and a context to use in place of `ssl_context`."""
+    asyncapi: bool = False
+    """The source is an AsyncAPI document, which is read where it is named and never searched for."""
 
 
 def address_of(source: Source) -> str:

@@ -65,6 +65,18 @@ def fault_of(loaded: Loaded, address: str) -> SourceError | None:
     return SourceError(f"{name} is not an OpenAPI document: it has no 'openapi' or 'swagger' version")
 
 
+def asyncapi_fault_of(loaded: Loaded, address: str) -> SourceError | None:
+    """Why this is not an AsyncAPI 2.x or 3.x document, if it is not."""
+    if loaded.failure or loaded.data is None:
+        return fault_of(loaded, address)
+    version = loaded.data.get("asyncapi") if isinstance(loaded.data, dict) else None
+    if version is None:
+        return SourceError(f"{shown(address)} is not an AsyncAPI document: it has no 'asyncapi' version")
+    if re.fullmatch(r"[23](\.[0-9].*)?", str(version).strip()):
+        return None
+    return SourceError(f"{shown(address)} says asyncapi: {str(version)[:20]!r}, but only 2.x and 3.x are read")
+
+
 def _is_postman(fields: dict[str, Any]) -> bool:
     """Format 2, also as Postman's API wraps it, or format 1."""
     fields = inner if isinstance(inner := fields.get("collection"), dict) else fields

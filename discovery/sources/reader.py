@@ -8,7 +8,7 @@ from discovery.bundle import Bundle
 from discovery.sources.access import Access, Source, address_of, is_file, origin_of, shown, without_secrets
 from discovery.sources.errors import Absent, SourceError
 from discovery.sources.loader import Loaded, Loader, Stamp, Wanted
-from discovery.sources.locations import Found, fault_of, find
+from discovery.sources.locations import Found, asyncapi_fault_of, fault_of, find
 from discovery.sources.overlay import apply_overlay
 from discovery.sources.references import gather
 
@@ -37,7 +37,7 @@ class Reader:
         source = address_of(self._source)
         with contextlib.closing(Loader(source, self._access, self._memory)) as loader:
             try:
-                self._found = find(source, loader, self._found)
+                self._found = self._find(source, loader)
                 if self._bundle is None or self._changed(self._found.address, loader):
                     self._bundle, self._inputs = self._assemble(self._found, loader)
             except SourceError:
@@ -49,6 +49,13 @@ class Reader:
         self._memory = {wanted: loader.loaded[wanted] for wanted in self._inputs}
         self.readable = self._bundle.documents.keys()
         return self._bundle
+
+    def _find(self, source: str, loader: Loader) -> Found:
+        if not self._access.asyncapi:
+            return find(source, loader, self._found)
+        if fault := asyncapi_fault_of(loader.load(source, named=True), source):
+            raise fault
+        return Found(source)
 
     def _changed(self, location: str, loader: Loader) -> bool:
         # Inputs are in the order of discovery, so nothing is fetched that is no longer referred to.
@@ -72,7 +79,7 @@ class Reader:
         for address in map(address_of, self._access.overlays):
             data, more = apply_overlay(data, load(address, named=True)[0], shown(address))
             warnings += more
-        if fault := fault_of(Loaded(root, data=data), root):
+        if fault := (asyncapi_fault_of if self._access.asyncapi else fault_of)(Loaded(root, data=data), root):
             raise SourceError(f"after its overlays, {fault}")
         documents, failures = gather(root, data, base, load)
         for address, error in failures.items():
