@@ -49,9 +49,10 @@ def with_job(result: Result, entry: Entry, arguments: Json) -> Result:
     own = entry.settings.wait
     # A tool's own `wait` says that all its successes begin a job. A service's cannot say that of every tool.
     always = bool(own and own.tool and entry.wait)
-    if result.outcome != "done" or not (always or entry.tool.is_unfinished(result)):
+    unfinished = result.outcome in ("done", "accepted") and entry.tool.is_unfinished(result)
+    if not (unfinished or (always and result.outcome == "done")):
         return result
-    accepted, wait = replace(result, outcome="accepted"), entry.wait
+    accepted, wait = replace(result, outcome="accepted", job=None), entry.wait
     job = Job(time.time(), after=retry_after(result.headers))
     if wait and wait.tool:
         values = {"result": reply_data(result.body), "status": result.status, "headers": result.headers}
@@ -78,10 +79,17 @@ def judge_poll(reply: Result, wait: Wait, unfinished: bool) -> Standing:
     has_ended = standing.stage == "done"
     if wait.failed_when is None or not (has_ended or _seeks_a_mark(wait.failed_when)):
         return standing
+    verdict = judge_end(reply, wait.failed_when)
+    return verdict if has_ended or verdict.stage == "failed" else standing
+
+
+def judge_end(reply: Result, failed_when: str | None) -> Standing:
+    """How a job ended, if this reply is its last."""
     try:
-        return Standing("failed", f"`{wait.failed_when}` is true") if reply_meets(reply, wait.failed_when) else standing
+        failed = failed_when is not None and reply_meets(reply, failed_when)
     except Unjudged as unjudged:
-        return Standing("ended", f"`{wait.failed_when}` cannot be judged, as {unjudged}") if has_ended else standing
+        return Standing("ended", f"`{failed_when}` cannot be judged, as {unjudged}")
+    return Standing("failed", f"`{failed_when}` is true") if failed else Standing("done")
 
 
 def state_word(body: Any) -> str | None:

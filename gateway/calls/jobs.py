@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import discovery
-from gateway.calls.job_replies import Standing, judge_poll, not_followed, state_word
+from gateway.calls.job_replies import Standing, judge_end, judge_poll, not_followed, state_word
 from gateway.calls.nested import NestedCalls, Progress
 from gateway.calls.results import fit, short_error
 from gateway.catalog import policy
@@ -85,7 +85,10 @@ class JobFollower:
         nested = NestedCalls(self.pipeline, self.scope, self.call.id, until, None, None, 1)
         poll, made = await nested.poll(call, prepared)
         self._polls += 1
-        standing = _standing(poll, wait, prepared.entry)
+        if self._first and self._first.entry.tool.replies_later:
+            standing = _standing_of_reply(poll, wait.failed_when or self._first.entry.failed_when)
+        else:
+            standing = _standing(poll, wait, prepared.entry)
         if self.progress:
             word = state_word(poll.body) if poll.outcome == "done" else None
             self.progress(self.call.id, made, self._polls, word or standing.stage)
@@ -131,11 +134,19 @@ def _standing(poll: Result, wait: Wait, entry: Entry) -> Standing:
     return Standing("unclear", f"it could not be polled. {poll.error}")
 
 
+def _standing_of_reply(poll: Result, failed_when: str | None) -> Standing:
+    """A word such as `cancelled` in a service's own reply tells of an order, and not of the job."""
+    reply = poll.unshaped or poll
+    if reply.outcome == "done":
+        return judge_end(reply, failed_when)
+    return Standing("running") if reply.outcome == "accepted" else Standing("unclear", str(poll.error))
+
+
 def _as_poll(entry: Entry) -> Entry:
     """The read of a job's address. Its own name keeps it out of the log rows and the breaker of the tool itself."""
     own = entry.settings
     settings = ToolSettings(effect="read", timeout=own.timeout, fields=own.fields)
-    if own.failed_when is not None:
+    if own.failed_when is not None or entry.tool.replies_later:
         # The tool's own is about its first reply, and it has replaced the service's.
         settings = settings.model_copy(update={"failed_when": False})
     return replace(entry, tool=replace(entry.tool, name=f"{entry.name}:job"), settings=settings)

@@ -128,6 +128,8 @@ class Tool(ABC):
     keep_nulls: Collection[str] = ()
     """Arguments for which null does not mean the same as leaving them out."""
     lacks_address: bool = False
+    replies_later: bool = False
+    """Its `poll` gives the service's own reply, and no report on a job. Only `failed_when` judges that reply."""
 
     @property
     def route(self) -> str:
