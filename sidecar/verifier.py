@@ -63,6 +63,12 @@ class Verifier:
         return AgentContext.from_claims(await self._live_claims(token, audiences), token, forwarded=True)
 
     async def _live_claims(self, token: str, audiences: Collection[str]) -> dict[str, Any]:
+        claims = await self.issued_claims(token, audiences)
+        _check_time(claims)
+        return claims
+
+    async def issued_claims(self, token: str, audiences: Collection[str]) -> dict[str, Any]:
+        """What the issuer signed for one of these audiences, however long ago."""
         claims = await self._signed_claims(token)
         _check_types(claims)
         if claims["iss"] != self._issuer:
@@ -70,7 +76,6 @@ class Verifier:
         if claims["aud"] not in audiences:
             expected = " or ".join(map(repr, audiences))
             raise Refusal("wrong_audience", f"The token is for {claims['aud']!r}, not {expected}.")
-        _check_time(claims)
         return claims
 
     async def _signed_claims(self, token: str) -> dict[str, Any]:
@@ -121,6 +126,10 @@ def _check_time(claims: Mapping[str, Any]) -> None:
     """The limits that hold for direct and forwarded tokens alike."""
     if _is_past(max(claims["exp"], _latest_expiry(claims))):
         raise expired()
+    check_start(claims)
+
+
+def check_start(claims: Mapping[str, Any]) -> None:
     if time.time() + CLOCK_SKEW_SECONDS < max(claims["iat"], claims.get("nbf") or 0):
         raise Refusal("not_yet_valid", "The token is from the future. Compare the two hosts' clocks.")
     if claims["exp"] - claims["iat"] > LIFETIME_SECONDS:
