@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
@@ -102,22 +102,60 @@ class GrpcService(ServiceSettings):
         yield self.url
 
 
+TOPIC = "[A-Za-z0-9._-]{1,249}"
+
+
+def _brokers(listed: tuple[str, ...]) -> tuple[str, ...]:
+    """Kafka's own tools take the list as one text with commas."""
+    brokers = tuple(broker.strip() for text in listed for broker in text.split(","))
+    for broker in brokers:
+        found = re.fullmatch(r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", broker)
+        if not found or not 0 < int(found[1]) < 65536:
+            raise ValueError("expected a host and a port with no scheme, such as kafka.internal:9092")
+    return brokers
+
+
 class KafkaService(ServiceSettings):
     """A service that reads Kafka topics, with an AsyncAPI document."""
 
     kind: ClassVar = "kafka"
 
     asyncapi: Location
-    brokers: Words = ()
+    overlays: Locations = ()
+    allow_references: Locations = ()
+    brokers: Annotated[Words, AfterValidator(_brokers)] = ()
+    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    reply_topic: Annotated[str, Field(pattern=f"^{TOPIC}$")] | None = None
 
     @model_validator(mode="after")
     def _installed(self) -> Self:
         need_extra("kafka", "aiokafka")
         return self
 
+    @model_validator(mode="after")
+    def _fits_kafka(self) -> Self:
+        auth, given = self.auth, [name for name, value in self.auth if value]
+        if not self.brokers and not self.mock:
+            raise ValueError("`brokers` is needed, as the servers that a document names are never used")
+        if len(given) > 1 or set(given) - {"basic", "bearer", "oauth2"}:
+            raise ValueError(f"a broker takes one of auth.basic, bearer and oauth2, not {' with '.join(given)}")
+        if auth.oauth2 and not auth.oauth2.token_url:
+            raise ValueError("auth.oauth2 needs a token_url")
+        if self.sasl and not auth.basic:
+            raise ValueError("`sasl` needs the user and password in auth.basic")
+        if self.read_timeout or self.caches:
+            raise ValueError("`read_timeout` and `cache` do not apply to Kafka")
+        if any(it and it.until and not it.tool for it in (self.wait, *(tool.wait for tool in self.tools.values()))):
+            raise ValueError("the first reply ends a wait, so `wait.until` needs a `tool` to poll")
+        return self
+
     @property
     def origin(self) -> str:
         return self.asyncapi
+
+    def urls(self) -> Iterator[str]:
+        """None: `tls.ca` is the brokers', and must not shut out the document's host."""
+        return iter(())
 
 
 KINDS: dict[str, type[ServiceSettings]] = {

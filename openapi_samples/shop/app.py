@@ -118,10 +118,10 @@ def _answer(operation: Operation, call: Call, status: int) -> Response:
 
 
 def _json(value: object, status: int = 200) -> Response:
-    return Response(json.dumps(value, default=_plain, ensure_ascii=False), status, media_type="application/json")
+    return Response(json.dumps(value, default=plain, ensure_ascii=False), status, media_type="application/json")
 
 
-def _plain(value: Any) -> object:
+def plain(value: Any) -> object:
     return float(value) if isinstance(value, Decimal) else dataclasses.asdict(value)
 
 

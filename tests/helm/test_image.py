@@ -12,7 +12,8 @@ from tests.helm.charts import CHECKOUT
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
-EXTRAS = "psycopg, redis, opentelemetry.sdk.trace, opentelemetry.exporter.otlp.proto.http.trace_exporter, grpc_reflection, aiokafka"
+EXTRAS = "psycopg, redis, opentelemetry.sdk.trace, opentelemetry.exporter.otlp.proto.http.trace_exporter"
+EXTRAS += ", grpc_reflection, aiokafka"
 
 
 def run(*command, **options):

@@ -1,0 +1,1 @@
+"""Kafka topics as tools, from the AsyncAPI document of the service that reads them."""
