@@ -68,6 +68,8 @@ def _misfits(setting: Wait | UndoSettings, entry: Entry, tool: Entry) -> Iterato
         yield from (f"tool: {it.name} is a read, and undoing is for writes" for it in (entry, tool) if not it.writes)
     elif tool.writes:
         yield f"tool: {tool.name} is a write, and a poll must be a read. If it only reads, give it `effect: read`"
+    elif tool.tool.replies_later:
+        yield f"tool: {tool.name} does not answer at once, as a poll must"
     elif tool.approval == "always":
         yield f"tool: {tool.name} needs approval, which a poll cannot wait for"
     signature = tool.tool.signature

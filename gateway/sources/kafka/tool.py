@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 import cachetools
+from aiokafka.errors import UnsupportedCodecError
 
 import discovery
 from discovery import media
@@ -201,6 +202,8 @@ async def _reporting(work: Awaitable[Attempt], context: CallContext) -> Attempt:
         return attempt if refusal.may_pass else replace(attempt, again="no")
     except Unreachable as error:
         return context.no_reply(f"has no broker that can be reached ({error})", "unreachable")
+    except UnsupportedCodecError:
+        return context.no_reply("compresses its replies with a codec that is not installed")
     except BROKEN:
         return context.no_reply("has no broker that can be reached (it hung up)", "unreachable")
 

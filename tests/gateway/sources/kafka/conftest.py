@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from tests.support.harness import merged
@@ -18,4 +20,6 @@ def services(bank):
 
 @pytest.fixture
 def start(world, services):
-    return lambda **changes: world.start(services=services(**changes))
+    """Each gateway has a folder of its own, so that a test can run several."""
+    folders = (str(world.folder / f"data{number}") for number in itertools.count())
+    return lambda **changes: world.start(services=services(**changes), data_dir=next(folders))

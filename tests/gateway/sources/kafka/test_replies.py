@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+from functools import partial
 
 import pytest
 
@@ -13,6 +14,8 @@ from tests.support.harness import Client
 from tests.support.kafka import mock_broker
 from tests.support.kafka_bank import PAYMENTS, REPLIES, document
 from tests.support.sockets import eventually
+
+slow = partial(pytest.param, marks=pytest.mark.real)
 
 
 async def vanished(client, bank):
@@ -34,9 +37,9 @@ async def test_a_reply_ends_the_call_and_failed_when_judges_it(start):
     [
         ({}, b'{"status": "cancelled"}', "done"),
         ({}, b"not JSON", "unknown"),
-        ({"max_reply_size": 5}, b'{"id": "p1"}', "unknown"),
-        ({"wait": {"failed_when": "result.id == 'p0'"}}, b'{"id": "p0"}', "failed"),
-        ({"tools": {"pay": {"failed_when": False}}}, b'{"error": "none"}', "done"),
+        slow({"max_reply_size": 5}, b'{"id": "p1"}', "unknown"),
+        slow({"wait": {"failed_when": "result.id == 'p0'"}}, b'{"id": "p0"}', "failed"),
+        slow({"tools": {"pay": {"failed_when": False}}}, b'{"error": "none"}', "done"),
     ],
 )
 async def test_only_a_condition_makes_a_reply_a_failure(start, bank, settings, reply, outcome):
@@ -46,10 +49,25 @@ async def test_only_a_condition_makes_a_reply_a_failure(start, bank, settings, r
     assert (await call).json()["outcome"] == outcome
 
 
-async def test_two_gateways_each_hear_their_own_replies(start, world, services):
-    clients = [await start(), await world.start(services=services(), data_dir=str(world.folder / "other"))]
+@pytest.mark.real
+async def test_two_gateways_each_hear_their_own_replies(start):
+    clients = [await start(), await start()]
     replies = await asyncio.gather(*(clients[n % 2].tool("k_get_account", id=f"a{n}") for n in range(8)))
     assert [reply.json()["body"]["id"] for reply in replies] == [f"a{n}" for n in range(8)]
+
+
+@pytest.mark.real
+async def test_a_reply_keeps_its_digits(start, bank):
+    call, write = await vanished(await start(), bank)
+    bank.reply(write, b'{"fee": 1.234567890123456780}')
+    assert "1.234567890123456780" in (await call).text
+
+
+@pytest.mark.real
+async def test_a_wait_can_poll_a_read_of_another_service(start):
+    wait = {"tool": "list_payments", "arguments": {"owner": "{{ arguments.to }}"}, "until": "result.served"}
+    result = (await (await start(tools={"pay": {"wait": wait}})).tool("k_pay", to="vanish")).json()
+    assert (result["outcome"], result["body"]) == ("done", {"served": "/payments?owner=vanish"})
 
 
 async def test_with_wait_off_the_brokers_word_is_the_result(start):
@@ -93,6 +111,7 @@ async def test_the_next_process_finds_a_reply_that_came_while_none_ran(world, se
     assert len(bank.broker.records(PAYMENTS)) == 1
 
 
+@pytest.mark.real
 async def test_a_reply_in_the_requests_own_topic_on_several_brokers_with_its_id_in_the_payload(world):
     described = document(requestId={"type": "string"})
     described["channels"]["pay"]["messages"]["only"]["correlationId"]["location"] = "$message.payload#/requestId"
