@@ -228,8 +228,8 @@ async def test_the_commands_work(services, bank, tmp_path):
     (tmp_path / "toolway.yaml").write_text(json.dumps({"services": services()}))
     listed, checked = await run_toolway(tmp_path, "tools"), await run_toolway(tmp_path, "check")
     assert ("k_pay" in listed.out, PAYMENTS in listed.out, checked.status) == (True, True, 0)
-    for arguments in (("k_pay", '{"to": "ann"}', "--yes"), ("k_get_account", '{"id": "p1"}')):
-        called = await run_toolway(tmp_path, "call", *arguments)
+    for arguments in (("pay", "--args", '{"to": "ann"}', "--yes"), ("get_account", "--args", '{"id": "p1"}')):
+        called = await run_toolway(tmp_path, "call", "k", *arguments)
         assert (called.status, json.loads(called.out)["body"]["id"]) == (0, "p1"), called.err
     assert len(bank.writes()) == 1
 
