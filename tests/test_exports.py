@@ -14,6 +14,8 @@ EXPORTS = {
     "parsing": "Envelope InvalidCall InvalidSchema Parsed Parser Piece Repair Schema match_name",
     "sidecar": "AgentContext AgentContextMiddleware AgentContextWSGIMiddleware ContextFilter"
     " carry_context current_context forward_context",
+    "sidecar.grpc": "AgentContextAioInterceptor AgentContextInterceptor",
+    "sidecar.kafka": "RecordVerifier Refusal",
 }
 
 
@@ -27,4 +29,4 @@ def test_a_package_exports_exactly_these_names(name):
 def test_the_sidecar_loads_none_of_the_other_packages():
     code = "import sidecar, sys; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert {name.partition(".")[0] for name in loaded} & set(EXPORTS) == {"sidecar"}
+    assert {name.partition(".")[0] for name in loaded} & {*EXPORTS, "grpc"} == {"sidecar"}

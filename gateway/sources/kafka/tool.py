@@ -117,8 +117,8 @@ class Send:
             return await _reporting(self._send(context), context)
         await context.begin()
         if answer:
-            return Attempt(replace(example_result(answer.response), status=None))
-        return Attempt(Result("accepted", body={"topic": self.record.topic, "partition": 0, "offset": 0}))
+            return Attempt(example_result(answer.response))
+        return Attempt(Result("accepted", 202, {"topic": self.record.topic, "partition": 0, "offset": 0}))
 
     async def _send(self, context: CallContext) -> Attempt:
         client, call_id = self.tool.client, idempotency_key(context.call.id)
@@ -144,7 +144,7 @@ class Send:
             except BROKEN:
                 return context.no_reply("lost its broker before that had confirmed the record", "tool_failed")
         receipt = {"topic": record.topic, "partition": ready.partition, "offset": offset}
-        return Attempt(Result("accepted", body=receipt, job=job), health="up")
+        return Attempt(Result("accepted", 202, receipt, job=job), health="up")
 
     async def _listen(self, visit: Visit, call_id: str) -> Job | None:
         if (topic := self.reply_topic) is None:
@@ -181,13 +181,13 @@ class Listen:
         async with self.client.visit() as visit:
             payload = await replies.find(visit, mark, self.answer.places, _POLL_SECONDS)
         if payload is None:
-            return Attempt(Result("accepted"))
+            return Attempt(Result("accepted", 202))
         self.client.bookmarks.pop(self.link, None)
         if len(payload) > (limit := self.client.settings.max_reply_size):
             warning = f"The reply is left out, as it is larger than `max_reply_size`, {limit} bytes."
-            return Attempt(Result("done", partial=True, warnings=(warning,)))
+            return Attempt(Result("done", 200, partial=True, warnings=(warning,)))
         decoded = read_reply(media.JSON, payload)
-        return Attempt(Result("done", body=decoded.value, warnings=(decoded.loss,) if decoded.loss else ()))
+        return Attempt(Result("done", 200, decoded.value, warnings=(decoded.loss,) if decoded.loss else ()))
 
 
 async def _reporting(work: Awaitable[Attempt], context: CallContext) -> Attempt:
