@@ -169,7 +169,7 @@ async def test_the_rest_of_a_half_written_record_is_dropped(relay, bank):
             await asyncio.wait_for(ready.append(bytes(size), []), 0.05)
     link.client.transport.resume_reading()
     await eventually(lambda: link.client.ended)
-    assert 0 < sum(seen) < size
+    assert 0 < sum(seen) < size / 2  # Only what the receiver had buffered.
 
 
 @pytest.mark.real
