@@ -15,7 +15,7 @@ from typing import Any
 import discovery
 from gateway.domain.outline import outline
 from gateway.settings.services import Paging
-from gateway.sources.openapi.paging import Reply, find_controls, find_page
+from gateway.sources.paging import Reply, find_controls, find_page
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 LABELS = Path(__file__).with_name("paging_model_labelled.tsv")

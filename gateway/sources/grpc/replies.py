@@ -15,7 +15,7 @@ from gateway.domain.text import printable, shorten
 from gateway.sources.grpc.descriptors import numbered
 from gateway.sources.grpc.messages import Decoder, Undecodable
 from gateway.sources.interface import Attempt, CallContext
-from gateway.sources.openapi.responses import Judgement, redacted, sidecar_refusal
+from gateway.sources.responses import Judgement, redacted, sidecar_refusal
 from sidecar.grpc import REFUSAL_KEY
 
 _DETAILS_KEY, _DETAILS_FIELD = "grpc-status-details-bin", 3

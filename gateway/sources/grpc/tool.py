@@ -15,16 +15,15 @@ from gateway.domain.files import File
 from gateway.domain.text import digest
 from gateway.settings.services import Paging
 from gateway.settings.sources import GrpcService
-from gateway.sources import credentials
+from gateway.sources import credentials, paging
 from gateway.sources.credentials import Credentials, Placed
+from gateway.sources.examples import sample_of
 from gateway.sources.grpc.channels import Channels, Metadata, Unreachable, as_metadata, is_ready, stream, unary
 from gateway.sources.grpc.messages import Decoder, encode
 from gateway.sources.grpc.replies import Reply, failed_reply
 from gateway.sources.grpc.schemas import WHOLE, has_own_form
 from gateway.sources.interface import Attempt, CallContext, Json, NotSent, Tool
 from gateway.sources.oauth import CredentialsError, TokenRefused
-from gateway.sources.openapi import paging
-from gateway.sources.openapi.examples import sample_of
 from sidecar.grpc import message_claims
 from sidecar.token import HEADER
 

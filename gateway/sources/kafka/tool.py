@@ -19,6 +19,7 @@ from gateway.domain.calls import Job, Result, idempotency_key
 from gateway.domain.files import File
 from gateway.domain.text import digest, json_bytes
 from gateway.settings.sources import KafkaService
+from gateway.sources.examples import example_result
 from gateway.sources.interface import Action, Attempt, CallContext, Json, NotSent, Tool
 from gateway.sources.kafka import producer, replies
 from gateway.sources.kafka.catalog import METHOD, Answer, Message
@@ -26,7 +27,6 @@ from gateway.sources.kafka.cluster import BROKEN, Cluster, Refused, Unreachable,
 from gateway.sources.kafka.records import Record
 from gateway.sources.kafka.replies import Bookmark
 from gateway.sources.oauth import CredentialsError, TokenRefused
-from gateway.sources.openapi.examples import example_result
 from sidecar.kafka import record_claims
 
 _LONGEST_IDLE_SECONDS = 1

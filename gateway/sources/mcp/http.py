@@ -31,7 +31,7 @@ from gateway.sources.mcp.link import (
     too_large,
 )
 from gateway.sources.oauth import CredentialsError, TokenRefused
-from gateway.sources.openapi.responses import SIDECAR_MARK, Response
+from gateway.sources.responses import SIDECAR_MARK, Response
 from sidecar.token import HEADER, request_claims
 
 _SESSION = "Mcp-Session-Id"

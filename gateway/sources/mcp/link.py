@@ -14,7 +14,7 @@ from mcp_types import METHOD_NOT_FOUND
 from discovery.replies import decode_reply
 from gateway.domain.resilience import Health
 from gateway.sources.interface import CallContext, Json
-from gateway.sources.openapi.responses import Response, redacted
+from gateway.sources.responses import Response, redacted
 
 LARGEST_LISTING = 16 * 1024**2
 """For all but the reply to a call, which has `max_reply_size`."""

@@ -16,7 +16,7 @@ from gateway.domain.errors import Problem
 from gateway.domain.files import File
 from gateway.sources.interface import Attempt, CallContext, Json
 from gateway.sources.mcp.link import Answer, Refused, redacted_text
-from gateway.sources.openapi.responses import redacted
+from gateway.sources.responses import redacted
 from gateway.store.database import StoreUnavailable
 
 # With these a server turns a request away. Any other error can also come after the tool has acted.

@@ -15,11 +15,11 @@ from discovery.sources.access import without_secrets
 from gateway.domain.files import File
 from gateway.domain.text import digest, json_text
 from gateway.settings.sources import McpService
+from gateway.sources.examples import example_result
 from gateway.sources.interface import Attempt, CallContext, Json, Tool
 from gateway.sources.mcp.link import Refused, Sending, Unanswered
 from gateway.sources.mcp.results import judge_answer, judge_refusal
 from gateway.sources.mcp.server import Server
-from gateway.sources.openapi.examples import example_result
 
 METHOD = "MCP"
 

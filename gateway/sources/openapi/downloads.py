@@ -10,7 +10,7 @@ from discovery.replies import is_binary_type, read_reply
 from gateway.domain.dispositions import disposition
 from gateway.domain.errors import Problem
 from gateway.sources.interface import CallContext
-from gateway.sources.openapi.responses import Response, redacted
+from gateway.sources.responses import Response, redacted
 from gateway.store.database import StoreUnavailable
 
 

@@ -22,15 +22,15 @@ from gateway.domain.errors import Problem
 from gateway.domain.files import File
 from gateway.domain.text import digest
 from gateway.settings.services import Paging
-from gateway.sources import credentials
+from gateway.sources import credentials, paging
 from gateway.sources.credentials import Placed
+from gateway.sources.examples import example_result
 from gateway.sources.http_client import Client
 from gateway.sources.interface import Action, Attempt, CallContext, Json, Tool
 from gateway.sources.oauth import CredentialsError, TokenRefused
-from gateway.sources.openapi import downloads, paging, redirects
-from gateway.sources.openapi.examples import example_result
-from gateway.sources.openapi.responses import SIDECAR_MARK, Response
+from gateway.sources.openapi import downloads, redirects
 from gateway.sources.openapi.uploads import StreamedBody, Uploads, file_pointers
+from gateway.sources.responses import SIDECAR_MARK, Response
 from gateway.store.database import StoreUnavailable
 from sidecar.binding import READ_METHODS
 from sidecar.token import HEADER, request_claims

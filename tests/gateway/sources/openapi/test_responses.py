@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.sources.openapi.responses import Response, judge_write
+from gateway.sources.responses import Response, judge_write
 
 
 @pytest.mark.parametrize("status", [301, 307, 308, 401, 404, 405, 409, 410, 421, 429, 500, 503])
