@@ -1,8 +1,8 @@
 """One small bank behind every kind of source.
 
-Each has `settings` for one service, the write `pay(to, amount, account)` and the read `get_account(id)`. `writes()` gives
-the `arguments` and `token` of each payment. A payment to "reject" is refused, and one to "vanish" gets no usable answer.
-After `change()`, `pay` also takes a `memo`. After `stop()`, the bank stays away.
+Each has `settings` for one service, the write `pay(to, amount, account)` and the read `get_account(id)`. `writes()`
+gives the `arguments` and `token` of each payment. A payment to "reject" is refused, and one to "vanish" gets no usable
+answer. After `change()`, `pay` also takes a `memo`. After `stop()`, the bank stays away.
 """
 
 import contextlib
