@@ -39,7 +39,7 @@ async def test_chat_through_a_read_an_approval_a_denial_and_an_error(world, visi
     await say(page, "Pay both")
     await expect(card(page, "pending").locator("tbody tr")).to_have_count(2)
     await page.reload()
-    await expect(page.locator(".request").first).to_contain_text(f'"amount": {LARGE}')
+    await expect(page.locator(".request").first).to_contain_text(f'"amount":{LARGE}')
     assert not world.bank.writes
     await page.get_by_label("Include step 2").uncheck()
     await page.get_by_label("Reason").fill("Not Cy")
