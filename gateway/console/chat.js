@@ -29,7 +29,9 @@ function followEnd(scroller, content) {
     if (hidden > 0) scroller.scrollBy(0, -hidden - 8);
     top = scroller.scrollTop;
   };
-  new ResizeObserver(keepUp).observe(content);
+  // The box itself shrinks when a draft grows, or a phone's keyboard opens.
+  const sizes = new ResizeObserver(keepUp);
+  for (const element of [content, scroller]) sizes.observe(element);
   return toEnd;
 }
 

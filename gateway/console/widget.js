@@ -14,9 +14,10 @@ import { empty, problemBox } from "./parts.js";
 import { locale, t } from "./words.js";
 
 const script = document.currentScript ?? document.querySelector('script[src*="widget.js"]');
+const isTyping = ({ key, ctrlKey, metaKey }) => key !== "Escape" && key !== "Tab" && !ctrlKey && !metaKey;
 
 class ToolwayChat extends HTMLElement {
-  static observedAttributes = ["agent", "token", "conversation", "gateway", "user"];
+  static observedAttributes = ["agent", "token", "conversation", "gateway", "user", "timeline"];
 
   #root = h("div.root", { lang: locale });
   #life = new AbortController();
@@ -27,12 +28,16 @@ class ToolwayChat extends HTMLElement {
   #user;
   #memory;
   #hadFocus;
+  #isMoving;
 
   constructor() {
     super();
     const shadow = this.attachShadow({ mode: "open" });
     shadow.adoptedStyleSheets = [base, callStyles, chatStyles];
     shadow.append(this.#root);
+    // The page cannot see that a field in here has the focus, so its shortcuts would swallow what is typed.
+    const keepTyping = (event) => event.target.matches("textarea, input") && isTyping(event) && event.stopPropagation();
+    for (const type of ["keydown", "keypress", "keyup"]) shadow.addEventListener(type, keepTyping);
   }
 
   /** A browser token, or a function that gives a new one whenever the last is refused. */
@@ -52,11 +57,19 @@ class ToolwayChat extends HTMLElement {
       delete this.token;
       this.token = token;
     }
-    this.#start();
+    // A browser forgets how far a moved box was scrolled.
+    if (this.#isMoving) this.#root.querySelector(".scroller")?.scrollTo(0, 2 ** 30);
+    else this.#start();
+    this.#isMoving = false;
   }
 
+  /** A widget that is only moved is back at once, and goes on as it was. */
   disconnectedCallback() {
-    this.#life.abort();
+    this.#isMoving = Boolean(this.#user) && !this.#life.signal.aborted;
+    queueMicrotask(() => {
+      this.#isMoving = false;
+      if (!this.isConnected) this.#life.abort();
+    });
   }
 
   attributeChangedCallback(name, before, value) {
@@ -67,7 +80,7 @@ class ToolwayChat extends HTMLElement {
   }
 
   newConversation() {
-    this.#memory?.set(`conversation ${this.#agent}`, undefined);
+    this.#memory?.set(`conversation ${this.#place}`, undefined);
     this.removeAttribute("conversation");
     this.#start();
   }
@@ -78,6 +91,11 @@ class ToolwayChat extends HTMLElement {
 
   get #agent() {
     return this.getAttribute("agent") ?? "default";
+  }
+
+  /** Two widgets of one agent are told apart by their ids. */
+  get #place() {
+    return this.id ? `${this.#agent}#${this.id}` : this.#agent;
   }
 
   #client(token, renew) {
@@ -137,7 +155,9 @@ class ToolwayChat extends HTMLElement {
       this.#show(client, me, signal);
     };
     const complain = (error) => {
-      fill(this.#root, h("div.column.foot", problemBox(error.inDoubt ? t.reconnecting : error.message)));
+      // The page's own backend may have failed to give a token just once.
+      const retry = !error.inDoubt && this.#source && h("button", { onclick: () => this.#start() }, t.retry);
+      fill(this.#root, h("div.column.foot", problemBox(error.inDoubt ? t.reconnecting : error.message, retry)));
       return error.inDoubt;
     };
     [this.#user, this.#hadFocus] = [undefined, this.matches(":focus-within")];
@@ -147,27 +167,29 @@ class ToolwayChat extends HTMLElement {
   }
 
   #show(client, me, signal) {
-    const [agent, timeline] = [this.#agent, this.hasAttribute("timeline")];
+    const [agent, place, timeline] = [this.#agent, this.#place, this.hasAttribute("timeline")];
     const offered = me.agents.find(({ name }) => name === agent);
     if (!offered && !timeline) return fill(this.#root, empty("chat", t.noAgents));
     const memory = (this.#memory = timeline ? new Map() : memoryOf(client.base.origin, me));
-    const known = (this.getAttribute("conversation") ?? memory.get(`conversation ${agent}`)) || undefined;
-    let draftKey = `draft ${known ?? agent}`;
+    const known = (this.getAttribute("conversation") ?? memory.get(`conversation ${place}`)) || undefined;
+    let draftKey = `draft ${known ?? place}`;
     // A first message that was on its way at a reload may have begun a conversation.
     const begun = known ?? (memory.get(draftKey)?.attempt && memory.get(draftKey).id);
     const id = begun ?? randomId();
     const onbegin = (itsAgent) => {
+      if (signal.aborted) return;
       const unsent = memory.get(draftKey);
       memory.set(draftKey, undefined);
       memory.set((draftKey = `draft ${id}`), unsent);
-      if (!this.hasAttribute("conversation")) memory.set(`conversation ${agent}`, id);
+      if (!this.hasAttribute("conversation")) memory.set(`conversation ${place}`, id);
       this.#emit("conversation", { id, agent: itsAgent });
     };
     const options = {
       ...{ id, agent, isNew: !begun, signal, timeline, onbegin, examples: offered?.examples ?? [] },
       draft: { get: () => memory.get(draftKey), set: (value) => signal.aborted || memory.set(draftKey, value && { ...value, id }) },
       context: () => this.context ?? this.getAttribute("context") ?? undefined,
-      oncall: (call, before) => this.#tell(call, before),
+      // An answer that was on its way goes on after the widget is removed, or given to another user.
+      oncall: (call, before) => signal.aborted || this.#tell(call, before),
     };
     this.#user = me;
     fill(this.#root, chat(client, options));
@@ -187,5 +209,8 @@ class ToolwayChat extends HTMLElement {
     this.dispatchEvent(new CustomEvent(`toolway-${name}`, { detail, bubbles: true, composed: true }));
   }
 }
+
+// A framework sets a property only if the element has it, and would otherwise turn the object into text.
+ToolwayChat.prototype.context = undefined;
 
 if (!customElements.get("toolway-chat")) customElements.define("toolway-chat", ToolwayChat);

@@ -1,5 +1,6 @@
 """The widget on a page of another origin, in Chromium. The model is scripted."""
 
+import asyncio
 import contextlib
 
 import pytest
@@ -7,6 +8,7 @@ from playwright.async_api import expect
 
 from tests.support.console import button, card, say
 from tests.support.host_page import host_page
+from tests.support.plans import NEVER
 from tests.support.scripted_model import call
 
 pytestmark = pytest.mark.real
@@ -89,3 +91,65 @@ async def test_a_strict_content_security_policy_needs_only_the_gateway(world, vi
     await say(page, "Hello")
     await expect(page.locator("td")).to_have_css("text-align", "right")
     await expect(page.locator(".composer .primary")).to_have_css("background-color", "rgb(15, 110, 106)")
+
+
+async def test_a_page_that_once_gave_no_token_can_be_asked_again(world, visit, host):
+    renew = "() => window.signedOut ? null : fetch('/token').then((reply) => reply.text())"
+    made = await host(f"<toolway-chat id=chat></toolway-chat><script>chat.token = {renew}</script>")
+    page = await visit(made.url)
+    await page.locator("textarea").wait_for()
+    await page.evaluate("window.signedOut = true")
+    await made.gateway.database.run(lambda transaction: transaction.change("DELETE FROM browser_tokens"))
+    await say(page, "Ann's own words")
+    await button(page, "Try again").wait_for()
+    made.user = "bo"
+    await page.evaluate("window.signedOut = false")
+    await button(page, "Try again").click()
+    await expect(page.locator("textarea")).to_have_value("")
+    assert not world.model.requests
+
+
+@pytest.mark.parametrize("between", ["", "await new Promise(setTimeout);"], ids=["moved", "put back later"])
+async def test_a_widget_that_changes_its_place_tells_of_a_write_once(world, visit, host, between):
+    made = await host('<toolway-chat id=chat token="TOKEN"></toolway-chat>', service=NEVER)
+    page, gate = await visit(made.url), asyncio.Event()
+    await page.evaluate("window.writes = 0; addEventListener('toolway-write', () => writes++)")
+    world.bank.replies.append(gate)
+    world.model.add(call("pay", {"to": "a"}), "Paid.")
+    await say(page, "Pay")
+    await expect(card(page, "running")).to_be_visible()
+    await page.evaluate(f"async () => {{ const it = chat; it.remove(); {between} document.body.append(it) }}")
+    await expect(card(page, "running")).to_be_visible()
+    gate.set()
+    await expect(page.locator(".changes")).to_contain_text("Changed")
+    assert await page.evaluate("writes") == 1
+
+
+async def test_two_widgets_keep_their_own_conversations_on_a_page_with_habits_of_its_own(world, visit, host):
+    shortcut = "addEventListener('keydown', (event) => event.key === '/' && event.preventDefault())"
+    # React and Vue choose between a property and an attribute in this way.
+    bind = "'context' in one ? (one.context = { order: 7 }) : one.setAttribute('context', { order: 7 })"
+    tags = '<toolway-chat id=one token="TOKEN"></toolway-chat>'
+    tags += '<toolway-chat id=two token="TOKEN" style="position: fixed; right: 0; top: 0"></toolway-chat>'
+    page = await visit((await host(f"{tags}<script>{shortcut}</script>")).url)
+    await page.evaluate(bind)
+    world.model.add("Hello.")
+    await page.locator("#one textarea").press_sequentially("a/b\n")
+    await expect(page.locator("#one .changes")).to_be_visible()
+    await page.reload()
+    await expect(page.locator("#one .said")).to_have_text(["a/b", "Hello."])
+    await expect(page.locator("#two").get_by_text("What would you like to do?")).to_be_visible()
+    assert (await page.locator("#two").bounding_box())["width"] > 300
+    assert '"order":7' in world.model.requests[0]["messages"][-1]["content"]
+
+
+async def test_enter_that_picks_a_chinese_word_sends_nothing(world, visit, host):
+    page = await visit((await host('<toolway-chat token="TOKEN"></toolway-chat>')).url)
+    world.model.add("好")
+    await page.locator("textarea").focus()
+    keyboard = await page.context.new_cdp_session(page)
+    await keyboard.send("Input.imeSetComposition", {"text": "nihao", "selectionStart": 5, "selectionEnd": 5})
+    await keyboard.send("Input.dispatchKeyEvent", {"type": "rawKeyDown", "key": "Enter"})
+    await keyboard.send("Input.insertText", {"text": "你好"})
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".said")).to_have_text(["你好", "好"])
