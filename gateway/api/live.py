@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator
 from gateway.api import views
 from gateway.api.http import RequestContext
 from gateway.api.sse import RESTING, event
+from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
 from gateway.domain.plans import MOST_STEPS
 from gateway.runs.run import Cursor, load
@@ -53,15 +54,16 @@ async def _branch(context: RequestContext, key: str) -> bytes:
 async def approvals(context: RequestContext, caller: Caller) -> AsyncGenerator[bytes]:
     """The waiting calls and the latest decided ones, at first and after each change."""
     gateway, ends = context.gateway, time.monotonic() + _LIFETIME_SECONDS
-    seen, told, looked = None, b"", 0.0
+    seen, told, looked, is_undoing = None, b"", 0.0, False
     with contextlib.suppress(StoreUnavailable):
         while time.monotonic() < ends and not gateway.runner.draining:
             version = await gateway.runner.store.approvals.version(caller.tenant)
-            # The version can miss a change by a replica whose clock is behind.
-            if version != seen or time.monotonic() > looked + _LOOK_CLOSELY_SECONDS:
+            # The version misses undos, and can miss a change by a replica whose clock is behind.
+            if version != seen or is_undoing or time.monotonic() > looked + _LOOK_CLOSELY_SECONDS:
                 seen, looked = version, time.monotonic()
                 pending = await approvals_page(context, caller, True, None, MOST_STEPS)
                 decided = await approvals_page(context, caller, False, None, _DECIDED_SHOWN)
+                is_undoing = any(undo["outcome"] is None for undo in decided.get("undos", ()))
                 if (news := event({"type": "approvals", "pending": pending, "decided": decided}, "approvals")) != told:
                     yield (told := news)
             await asyncio.sleep(_LOOK_SECONDS)
@@ -72,4 +74,21 @@ async def approvals_page(
 ) -> views.Json:
     found, last = await context.gateway.approvals.page(caller, waiting, after, limit)
     more = {"next": f"{last[0]!r}_{last[1]}"} if last else {}
-    return {"approvals": [views.approval(approval, caller) for approval in found], **more}
+    atomic = {it.call.plan.id: it for it in found if it.call.plan and it.call.is_atomic and it.call.outcome == "done"}
+    undos = [undo for name, it in atomic.items() for undo in await _undos(context, caller, name, it.scope.caller)]
+    listed = [views.approval(approval, caller) for approval in found]
+    return {"approvals": listed, **({"undos": undos} if undos else {}), **more}
+
+
+async def _undos(context: RequestContext, viewer: Caller, name: str, requester: Caller) -> list[views.Json]:
+    """An atomic plan's undos are not held, so without them its steps would still read as done."""
+    try:
+        undos = (await context.gateway.plans.find(requester, name)).plan.undos
+        steps = (await context.gateway.approvals.of_plan(viewer, name))[1] if undos else []
+    except Problem:
+        return []
+    return [
+        {"id": undo.id, "name": undo.name, "undoes": undo.undoes, "step": undo.index, "outcome": undo.outcome}
+        for step in steps
+        if (undo := undos.get(step.call.id))
+    ]

@@ -9,14 +9,19 @@ import { t } from "./words.js";
 const latest = (steps) => steps.reduce((time, { updatedAt }) => (updatedAt > time ? updatedAt : time), "");
 const inOrder = (a, b) => a.step - b.step || a.requestedAt?.localeCompare(b.requestedAt);
 
-export function approvalsView({ state, signal }) {
+export function approvalsView({ me, state, signal }) {
   const [waiting, decided, status] = [h("div.stack"), h("div.stack"), h("div")];
   const none = empty("approvals", t.noApprovals, h("p", t.noApprovalsHint));
   const showOlder = () => state.showOlder().then(() => fill(status), (error) => fill(status, problemBox(error.message)));
   const more = h("button", { onclick: showOlder }, t.showMore);
   const past = h("section.stack.decided", h("h2", t.decided), decided, h("div.more", more), status);
   // Others' calls are not the viewer's to undo.
-  const cards = new Cards(state.calls, { client: state.client, decide: (...verdict) => state.decide(...verdict) });
+  const cards = new Cards(state.calls, {
+    client: state.client,
+    decide: (...verdict) => state.decide(...verdict),
+    cancelPlan: (...plan) => state.cancelPlan(...plan),
+    owns: (call) => call.requestedBy === me.user,
+  });
   // A card that has waited here keeps its place, and new ones join at the end, so no button moves under the pointer.
   const onTop = new Set();
 

@@ -26,13 +26,16 @@ class PlanCard {
   #leftOut = new Set();
   #drawn = [];
   #asked;
+  #subject;
 
   constructor(actions) {
     this.actions = actions;
     [this.head, this.body, this.foot, this.notes] = [h("div.call-head"), h("tbody"), h("div.call-body"), h("div")];
     const columns = h("tr", [t.stepNumber, t.stepCall, t.stepStatus].map((name) => h("th", { scope: "col" }, name)));
     const table = h("div.plan-steps", { tabindex: 0, role: "group", "aria-label": t.plan }, h("table", h("thead", columns), this.body));
-    this.element = h("div.card.call.plan", { tabindex: -1, role: "group", "aria-label": t.plan }, this.head, table, this.foot, this.notes);
+    this.cancel = h("button", { type: "button" }, t.cancelPlan);
+    const parts = [this.head, table, this.foot, h("div", h("div.call-note", this.cancel)), this.notes];
+    this.element = h("div.card.call.plan", { tabindex: -1, role: "group", "aria-label": t.plan }, parts);
   }
 
   draw(name, steps, calls, mayResume) {
@@ -42,7 +45,7 @@ class PlanCard {
     this.#drawn = now;
     const [status, hadFocus] = [planStatus(steps, undos.filter((undo) => undo && isPlanUndo(undo))), hasFocus(this.element)];
     const done = steps.filter((step) => step.outcome === "done").length;
-    const decisions = new Set(steps.flatMap((step) => facts({ approvedBy: step.approvedBy, deniedBy: step.deniedBy })));
+    const decisions = new Set(steps.flatMap((step) => facts({ approvedBy: step.approvedBy, deniedBy: !step.leftOut && step.deniedBy })));
     const when = status !== "pending" && facts({ updatedAt: steps.at(-1).updatedAt });
     this.element.dataset.status = status;
     fill(
@@ -57,8 +60,12 @@ class PlanCard {
     const problem = steps.find((step) => step.problem)?.problem;
     const isResumable = mayResume && ["stopped", "failed"].includes(status) && !undos.some(Boolean);
     const resume = h("button", { type: "button", onclick: (event) => event.detail > 1 || this.actions.resume(name, steps) }, t.takeUp);
+    const isCancellable = status === "running" && !undos.some(Boolean) && this.actions.owns?.(steps[0]);
+    this.cancel.onclick = (event) => event.detail > 1 || this.actions.cancelPlan(name, steps);
+    // It stays in place while steps end, or a press would be lost.
+    this.cancel.parentNode.hidden = !isCancellable;
     fill(this.notes, problem && h("div.call-note", problemBox(problem)), isResumable && h("div.call-note", resume));
-    if (hadFocus && !hasFocus(this.element)) this.element.focus({ preventScroll: true });
+    if (hadFocus && (!hasFocus(this.element) || (hasFocus(this.cancel) && !isCancellable))) this.element.focus({ preventScroll: true });
     return this.element;
   }
 
@@ -93,8 +100,9 @@ class PlanCard {
 
   /** The form is made again only when other steps wait, so that what was typed in it stays. */
   #ask(name, waiting, steps) {
-    if (this.#asked?.map(({ id }) => id).join() === waiting.map(({ id }) => id).join()) return;
-    this.#asked = waiting;
+    const subject = waiting.map(({ id }) => id).join() || `${steps[0].approval}`;
+    if (subject === this.#subject) return;
+    [this.#asked, this.#subject] = [waiting, subject];
     if (!waiting.length) return fill(this.foot, steps[0].requestedBy && circumstances(steps));
     const mine = waiting.filter((step) => step.mayApprove);
     const decide = (verdict) => {

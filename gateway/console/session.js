@@ -56,6 +56,15 @@ export class Session {
     return this.#followUp(steps[0], `v1/plans/${encodeURIComponent(name)}/resume`);
   }
 
+  cancelPlan(name, steps) {
+    return this.#followUp(steps[0], `v1/plans/${encodeURIComponent(name)}/cancel`);
+  }
+
+  /** Every call of a conversation is its user's. */
+  owns() {
+    return true;
+  }
+
   async rate(traceId, rating) {
     await this.client.request(`${conversationPath(this.id)}/feedback`, { body: JSON.stringify({ rating, traceId }) });
     this.ratings[traceId] = rating;

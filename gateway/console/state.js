@@ -49,6 +49,12 @@ export class State extends EventTarget {
     }
   }
 
+  async cancelPlan(name, [{ id }]) {
+    this.calls.merge({ id, problem: null });
+    const path = `v1/plans/${encodeURIComponent(name)}/cancel`;
+    await request(path, { method: "POST" }).catch((error) => this.calls.merge({ id, problem: error.message }));
+  }
+
   /** The answer to a direct call of this page's. */
   async addDirect({ callId: id, approvalUrl, ...reply }, known) {
     const news = approvalUrl ? await request(approvalPath(id)) : reply;
@@ -59,6 +65,7 @@ export class State extends EventTarget {
   async showOlder() {
     const page = await request(`v1/approvals?${new URLSearchParams({ status: "decided", limit: 50, after: this.older })}`);
     this.older = page.next ?? null;
+    page.undos?.forEach((undo) => this.#merge(undo));
     await this.#add(page.approvals);
   }
 
@@ -68,6 +75,7 @@ export class State extends EventTarget {
     [this.loaded, this.offline] = [true, false];
     if (this.older === undefined) this.older = decided.next;
     this.#changed();
+    decided.undos?.forEach((undo) => this.#merge(undo));
     // One that has left both lists may have expired, or been deleted or pushed out by later decisions.
     const missing = this.calls.all().filter((call) => call.approval && !hasEnded(call) && !ids.has(call.id));
     await Promise.all([this.#add(listed), ...[...byPlan(missing)].map(([name, calls]) => this.#lookUp(name, calls))]);

@@ -107,6 +107,7 @@ export default {
   atomic: "If a step fails, those before it are undone as shown.",
   wouldBeUndone: "Undone, if a later step fails, by",
   undoneBy: (tool) => `Its undo, ${tool}:`,
+  cancelPlan: "Cancel the rest",
   takeUp: "Take up the rest",
   undo: "Undo",
   reallyUndo: "Really undo?",

@@ -109,6 +109,7 @@ export default {
   atomic: "若某一步失败，之前的步骤将按所示方式撤销。",
   wouldBeUndone: "后续步骤失败时的撤销请求",
   undoneBy: (tool) => `撤销操作 ${tool}：`,
+  cancelPlan: "取消其余步骤",
   takeUp: "继续执行其余步骤",
   undo: "撤销",
   reallyUndo: "确定撤销？",

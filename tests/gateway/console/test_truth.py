@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from tests.support.console import MARKUP, button, card, say
 from tests.support.plans import NEVER, UNDO, UNDOABLE, approve, pay, sent, submit
 from tests.support.scripted_model import call, fail
-from tests.support.sockets import free_port
+from tests.support.sockets import eventually, free_port
 
 pytestmark = pytest.mark.real
 
@@ -240,3 +240,56 @@ async def test_errors_are_chinese_in_the_chinese_console(world, visit):
     for complaint in ("模型暂不可用，请稍后再试。", "请求过于频繁，请稍后再试。"):
         await say(page, "再来")
         await expect(page.get_by_role("alert").last).to_have_text(complaint)
+
+
+async def test_more_streams_than_a_browser_has_connections_starve_no_window(world, visit):
+    client = await world.start()
+    world.model.add(call("pay", {"to": "Bo"}), "Paid.")
+    await client.chat("Pay")
+    first = await visit(f"{client.url}/#/chat/c")
+    await expect(card(first, "pending")).to_be_visible()
+    pages = [first]
+    for _ in range(3):
+        async with first.expect_popup() as opened:
+            await first.evaluate("void open(location.href)")
+        pages.append(await opened.value)
+        await expect(card(pages[-1], "pending")).to_be_visible()
+    await button(pages[-1], "Approve").click()
+    for page in pages:
+        await expect(page.locator(".agent")).to_have_text("Paid.")
+        await expect(page.locator(".count")).to_have_text("")
+
+
+@pytest.mark.parametrize("view", ["chat/c", "approvals"])
+async def test_its_requester_cancels_a_plan_that_a_manager_has_set_running(world, visit, view):
+    client, gate = (
+        await world.start(auth={"api_keys": STAFF}, service={"approval": {"roles": "manager"}}),
+        asyncio.Event(),
+    )
+    clerk, manager = await world.client(client, "clerk"), await world.client(client, "manager")
+    world.bank.replies.extend([None, gate])
+    world.model.add(THREE, "You are welcome.")
+    [step, *_] = (await clerk.chat("Pay"))["pendingToolCalls"]
+    await clerk.chat("Thanks")
+    page = await sign_in(await visit(f"{client.url}/#/{view}"), "clerk")
+    approving = asyncio.create_task(manager.decide(step["planId"]))
+    await expect(page.locator(".plan")).to_contain_text("1 of 3 done")
+    await button(page, "Cancel the rest").click()
+    await eventually(lambda: all(run.cancelled for run in client.gateway.runner._live.values()))
+    gate.set()
+    await expect(page.locator(".plan tbody .badge")).to_have_text(["Done", "Done", "Withdrawn"])
+    await expect(button(page, "Cancel the rest")).to_be_hidden()
+    await approving
+    assert sent(world.bank) == ["a", "b"]
+
+
+async def test_approvals_show_that_an_atomic_plan_was_undone(world, visit):
+    client, gate = await world.start(service=UNDOABLE), asyncio.Event()
+    world.bank.replies.extend([JSONResponse({"id": "p1"}), JSONResponse({}, 409), gate])
+    await submit(client, pay("a"), pay("b"), atomic=True)
+    page = await visit(f"{client.url}/#/approvals")
+    await button(page, "Approve 2 steps").click()
+    await expect(card(page, "running")).to_contain_text("Its undo, close_account")
+    gate.set()
+    await expect(card(page, "undone").locator("tbody .badge")).to_have_text(["Undone", "Failed"])
+    await expect(page.locator(".plan")).not_to_contain_text("Expires")
