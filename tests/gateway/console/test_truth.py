@@ -189,6 +189,7 @@ async def test_approvals_follow_what_is_settled_elsewhere_and_can_be_read_back(w
     page = await visit(f"{client.url}/#/approvals")
     denied, late = [await client.tool("pay", to=to) for to in ("denied", "late")]
     plan = await submit(client, *(pay(str(number)) for number in range(60)))
+    await expect(page.locator(".count")).to_have_text("3")
     await client.tool("close_account", account_id="1")
     await expect(page.locator(".count")).to_have_text("4")
     await client.decide(denied, False, reason="Wrong payee")
