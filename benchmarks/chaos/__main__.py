@@ -1,4 +1,4 @@
-"""Kill, freeze and cut off real gateways and their database while users write to a counting service.
+"""Kill, freeze and cut off real gateways and their database while users write, plan and undo at a counting service.
 
 The model is scripted. The seed fixes what users ask for and the order and length of the faults, but not the scheduler.
 Exits with 1 on any broken promise, or if no fault caught a write in doubt. `--scenario unprotected` has to fail.

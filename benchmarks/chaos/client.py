@@ -9,6 +9,8 @@ from typing import Any
 
 import aiohttp
 
+from benchmarks.chaos.processes import CLERK
+
 PAUSE_SECONDS = 0.5
 _LOST = 0
 _TRY_AGAIN = ("store_unavailable", "overloaded")
@@ -47,8 +49,9 @@ class Client:
         self._http, self._urls, self._hear = http, urls, hear
         self._routing = random.Random(seed)
 
-    async def send(self, method: str, path: str, **options: Any) -> Answer:
+    async def send(self, method: str, path: str, user: str = CLERK, **options: Any) -> Answer:
         """The request leaves once. Only a connection that was never made is tried again."""
+        options["headers"] = options.get("headers", {}) | {"Authorization": f"Bearer {user}"}
         while True:
             while not (urls := self._urls()):
                 await asyncio.sleep(PAUSE_SECONDS)

@@ -1,6 +1,6 @@
 """Holds what users did and heard against what the service counted. No I/O."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from benchmarks.chaos.records import Seen, Stored, Strike, Write
@@ -127,6 +127,13 @@ def message_faults(
         yield f"messages: {list(acknowledged)} were acknowledged, and {stored} are stored"
     errors = [message["content"] for message in messages if message["role"] == "error"]
     yield from (f"gave up: {error}" for error in errors if not (cancelled and "cancelled" in error))
+
+
+def branch_faults(call_ids: Container[str], messages: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """For a call that ended in a branch of this conversation."""
+    reported = [call for message in messages if message["role"] == "notice" for call in message.get("toolCalls", ())]
+    if (times := sum(call["id"] in call_ids for call in reported)) != 1:
+        yield f"untold: its conversation has {times} reports of its branch"
 
 
 def _over_at(write: Write, seen: Seen) -> float:

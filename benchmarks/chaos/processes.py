@@ -23,10 +23,21 @@ from benchmarks.chaos.world import World
 from tests.support.relay import Relay, relay_to
 
 APPROVAL_ABOVE = 10
+MANAGER_ABOVE = 1000
+UNDO = "-undo"
+"""A refund's ref is its payment's with this added."""
+CLERK, MANAGER = "clerk", "manager"
+"""Each is a user, their role and their key."""
 AT_REST = ("idle", "failed", "awaiting_approval")
 # Many trials at once on a small machine make a start take over a minute.
 _START_SECONDS = 300
 _ROOT = Path(__file__).resolve().parents[2]
+_HELD = {"when": f"amount > {APPROVAL_ABOVE}"}
+_REFUND = {"ref": "{{ ref }}" + UNDO, "amount": "{{ amount }}", "receipt": "{{ result.receipt }}"}
+_PAY = {
+    "approval": [{"when": f"amount > {MANAGER_ABOVE}", "roles": [MANAGER]}, _HELD],
+    "undo": {"tool": "refund", "arguments": _REFUND},
+}
 
 
 class Postgres(Protocol):
@@ -118,7 +129,8 @@ class Cluster:
         if self._store:
             self.database_relays = [await self._relay(self._store) for _ in range(gateways)]
 
-    def add_gateways(self, count: int, **service_settings: Any) -> None:
+    def add_gateways(self, count: int, with_staff: bool = False, **service_settings: Any) -> None:
+        """`with_staff` makes callers use the clerk's or the manager's key, and gives a payment its undo."""
         key = ec.generate_private_key(ec.SECP256R1())
         pem = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         (self._folder / "signing.pem").touch(0o600)
@@ -127,12 +139,15 @@ class Cluster:
             "openapi": f"{self._world.url}/openapi.json",
             "base_url": _through(self.service_relay, (self.sidecar or self._world).url),
             "prefix": "",
-            "approval": [{"when": f"amount > {APPROVAL_ABOVE}"}],
+            "approval": [_HELD],
+            "tools": {"pay": _PAY} if with_staff else {},
         }
+        keys = [{"key": name, "user": name, "roles": [name], "approve": True} for name in (CLERK, MANAGER)]
         settings = {
             "services": {"till": service | service_settings},
             "models": {"default": {"name": "scripted", "url": f"{self._world.url}/v1"}},
             "signing_key": "signing.pem",
+            **({"auth": {"api_keys": keys}} if with_staff else {}),
         }
         for number, relay in enumerate(self.database_relays or [None] * count):
             name, store = f"gateway{number}", {"store": _through(relay, self._store)} if self._store else {}

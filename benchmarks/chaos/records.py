@@ -1,9 +1,11 @@
 """What is known of each write: from its user, from the service's side, and from the store. Times are monotonic."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+Way = Literal["submitted", "script", "turn", "resumed"]
 
 
 @dataclass
@@ -45,10 +47,46 @@ class Write:
     """The conversation says in words that an outcome is unknown."""
     other_notice: bool = False
     """Its exchange has a notice of something else, as a withdrawal needs."""
+    cites: str | None = None
+    """The ref of the payment whose receipt it carries."""
+    since: float = 0
+    until: float = math.inf
+    """When its ref is its own. A step that is taken up again keeps its ref, and so does an undo."""
 
     @property
     def allowed(self) -> bool:
         return self.will_approve or not self.needs_approval
+
+
+class PlanReport(NamedTuple):
+    """What was said of a plan that had ended."""
+
+    outcome: str
+    standings: tuple[str, ...]
+
+
+@dataclass
+class Plan:
+    """What a user asked of a plan, and heard of it."""
+
+    name: str
+    way: Way
+    atomic: bool
+    steps: list[Write]
+    undos: list[Write]
+    """One for each step, whether or not it comes to be made."""
+    conversation: str | None = None
+    id: str | None = None
+    in_branch: bool = False
+    reports: set[PlanReport] = field(default_factory=set)
+    over_at: float = math.inf
+    """When the user first heard that it had ended."""
+    single_undos: list[Write] = field(default_factory=list)
+    """Those that the user asked for afterwards."""
+
+    @property
+    def writes(self) -> list[Write]:
+        return [*self.steps, *self.undos, *self.single_undos]
 
 
 @dataclass(frozen=True)
@@ -59,6 +97,13 @@ class Seen:
     arrivals: Sequence[float] = ()
     effects: Sequence[float] = ()
     told_model: Mapping[str, float] = field(default_factory=dict)
+    cited: Set[str | None] = frozenset()
+
+    def between(self, since: float, until: float) -> "Seen":
+        def within(times: Sequence[float]) -> list[float]:
+            return [at for at in times if since <= at < until]
+
+        return replace(self, sent=within(self.sent), arrivals=within(self.arrivals), effects=within(self.effects))
 
 
 @dataclass
@@ -72,6 +117,7 @@ class Stored:
     """It had an intent and no result when its run was resumed."""
     due_at: float = math.inf
     """When its turn last came: the time of the last event before its result, other than an intent."""
+    ref: str = field(default="", compare=False)
 
 
 class Strike(NamedTuple):
@@ -83,15 +129,14 @@ class Strike(NamedTuple):
 
 
 def stored_writes(events: Iterable[tuple[str, float, Mapping[str, Any]]]) -> dict[str, Stored]:
-    """By ref, from each conversation's events in order."""
-    by_ref: dict[str, Stored] = {}
+    """By call, from each conversation's events in order. A call that moved to a branch is in two logs."""
     by_call: dict[str, Stored] = {}
     latest_intent: dict[str, Stored] = {}
     latest_step: dict[str, float] = {}
     for conversation, at, event in events:
-        if event["type"] == "requested":
+        if event["type"] in ("requested", "added"):
             for call in event["calls"]:
-                by_call[call["id"]] = by_ref[call["arguments"].get("ref", "")] = Stored()
+                by_call.setdefault(call["id"], Stored(ref=str(call["arguments"].get("ref", ""))))
         elif event["type"] == "sending":
             write = latest_intent[conversation] = by_call[event["call"]]
             write.intent_at = write.intent_at or at
@@ -102,4 +147,4 @@ def stored_writes(events: Iterable[tuple[str, float, Mapping[str, Any]]]) -> dic
             latest_intent[conversation].interrupted |= latest_intent[conversation].outcome is None
         if event["type"] != "sending":
             latest_step[conversation] = at
-    return by_ref
+    return {call: write for call, write in by_call.items() if write.ref}

@@ -17,7 +17,7 @@ from benchmarks.chaos.processes import APPROVAL_ABOVE, AT_REST
 from benchmarks.chaos.records import Refusal, Write
 from benchmarks.chaos.world import DECLINED_AMOUNT, after_backlog
 
-_PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 300
 _MESSAGES_IN_A_CONVERSATION = 16  # About half of them go elsewhere, and the rest are enough for a snapshot.
 
 
@@ -71,10 +71,10 @@ class Users:
             name, usual = f"u{user}n{number}", f"u{user}c{number // _MESSAGES_IN_A_CONVERSATION}"
             number += 1
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with asyncio.timeout(PATIENCE_SECONDS):
                     await self._pay(name, usual, chance)
             except TimeoutError:
-                self.faults.append(f"stuck: {name} did not end in {_PATIENCE_SECONDS} s")
+                self.faults.append(f"stuck: {name} did not end in {PATIENCE_SECONDS} s")
                 return
             await asyncio.sleep(chance.uniform(0, 2))
 
@@ -111,7 +111,7 @@ class Users:
         while not (answer := await self._send(request, {"Idempotency-Key": key})).accepted:
             # A refusal speaks for its own request only, and not for an earlier one that was lost.
             may_be_stored |= not answer.try_again
-            await self._pause([] if may_be_stored else request.writes)
+            await pause([] if may_be_stored else request.writes)
         await self._follow(request, request.conversation or answer.body["callId"])
 
     async def _without_key(self, request: _Request) -> None:
@@ -141,19 +141,13 @@ class Users:
         accept = {"Accept": "text/event-stream"} if request.streamed else {}
         answer = self._count(await self._client.send("POST", path, json=body, headers=headers | accept))
         if not request.conversation and answer.accepted:
-            await _note(request.writes[0], answer.body["callId"], answer.body)
+            await note(request.writes[0], answer.body["callId"], answer.body)
         return answer
 
     def _count(self, answer: Answer) -> Answer:
         if answer.try_again or answer.in_doubt:
             self.answers["try again" if answer.try_again else "outcome unknown"] += 1
         return answer
-
-    async def _pause(self, refused: Sequence[Write]) -> None:
-        """Wait before a retry. Until it leaves, nothing of these writes may have arrived."""
-        await asyncio.sleep(2 * PAUSE_SECONDS)
-        for write in refused:
-            write.refusals.append(Refusal("try again", time.monotonic()))
 
     def _leave(self, request: _Request, refusal: Refusal | None) -> None:
         for write in request.writes:
@@ -203,7 +197,7 @@ class Users:
                 "POST", f"/v1/approvals/{call['id']}", json={"approved": write.will_approve}
             )
             if answer.accepted:
-                await _note(write, call["id"], answer.body)
+                await note(write, call["id"], answer.body)
             return self._count(answer)
 
         answers = await asyncio.gather(*(click() for _ in range(2 if self._clicking.random() < 0.3 else 1)))
@@ -235,7 +229,7 @@ class Users:
             # A call of a tool that the gateway does not know has no arguments. The judge will miss its write.
             if write := self.writes.get(call["arguments"].get("ref")):
                 heard.append(write)
-                await _note(write, call["id"], call)
+                await note(write, call["id"], call)
         return heard
 
 
@@ -246,7 +240,14 @@ def _plan(ref: str, after: tuple[str, ...], in_chat: bool, chance: random.Random
     )
 
 
-async def _note(write: Write, call_id: str, view: dict[str, Any]) -> None:
+async def pause(refused: Sequence[Write]) -> None:
+    """Wait before a retry. Until it leaves, nothing of these writes may have arrived."""
+    await asyncio.sleep(2 * PAUSE_SECONDS)
+    for write in refused:
+        write.refusals.append(Refusal("try again", time.monotonic()))
+
+
+async def note(write: Write, call_id: str, view: dict[str, Any]) -> None:
     write.calls.add(call_id)
     if "outcome" in view and view["outcome"] not in write.outcomes:
         write.outcomes.add(view["outcome"])

@@ -7,6 +7,7 @@ import json
 import random
 import re
 import time
+import uuid
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -18,20 +19,26 @@ from sidecar.verifier import CLOCK_SKEW_SECONDS
 
 DECLINED_AMOUNT = 13
 """The service refuses this amount, so that there are true failures to report."""
+SMALL_DECLINED_AMOUNT = 3
+"""The same, for a payment that needs no approval."""
+KEPT_AMOUNT = 7
+"""The service takes this amount, and refuses to refund it."""
 
 _REF = re.compile(rb'"ref": ?"([^"]+)"')
 _BACKLOG_TURNS = 10
+_DECLINED = {"/payments": (DECLINED_AMOUNT, SMALL_DECLINED_AMOUNT), "/refunds": (KEPT_AMOUNT,)}
 _PAYMENT = {
     "type": "object",
     "required": ["ref", "amount"],
-    "properties": {"ref": {"type": "string"}, "amount": {"type": "integer"}},
+    "properties": {"ref": {"type": "string"}, "amount": {"type": "integer"}, "receipt": {"type": "string"}},
 }
 _PAY = {
     "operationId": "pay",
     "requestBody": {"required": True, "content": {"application/json": {"schema": _PAYMENT}}},
     "responses": {"201": {"description": "Paid."}},
 }
-_DOCUMENT = {"openapi": "3.1.0", "info": {"title": "Till", "version": "1"}, "paths": {"/payments": {"post": _PAY}}}
+_PATHS = {"/payments": {"post": _PAY}, "/refunds": {"post": _PAY | {"operationId": "refund"}}}
+_DOCUMENT = {"openapi": "3.1.0", "info": {"title": "Till", "version": "1"}, "paths": _PATHS}
 
 
 async def after_backlog() -> float:
@@ -46,7 +53,10 @@ async def after_backlog() -> float:
 
 
 class World:
-    """The model makes one call for each `REF=AMOUNT` of the user's message, and answers once it has the results."""
+    """The model makes one call for each `REF=AMOUNT` of the user's message, and answers once it has the results.
+
+    To `run NAME ARGUMENTS` it runs that script instead. A refund is counted as a payment is, under a ref of its own.
+    """
 
     def __init__(self, seed: str, slow_share: float = 0, checks_expiry: bool = False) -> None:
         """That share of the payments takes seconds, so that queues build up behind them.
@@ -60,16 +70,19 @@ class World:
         """When each request reached the service."""
         self.effects: dict[str, list[float]] = collections.defaultdict(list)
         """When each payment was made."""
+        self.cited: dict[str, set[str | None]] = collections.defaultdict(set)
+        """The refs whose receipts each request carried."""
         self.gates: dict[str, asyncio.Event] = {}
         """The service keeps back its reply to these refs until the event is set."""
         self.told_model: dict[str, dict[str, float]] = collections.defaultdict(dict)
-        """When the model first heard each outcome."""
+        """When the model first heard each outcome, of a ref or of a script's plan."""
         self.prompted: dict[str, list[float]] = collections.defaultdict(list)
         """When the model was asked, by the user's latest message."""
         self.model_may_answer = asyncio.Event()
         self.model_may_answer.set()
         self.paying = 0
         self.jwks: Any = None
+        self._receipts: dict[str, str] = {}
         self._seed, self._slow_share, self._checks_expiry = seed, slow_share, checks_expiry
 
     @contextlib.asynccontextmanager
@@ -77,7 +90,8 @@ class World:
         app = web.Application()
         app.router.add_get("/openapi.json", self._document)
         app.router.add_get("/jwks.json", self._keys)
-        app.router.add_post("/payments", self._pay)
+        for path in _PATHS:
+            app.router.add_post(path, self._pay)
         app.router.add_post("/v1/chat/completions", self._complete)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
@@ -107,15 +121,17 @@ class World:
             if self._checks_expiry and _has_expired(request.headers[HEADER]):
                 return web.json_response({"detail": "The token has expired."}, status=401)
             self.arrivals[payment["ref"]].append(time.monotonic())
+            self.cited[payment["ref"]].add(self._receipts.get(receipt := payment.get("receipt"), receipt))
             chance = random.Random(f"{self._seed} {payment['ref']}")
             await asyncio.sleep(chance.uniform(0, 0.1))
-            declined = payment["amount"] == DECLINED_AMOUNT
+            declined = payment["amount"] in _DECLINED[request.path]
             if not declined:
                 self.effects[payment["ref"]].append(time.monotonic())
             await asyncio.sleep(chance.uniform(1, 3) if chance.random() < self._slow_share else chance.uniform(0, 0.3))
             if gate := self.gates.get(payment["ref"]):
                 await gate.wait()
-            return web.json_response({"ref": payment["ref"]}, status=422 if declined else 201)
+            self._receipts[receipt := uuid.uuid4().hex] = payment["ref"]
+            return web.json_response({"ref": payment["ref"], "receipt": receipt}, status=422 if declined else 201)
         except ConnectionError:
             return web.Response(status=400)
         finally:
@@ -129,23 +145,31 @@ class World:
         start = max(index for index, message in enumerate(messages) if message["role"] == "user")
         text, since = messages[start]["content"], messages[start + 1 :]
         self.prompted[text].append(time.monotonic())
-        payments = [word.split("=") for word in text.split() if "=" in word]
+        calls = _calls_for(text)
         results = [json.loads(message["content"]) for message in since if message["role"] == "tool"]
-        for (ref, _), result in zip(payments, results, strict=False):
-            self.told_model[ref].setdefault(result.get("outcome", "done"), await after_backlog())
+        for name, result in zip(calls, results, strict=False):
+            self.told_model[name].setdefault(result.get("plan", result).get("outcome", "done"), await after_backlog())
         await self.model_may_answer.wait()
         await asyncio.sleep(random.Random(f"{self._seed} {text}").uniform(0, 0.1))
-        if results or not payments:
+        if results or not calls:
             return _turn({"content": "That is all."}, "stop")
-        return _turn({"tool_calls": [_call(index, *payment) for index, payment in enumerate(payments)]}, "tool_calls")
+        return _turn({"tool_calls": [_call(index, *call) for index, call in enumerate(calls.values())]}, "tool_calls")
 
 
 def _has_expired(token: str) -> bool:
     return time.time() >= float(jwt.decode(token, options={"verify_signature": False})["exp"]) + CLOCK_SKEW_SECONDS
 
 
-def _call(index: int, ref: str, amount: str) -> dict[str, Any]:
-    function = {"name": "pay", "arguments": json.dumps({"ref": ref, "amount": int(amount)})}
+def _calls_for(text: str) -> dict[str, tuple[str, str]]:
+    """The tool and arguments of each call, by its ref or its plan's name."""
+    if script := re.search(r"^run (\S+) (.+)", text, re.MULTILINE):
+        return {script[1]: ("run_code", script[2])}
+    payments = [word.split("=") for word in text.split() if "=" in word]
+    return {ref: ("pay", json.dumps({"ref": ref, "amount": int(amount)})) for ref, amount in payments}
+
+
+def _call(index: int, tool: str, arguments: str) -> dict[str, Any]:
+    function = {"name": tool, "arguments": arguments}
     return {"index": index, "id": f"call_{index}", "type": "function", "function": function}
 
 

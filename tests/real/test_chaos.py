@@ -37,6 +37,7 @@ async def test_faults_break_no_promise_and_the_check_fails_without_protection(tm
 
     assert [report.broken for report in (plain, dedupe, both_killed, replicas)] == [[]] * 4
     assert all(report.caught_in_doubt for report in (plain, dedupe, both_killed, replicas)), reports
+    assert all(report.plan_outcomes for report in reports), reports
     assert plain.outcomes["unknown"] >= plain.caught_in_doubt
     assert any(broken.startswith("doubled") for broken in unprotected.broken)
 
