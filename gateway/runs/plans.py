@@ -21,7 +21,7 @@ from gateway.runs.indexes import plan_alias
 from gateway.runs.reports import PlanReport, plans_in
 from gateway.runs.run import Cursor, Run, load
 from gateway.runs.runner import RACES
-from gateway.runs.state import Exchange, exchanges
+from gateway.runs.state import Conversation, Exchange, exchanges
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,8 @@ class Plans:
                 if (now := await load(store, latest)).conversation.latest is None:
                     raise Problem(409, "already_written", "This was asked for before, and its record is deleted.")
                 if stands(now.conversation.calls):
-                    return now
+                    # From its start, as for any repeat: a stream that began at its end would have no event.
+                    return Cursor(latest, Conversation(), scope=now.conversation.scope, through=now.conversation.seq)
             # Two requests at once derive the same key, so the store lets only one of them start.
             key = digest(alias, latest)
             cursor = await self.conversations.repeats.by_key(scope, key, "") or await self._start(
