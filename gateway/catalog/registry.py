@@ -19,7 +19,7 @@ from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.root import FUNCTIONS, Settings
 from gateway.settings.services import ServiceSettings
 from gateway.sources.functions import registered_functions
-from gateway.sources.interface import Snapshot, ToolSource, open_source
+from gateway.sources.interface import Snapshot, ToolSource, import_kind, open_source
 
 log = structlog.get_logger()
 
@@ -118,6 +118,8 @@ class Registry:
         async with self._configuring:
             old, new = self.services, {}
             functions = self._functions if functions is None else functions
+            for kind in {it.kind for it in services.values()} - {it.settings.kind for it in old.values()}:
+                await asyncio.to_thread(import_kind, kind)
             try:
                 for name, settings in services.items():
                     same = name in old and old[name].settings == settings

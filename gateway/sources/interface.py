@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection,
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, Protocol
 
 from discovery import Skipped
@@ -216,8 +217,12 @@ class ToolSource(Protocol):
     async def aclose(self) -> None: ...
 
 
+def import_kind(kind: str) -> ModuleType:
+    """A kind's libraries can take a second to import, so only those in use are."""
+    return importlib.import_module(f"gateway.sources.{kind}.source")
+
+
 def open_source(name: str, settings: ServiceSettings, issuer: Issuer | None, cache: Path | None) -> ToolSource:
     """`cache` is a file in which the source may keep its last good description."""
-    module = importlib.import_module(f"gateway.sources.{settings.kind}.source")
-    source: ToolSource = module.Source(name, settings, issuer, cache)
+    source: ToolSource = import_kind(settings.kind).Source(name, settings, issuer, cache)
     return source
