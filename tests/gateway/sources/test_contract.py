@@ -17,10 +17,10 @@ from tests.support.plans import NEVER, approve, ref, standings, submit
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually
 
-_SLOW = ("mcp-stdio", "kafka")
+pytestmark = pytest.mark.real
 
 
-@pytest.fixture(params=[pytest.param(kind, marks=[pytest.mark.real] * (kind in _SLOW)) for kind in KINDS])
+@pytest.fixture(params=KINDS)
 async def bank(request, tmp_path):
     async with contract_bank(request.param, tmp_path) as running:
         yield running
@@ -128,7 +128,6 @@ async def test_a_mock_sends_nothing(bank, start):
     assert (await client.tool("it_pay", to="a")).json()["outcome"] == "done" and not bank.writes()
 
 
-@pytest.mark.real
 async def test_the_commands_list_check_and_call(bank, tmp_path):
     (tmp_path / "toolway.yaml").write_text(json.dumps({"services": {"it": bank.settings}}))
     listed, checked, called = await asyncio.gather(
@@ -141,7 +140,6 @@ async def test_the_commands_list_check_and_call(bank, tmp_path):
     assert (json.loads(called.out)["outcome"], payees(bank)) == ("done", ["a"])
 
 
-@pytest.mark.real
 async def test_the_console_tries_and_approves_a_tool(bank, start):
     client = await start()
     async with chromium() as browser:
