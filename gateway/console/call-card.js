@@ -19,7 +19,7 @@ export function facts(call) {
     call.approval !== "pending" && call.updatedAt && moment(call.updatedAt),
     call.callCount && t.callCount(call.callCount),
     call.polls && t.polls(call.polls),
-    call.status && `HTTP ${call.status}`,
+    call.status && t.statusCode(call.status),
     sent && call.durationMs != null && duration(call.durationMs),
   ].filter(Boolean);
 }

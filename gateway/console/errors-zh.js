@@ -82,5 +82,5 @@ const OUTCOMES = {
 export function callError({ outcome, error, status, deniedBy, decisionReason }) {
   if (outcome === "denied") return `${deniedBy} 拒绝了此调用${decisionReason ? `：${decisionReason}` : "。"}`;
   if (outcome === "invalid") return `${PROBLEMS.invalid_call}：${fault(error)}`;
-  return outcome === "failed" && status >= 300 ? `服务返回了错误（HTTP ${status}）。` : OUTCOMES[outcome];
+  return outcome === "failed" && status >= 300 ? `服务返回了错误（状态码 ${status}）。` : OUTCOMES[outcome];
 }

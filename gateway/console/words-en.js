@@ -121,6 +121,7 @@ export default {
   noApprovalsHint: "Calls that need a decision appear here.",
 
   timeline: "Timeline",
+  statusCode: (code) => `Status ${code}`,
   trace: (id) => `Trace ${id}`,
   tokens: ({ inputTokens, cachedInputTokens, outputTokens, estimated }) =>
     `${estimated ? "about " : ""}${inputTokens} tokens in (${cachedInputTokens} cached), ${outputTokens} out`,

@@ -123,6 +123,7 @@ export default {
   noApprovalsHint: "需要审批的调用会显示在这里。",
 
   timeline: "时间线",
+  statusCode: (code) => `状态码 ${code}`,
   trace: (id) => `追踪 ID ${id}`,
   tokens: ({ inputTokens, cachedInputTokens, outputTokens, estimated }) =>
     `${estimated ? "约 " : ""}输入 ${inputTokens} 词元（缓存命中 ${cachedInputTokens}），输出 ${outputTokens} 词元`,

@@ -33,7 +33,7 @@ async def test_chat_through_a_read_an_approval_a_denial_and_an_error(world, visi
     await expect(page.locator(".said.agent")).to_have_text("It is")
     pause.set()
     await expect(page.locator(".said.agent")).to_have_text("It is open.")
-    await expect(card(page, "done")).to_contain_text(re.compile(r"Repaired.*HTTP 200 · \d+.*/accounts/a1", re.S))
+    await expect(card(page, "done")).to_contain_text(re.compile(r"Repaired.*Status 200 · \d.*/accounts/a1", re.S))
 
     world.model.add([call("pay", {"to": "Bo", "amount": LARGE}), call("pay", {"to": "Cy"})], "One is paid.")
     await say(page, "Pay both")

@@ -237,7 +237,7 @@ async def test_errors_are_chinese_in_the_chinese_console(world, visit):
     world.model.add(call("pay", {"amount": 1}), call("pay", {"to": "a"}), "好", fail(400))
     await say(page, "付款")
     await expect(card(page, "invalid").locator(".call-note")).to_contain_text("参数无效：缺少必填项")
-    await expect(card(page, "failed").locator(".call-note")).to_have_text("服务返回了错误（HTTP 500）。")
+    await expect(card(page, "failed").locator(".call-note")).to_have_text("服务返回了错误（状态码 500）。")
     for complaint in ("模型暂不可用，请稍后再试。", "请求过于频繁，请稍后再试。"):
         await say(page, "再来")
         await expect(page.get_by_role("alert").last).to_have_text(complaint)
