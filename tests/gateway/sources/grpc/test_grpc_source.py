@@ -162,3 +162,15 @@ async def test_the_commands(tmp_path):
         assert "bank: 2 tools, 0 skipped" in await run("check", "--strict")
         assert json.loads(await run("call", "bank", "pay", "--args", '{"to": "bob"}', "-y"))["body"] == {"id": "p1"}
         assert [write.arguments for write in bank.writes()] == [{"to": "bob"}]
+
+
+async def test_a_call_carries_its_own_users_token_and_reflection_none(world, provider, tmp_path):
+    async with grpc_bank(tmp_path) as bank:
+        service = bank.settings | {"approval": "never", "auth": {"forward_user_token": True}}
+        auth = {"oidc": provider.settings(), "direct_call_roles": ["teller"]}
+        client = await world.start(services={"it": service}, auth=auth)
+        tokens = [f"Bearer {provider.token(user, roles=['teller'])}" for user in ("ann", "bob")]
+        for token in tokens:
+            assert (await client.tool("it_pay", {"Authorization": token}, to="a")).json()["outcome"] == "done"
+    assert [metadata["authorization"] for metadata in bank.server.called("Pay")] == tokens
+    assert {metadata.get("authorization") for metadata in bank.server.called("ServerReflectionInfo")} == {None}

@@ -210,3 +210,44 @@ async def test_a_set_without_its_imports_loads_if_they_are_standard_or_only_opti
     client = await connect(server.address, descriptors=str(tmp_path / "set"))
     assert tools_of(client)["list_things"].effect == "read"
     assert (await client.result("echo", lasts="2s"))["body"]["lasts"] == "2s"
+
+
+LEDGER = """
+syntax = "proto3";
+import "google/protobuf/any.proto";
+import "google/protobuf/wrappers.proto";
+service Ledger { rpc Move(Entry) returns (Entry); }
+message Entry {
+  optional string payee = 1 [json_name = "payer"];
+  optional string payer = 2 [json_name = "source"];
+  optional float price = 3;
+  google.protobuf.DoubleValue total = 4;
+  optional int64 minor_units = 5;
+  map<string, Entry> parts = 6;
+  google.protobuf.Any extra = 7;
+}
+"""
+ENTRY = {"@type": "type.googleapis.com/Entry"}
+
+
+async def test_a_field_whose_name_is_anothers_json_name_gets_its_own_value(serve, connect):
+    client = await connect((await serve(LEDGER, {"Move": echo})).address)
+    entry = {"payee": "ann", "payer": "bob", "parts": {}}
+    whole = entry | {"parts": {"a": entry}, "extra": ENTRY | entry}
+    assert (await client.result("move", **whole))["body"] == whole
+
+
+async def test_a_value_that_would_arrive_as_another_is_not_sent(serve, connect):
+    server = await serve(LEDGER, {"Move": echo})
+    client = await connect(server.address)
+    for entry in [
+        {"price": 1234567.89},
+        {"parts": {"a": {"price": 2**24 + 1}}},
+        {"total": 2**53 + 1},
+        {"extra": ENTRY | {"minor_units": "9007199254740993.0"}},
+        {"extra": ENTRY | {"minor_units": 1, "minorUnits": 900}},
+    ]:
+        assert (await client.tool("move", **entry)).status_code == 422, entry
+    assert not server.called("Move")
+    for price in (19.99, 0.123456789012, 1234567.9, 1e30):
+        assert (await client.result("move", price=price))["outcome"] == "done", price
