@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
@@ -30,12 +31,31 @@ class OpenApiService(ServiceSettings):
         return (url for url in (self.openapi, self.base_url) if url and "://" in url)
 
 
+def _need_token_url(auth: ServiceAuth) -> None:
+    """Only an OpenAPI document can name one in its place."""
+    if auth.oauth2 and not auth.oauth2.token_url:
+        raise ValueError("auth.oauth2 needs a token_url")
+
+
 class Command(Section):
     """A program that speaks MCP on its standard streams."""
 
     command: Annotated[tuple[str, ...], Field(min_length=1)]
     env: dict[str, Secret] = {}
     cwd: Location = Field(default=".", validate_default=True)
+
+
+def _url_or_command(value: object) -> object:
+    """Other MCP clients spell these settings in other ways, which people copy."""
+    if isinstance(value, dict):
+        if "url" in value:
+            raise ValueError("give the URL itself, as in `mcp: https://tickets.example/mcp`")
+        is_misspelt = "args" in value or isinstance(value.get("command"), str)
+    else:
+        is_misspelt = isinstance(value, list) or (isinstance(value, str) and "://" not in value and " " in value)
+    if is_misspelt:
+        raise ValueError("give a program and its arguments as one list, as in `mcp: {command: [npx, -y, a-server]}`")
+    return value
 
 
 class McpService(ServiceSettings):
@@ -46,6 +66,7 @@ class McpService(ServiceSettings):
     mcp: Annotated[
         Annotated[Url, Tag("(word)")] | Annotated[Command, Tag("(command)")],
         Discriminator(lambda value: "(command)" if isinstance(value, dict | Command) else "(word)"),
+        BeforeValidator(_url_or_command),
     ]
     trust_read_only_hint: bool = False
 
@@ -53,6 +74,7 @@ class McpService(ServiceSettings):
     def _a_command_has_no_connection(self) -> Self:
         if isinstance(self.mcp, Command) and (self.tls or self.auth != ServiceAuth()):
             raise ValueError("`auth` and `tls` are for a URL; give a command its credentials in `mcp.env`")
+        _need_token_url(self.auth)
         return self
 
     @property
@@ -87,6 +109,7 @@ class GrpcService(ServiceSettings):
             raise ValueError("`descriptors` is the path of a file, not a URL")
         if self.auth.schemes or (self.auth.api_key and self.auth.api_key.query):
             raise ValueError("gRPC has no query and no security schemes: give the key a `header`")
+        _need_token_url(self.auth)
         return self
 
     @property
@@ -139,8 +162,7 @@ class KafkaService(ServiceSettings):
             raise ValueError("`brokers` is needed, as the servers that a document names are never used")
         if len(given) > 1 or set(given) - {"basic", "bearer", "oauth2"}:
             raise ValueError(f"a broker takes one of auth.basic, bearer and oauth2, not {' with '.join(given)}")
-        if auth.oauth2 and not auth.oauth2.token_url:
-            raise ValueError("auth.oauth2 needs a token_url")
+        _need_token_url(auth)
         if self.sasl and not auth.basic:
             raise ValueError("`sasl` needs the user and password in auth.basic")
         if self.read_timeout or self.caches:
@@ -173,10 +195,21 @@ def _kind(value: object) -> str:
     return f"({next((kind for key, kind in KINDS.items() if key in keys), OpenApiService).kind})"
 
 
+def _of_one_kind(value: object) -> object:
+    if isinstance(value, dict) and value:
+        if len(given := [f"`{key}`" for key in KINDS if key in value]) > 1:
+            raise ValueError(f"it has {' and '.join(given)}, but a service is of one kind; make a service for each")
+        # A near miss of `openapi` gets a better message of its own.
+        if not given and not get_close_matches("openapi", [str(key) for key in value], cutoff=0.8):
+            raise ValueError("it needs one of `openapi`, `mcp`, `grpc` and `asyncapi` (for Kafka)")
+    return value
+
+
 AnyService = Annotated[
     Annotated[OpenApiService, Tag("(openapi)")]
     | Annotated[McpService, Tag("(mcp)")]
     | Annotated[GrpcService, Tag("(grpc)")]
     | Annotated[KafkaService, Tag("(kafka)")],
     Discriminator(_kind),
+    BeforeValidator(_of_one_kind),
 ]
