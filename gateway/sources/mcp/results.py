@@ -1,6 +1,7 @@
 """What a server's reply says of a call, and its content as a body and files."""
 
 import base64
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +31,11 @@ _TURNED_AWAY = (
     types.UNSUPPORTED_PROTOCOL_VERSION,
     types.URL_ELICITATION_REQUIRED,
 )
+# The official SDKs report these as they do a refusal, though the tool has run. Python's gives no reason for a crash.
+_AFTER_RUNNING = re.compile(
+    r"(MCP error -?\d+: )*(Output validation error|Invalid structured content for tool|Tool \S+ has an output schema)"
+    r"|Error executing tool \S+$"
+)
 
 
 def judge_refusal(refusal: Refused, service: str, context: CallContext) -> Attempt:
@@ -46,7 +52,8 @@ async def judge_answer(answer: Answer, service: str, context: CallContext) -> At
     doubtful: Outcome = "unknown" if context.writes else "failed"
     reply, error = answer.message.get("result"), answer.message.get("error")
     if error is not None or not isinstance(reply, dict):
-        outcome = failed if mapping(error).get("code") in _TURNED_AWAY else doubtful
+        has_run = _has_run(mapping(error).get("message"))
+        outcome = failed if mapping(error).get("code") in _TURNED_AWAY and not has_run else doubtful
         said = f"The service {service} answered with {'no result' if error is None else 'an error'}."
         return Attempt(Result(outcome, 200, _without(error, answer.secrets), error=said), health="request_failed")
     if reply.get("resultType", "complete") != "complete" or "task" in reply:
@@ -54,7 +61,8 @@ async def judge_answer(answer: Answer, service: str, context: CallContext) -> At
         return Attempt(Result(doubtful, error=said), health="up")
     result = Result("done", 200)
     if reply.get("isError"):
-        result = Result(failed, 200, error=f"The service {service} reported an error.")
+        has_run = any(_has_run(mapping(block).get("text")) for block in sequence(reply.get("content")))
+        result = Result(doubtful if has_run else failed, 200, error=f"The service {service} reported an error.")
     # The outcome stands if the time runs out while files are stored.
     context.known = Attempt(replace(result, partial=True, warnings=("Its content was not kept in time.",)), health="up")
     content = _Content(context, answer.secrets)
@@ -64,6 +72,10 @@ async def judge_answer(answer: Answer, service: str, context: CallContext) -> At
         body = reply["structuredContent"]
     files, warnings = tuple(content.files), tuple(dict.fromkeys(content.warnings))
     return Attempt(replace(result, body=_without(body, answer.secrets), files=files, warnings=warnings), health="up")
+
+
+def _has_run(said: Any) -> bool:
+    return bool(_AFTER_RUNNING.match(text(said)))
 
 
 @dataclass

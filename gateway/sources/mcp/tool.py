@@ -42,7 +42,10 @@ class Service:
     def identity(self) -> str:
         """Differs between two servers. It leaves out `env`, as a new secret makes no other server."""
         mcp = self.settings.mcp
-        return digest(mcp if isinstance(mcp, str) else mcp.command)
+        if isinstance(mcp, str):
+            return digest(mcp)
+        # The default folder moves with the settings file, as it may at each deployment.
+        return digest(mcp.command, mcp.cwd) if "cwd" in mcp.model_fields_set else digest(mcp.command)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

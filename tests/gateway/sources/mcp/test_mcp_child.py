@@ -115,3 +115,13 @@ def test_kubernetes_can_never_name_a_command():
         settings(command)
     with pytest.raises(SettingsError, match="mcp"):
         settings("/a.json", {"mcp": {"command": ["true"]}})
+
+
+async def test_an_approval_does_not_follow_a_command_to_another_folder(child, start, tmp_path):
+    def working_in(folder):
+        return {"mcp": child.settings["mcp"] | {"cwd": str(folder)}, "approval": "writes"}
+
+    client = await start(working_in(tmp_path))
+    held = await client.tool("pay", to="bob")
+    await client.gateway.apply(load_settings(client.settings_with(working_in(tmp_path.parent))))
+    assert ((await client.decide(held)).json()["outcome"], child.writes()) == ("refused", [])
