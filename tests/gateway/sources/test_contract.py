@@ -151,3 +151,20 @@ async def test_the_console_tries_and_approves_a_tool(bank, start):
         await button(page, "Approve").click()
         await expect(card(page, "done")).to_be_visible()
     assert payees(bank) == ["Bo"]
+
+
+@pytest.mark.real
+async def test_a_held_write_outlives_a_restart_and_is_sent_once(bank, world):
+    async with world.running(services={"it": bank.settings}) as client:
+        held = await client.tool("it_pay", to="a", amount=19.9)
+    client = await world.start(services={"it": bank.settings})
+    answers = await asyncio.gather(client.decide(held), client.decide(held))
+    assert (sorted(answer.status_code for answer in answers), payees(bank)) == ([200, 409], ["a"])
+
+
+@pytest.mark.real
+async def test_an_atomic_plan_is_undone(bank, start):
+    client = await start({"tools": {"pay": {"undo": {"tool": "pay", "arguments": {"to": "back from {{ to }}"}}}}})
+    plan = await approve(client, await submit(client, pay("a"), pay(ref(0)), pay("reject"), atomic=True))
+    assert standings(plan) == ["undone", "undone", "failed"]
+    assert [to for to in payees(bank) if to != "reject"] == ["a", "p1", "back from p1", "back from a"]
