@@ -31,10 +31,9 @@ _TURNED_AWAY = (
     types.UNSUPPORTED_PROTOCOL_VERSION,
     types.URL_ELICITATION_REQUIRED,
 )
-# The official SDKs report these as they do a refusal, though the tool has run. Python's gives no reason for a crash.
+# The TypeScript SDK reports these as it does a refusal, though the tool has run to its end.
 _AFTER_RUNNING = re.compile(
     r"(MCP error -?\d+: )*(Output validation error|Invalid structured content for tool|Tool \S+ has an output schema)"
-    r"|Error executing tool \S+$"
 )
 
 

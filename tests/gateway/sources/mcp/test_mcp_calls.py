@@ -154,14 +154,14 @@ async def test_a_mock_answers_from_the_output_schema(remote, start):
     assert remote.received("tools/call") == []
 
 
-async def test_a_write_that_crashed_or_whose_output_broke_its_schema_is_unknown(remote, start):
+async def test_a_write_whose_output_broke_its_schema_is_unknown(remote, start):
     remote.offer(RECITE)
     client = await start(remote.settings)
     said = "MCP error -32602: Output validation error: Invalid structured content for tool pay: id is missing"
     for members, outcome in [
         ({"result": {"isError": True, "content": [text(said)]}}, "unknown"),
         ({"error": {"code": -32602, "message": said}}, "unknown"),
-        ({"result": {"isError": True, "content": [text("Error executing tool pay")]}}, "unknown"),
+        ({"result": {"isError": True, "content": [text("Error executing tool pay")]}}, "failed"),
         ({"result": {"isError": True, "content": [text("Error executing tool pay: No such payee.")]}}, "failed"),
         ({"result": {"isError": True, "content": [text(said.replace("Output", "Input"))]}}, "failed"),
     ]:
