@@ -196,6 +196,7 @@ async def test_schemathesis_finds_no_server_error(world, tmp_path):
         "path.name" = {{dictionary = "tools", probability = 0.8}}
         "path.id" = {{dictionary = "conversations", probability = 0.5}}
         "path.callId" = {{dictionary = "calls", probability = 0.5}}
+        "query.live" = false  # Such a stream stays open for minutes.
     """)
     options = (
         "--checks not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
