@@ -81,7 +81,7 @@ async def test_a_plan_shows_its_progress_and_its_rest_can_be_taken_up(world, vis
     await expect(page.locator(".plan tbody .badge")).to_have_text(["Done", "Failed", "Withdrawn"])
     await button(page, "Take up the rest").click()
     await button(page, "Approve 2 steps").click()
-    await expect(page.locator(".changes")).to_contain_text('(to: "c")')
+    await expect(page.locator(".changes .changed")).to_contain_text('(to: "c")')
     assert sent(world.bank) == ["a", "b", "b", "c"]
 
 

@@ -107,7 +107,7 @@ async def test_the_next_process_finds_a_reply_that_came_while_none_ran(world, se
     bank.reply(bank.writes()[0], b'{"id": "late"}')
     async with serving_gateway(world.folder):
         await eventually(lambda: len(world.model.requests) == 2, 60)
-    assert [(told["outcome"], told["body"]) for told in world.told_model()] == [("done", {"id": "late"})]
+    assert [(told["status"], told["body"]) for told in world.told_model()] == [(200, {"id": "late"})]
     assert len(bank.broker.records(PAYMENTS)) == 1
 
 
