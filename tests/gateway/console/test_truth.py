@@ -184,7 +184,7 @@ async def test_a_requester_talks_on_while_a_manager_decides_elsewhere(world, vis
 
 
 async def test_approvals_follow_what_is_settled_elsewhere_and_can_be_read_back(world, visit):
-    tools = {"close_account": {"approval": {"expires": "2s"}}, **UNDOABLE["tools"]}
+    tools = {"close_account": {"approval": {"expires": "4s"}}, **UNDOABLE["tools"]}
     client = await world.start(service={"tools": tools})
     page = await visit(f"{client.url}/#/approvals")
     denied, late = [await client.tool("pay", to=to) for to in ("denied", "late")]
@@ -197,6 +197,12 @@ async def test_approvals_follow_what_is_settled_elsewhere_and_can_be_read_back(w
     await expect(page.locator(".call > * > .call-head > .badge, .call > .call-head > .badge")).to_have_text(
         ["Denied", "Needs approval", "Done", "Expired"]
     )
+
+    async def expiry_is_stored():
+        return "close_account" in (await client.get("/v1/approvals?status=decided")).text
+
+    # The page goes by the clock, but past decisions are listed in the order in which they were stored.
+    await eventually(expiry_is_stored, 30)
 
     async def overtake(route):
         await client.decide(late, False)
