@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode, urlsplit
 
 import cachetools
@@ -12,7 +12,8 @@ from discovery import SecurityScheme
 from gateway.domain.text import digest
 from gateway.network.fetch import basic
 from gateway.settings.services import ServiceSettings
-from gateway.sources.oauth import CLIENT_GRANT, CredentialsError, exchange_grant, request_token
+from gateway.sources.interface import Attempt, CallContext
+from gateway.sources.oauth import CLIENT_GRANT, CredentialsError, TokenRefused, exchange_grant, request_token
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ def unsigned_claims(credentials: Sequence[Placed]) -> dict[str, list[str]]:
     """Names the query credentials, which the token leaves out of its target so as not to disclose them."""
     names = [item.name for item in credentials if item.location == "query"]
     return {"unsigned_query": names} if names else {}
+
+
+def without_credentials(context: CallContext, error: CredentialsError) -> Attempt:
+    """A provider that is away may come back, but one that refused would refuse again."""
+    attempt = context.no_reply(f"cannot be called: {error}")
+    return replace(attempt, again="no") if isinstance(error, TokenRefused) else attempt
 
 
 class Credentials:

@@ -1,6 +1,5 @@
 """A service's HTTP connections, and the fence that a write passes once its connection is open."""
 
-import time
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -12,7 +11,7 @@ from gateway.network.failures import proxy_failure, tls_failure
 from gateway.network.trust import checked_context
 from gateway.settings.services import ServiceSettings
 from gateway.sources.credentials import Credentials
-from gateway.sources.interface import CallContext, NotSent
+from gateway.sources.interface import CallContext, NotSent, begin_while_connected
 
 _UNREACHABLE = (
     aiohttp.ClientConnectorError,
@@ -20,7 +19,6 @@ _UNREACHABLE = (
     aiohttp.ConnectionTimeoutError,
     aiohttp.InvalidURL,
 )
-_LONGEST_IDLE_SECONDS = 1
 
 
 class Exchange(Protocol):
@@ -80,11 +78,7 @@ class Client:
 
 async def _before_headers(_: object, trace: SimpleNamespace, sent: aiohttp.TraceRequestHeadersSentParams) -> None:
     exchange: Exchange = trace.trace_request_ctx["exchange"]
-    connected_at = time.monotonic()
-    await exchange.context.begin()
-    if time.monotonic() - connected_at > _LONGEST_IDLE_SECONDS:
-        # The service may have closed the connection by now, which would leave the write in doubt.
-        raise NotSent
+    await begin_while_connected(exchange.context)
     exchange.sign(sent.headers)
     # With a body, aiohttp holds the headers back and writes both together, a turn of the loop later.
     if not exchange.has_body:

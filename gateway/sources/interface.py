@@ -4,7 +4,9 @@ A `ToolSource` gives `Tool`s. A tool turns valid arguments into an `Action`, whi
 compared with another. An action makes one attempt at a time; waiting and retrying are left to the pipeline.
 """
 
+import asyncio
 import importlib
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from types import ModuleType
 from typing import Any, Literal, Protocol
 
 from discovery import Skipped
+from discovery.bundle import Bundle
 from discovery.signatures import Input, Signature
 from gateway.auth.issuer import Headers, Issuer
 from gateway.domain.calls import Call, Page, Result, Scope
@@ -22,6 +25,8 @@ from gateway.domain.resilience import Health
 from gateway.settings.services import Paging, ServiceSettings
 
 Json = dict[str, Any]
+
+_LONGEST_IDLE_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +97,14 @@ class CallContext(Protocol):
 
     async def call_tool(self, name: str, arguments: Json, link: str | None = None) -> Result:
         """Use another tool, through the whole pipeline and as the same caller. `link` comes from a `Page`."""
+
+
+async def begin_while_connected(context: CallContext) -> None:
+    """For a write whose connection is open. After a slow `begin` it may be closed, leaving the write in doubt."""
+    connected_at = time.monotonic()
+    await context.begin()
+    if time.monotonic() - connected_at > _LONGEST_IDLE_SECONDS:
+        raise NotSent
 
 
 class Action(Protocol):
@@ -203,6 +216,16 @@ class Snapshot:
     """Finds where the source's description breaks its own specification. It is slow."""
     description: str = ""
     """What the service says of itself."""
+
+
+async def snapshot_of_reading(reading: Bundle | Exception, build: Callable[[Bundle], Snapshot]) -> Snapshot:
+    """For what `discovery.sources.watch` gives."""
+    if not isinstance(reading, Bundle):
+        return Snapshot(error=str(reading))
+    try:
+        return await asyncio.to_thread(build, reading)
+    except Exception as error:  # Whatever one version of a document sets off, the next must still be seen.
+        return Snapshot(error=str(error))
 
 
 class ToolSource(Protocol):

@@ -16,14 +16,14 @@ from gateway.domain.text import digest
 from gateway.settings.services import Paging
 from gateway.settings.sources import GrpcService
 from gateway.sources import credentials, paging
-from gateway.sources.credentials import Credentials, Placed
+from gateway.sources.credentials import Credentials, Placed, without_credentials
 from gateway.sources.examples import sample_of
 from gateway.sources.grpc.channels import Channels, Metadata, Unreachable, as_metadata, is_ready, stream, unary
 from gateway.sources.grpc.messages import Decoder, encode
 from gateway.sources.grpc.replies import Reply, failed_reply
 from gateway.sources.grpc.schemas import WHOLE, has_own_form
 from gateway.sources.interface import Attempt, CallContext, Json, NotSent, Tool
-from gateway.sources.oauth import CredentialsError, TokenRefused
+from gateway.sources.oauth import CredentialsError
 from sidecar.grpc import message_claims
 from sidecar.token import HEADER
 
@@ -107,8 +107,7 @@ class GrpcAction:
                 exchange = _Exchange(self.tool, self.message, placed, context)
                 reply = await exchange.send(channel)
         except CredentialsError as error:
-            attempt = context.no_reply(f"cannot be called: {error}")
-            return replace(attempt, again="no") if isinstance(error, TokenRefused) else attempt
+            return without_credentials(context, error)
         except Unreachable as error:
             return context.no_reply(f"cannot be reached ({error})", "unreachable")
         attempt = await exchange.judge(reply)

@@ -13,7 +13,7 @@ from discovery.sources.cache import encode
 from gateway.auth.issuer import Issuer
 from gateway.network.routes import route
 from gateway.settings.sources import KafkaService
-from gateway.sources.interface import Snapshot, ToolSource
+from gateway.sources.interface import Snapshot, ToolSource, snapshot_of_reading
 from gateway.sources.kafka.catalog import Catalog
 from gateway.sources.kafka.tool import Client, kafka_tool
 
@@ -34,7 +34,7 @@ class Source:
         readings = sources.watch(settings.asyncapi, access, poll=settings.poll, cache=self._cache)
         async with contextlib.aclosing(readings):
             async for reading in readings:
-                yield await self._snapshot(reading) if isinstance(reading, Bundle) else Snapshot(error=str(reading))
+                yield await snapshot_of_reading(reading, self._build)
 
     async def inherit(self, previous: ToolSource) -> Snapshot | None:
         if not isinstance(previous, Source) or previous._bundle is None:
@@ -45,12 +45,6 @@ class Source:
 
     async def aclose(self) -> None:
         """No connection outlives its attempt."""
-
-    async def _snapshot(self, bundle: Bundle) -> Snapshot:
-        try:
-            return await asyncio.to_thread(self._build, bundle)
-        except Exception as error:  # Whatever one version of a document sets off, the next must still be seen.
-            return Snapshot(error=str(error))
 
     def _build(self, bundle: Bundle) -> Snapshot:
         prefix = self._settings.tool_prefix(self._name)

@@ -19,17 +19,17 @@ from gateway.domain.calls import Job, Result, idempotency_key
 from gateway.domain.files import File
 from gateway.domain.text import digest, json_bytes
 from gateway.settings.sources import KafkaService
+from gateway.sources.credentials import without_credentials
 from gateway.sources.examples import example_result
-from gateway.sources.interface import Action, Attempt, CallContext, Json, NotSent, Tool
+from gateway.sources.interface import Action, Attempt, CallContext, Json, NotSent, Tool, begin_while_connected
 from gateway.sources.kafka import producer, replies
 from gateway.sources.kafka.catalog import METHOD, Answer, Message
 from gateway.sources.kafka.cluster import BROKEN, Cluster, Refused, Unreachable, Visit
 from gateway.sources.kafka.records import Record
 from gateway.sources.kafka.replies import Bookmark
-from gateway.sources.oauth import CredentialsError, TokenRefused
+from gateway.sources.oauth import CredentialsError
 from sidecar.kafka import record_claims
 
-_LONGEST_IDLE_SECONDS = 1
 _POLL_SECONDS = 1
 _THE_CALLS_ID = "(the call's id)"
 
@@ -129,9 +129,8 @@ class Send:
         async with client.visit() as visit:
             job = await self._listen(visit, call_id)
             ready = await producer.connect(visit, record.topic, key, client.producer_ids)
-            connected_at = time.monotonic()
-            await context.begin()
-            if time.monotonic() - connected_at > _LONGEST_IDLE_SECONDS or not ready.is_connected:
+            await begin_while_connected(context)
+            if not ready.is_connected:
                 raise NotSent  # The leader may have changed by now, which would leave the write in doubt.
             taken = {name.lower() for name in record.headers}
             signed = context.sign(record_claims(record.topic, key, value, headers))
@@ -195,8 +194,7 @@ async def _reporting(work: Awaitable[Attempt], context: CallContext) -> Attempt:
     try:
         return await work
     except CredentialsError as error:
-        attempt = context.no_reply(f"cannot be called: {error}")
-        return replace(attempt, again="no") if isinstance(error, TokenRefused) else attempt
+        return without_credentials(context, error)
     except Refused as refusal:
         attempt = context.no_reply(f"cannot be called: its broker answered {refusal}")
         return attempt if refusal.may_pass else replace(attempt, again="no")

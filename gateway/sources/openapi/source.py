@@ -23,7 +23,7 @@ from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.sources import OpenApiService
 from gateway.sources import credentials
 from gateway.sources.http_client import Client
-from gateway.sources.interface import Snapshot, ToolSource
+from gateway.sources.interface import Snapshot, ToolSource, snapshot_of_reading
 from gateway.sources.oauth import CredentialsError
 from gateway.sources.openapi.tool import http_tool
 from sidecar.token import join_target, request_claims
@@ -47,7 +47,7 @@ class Source:
             readings = sources.watch(settings.openapi, self._access(), poll=settings.poll, cache=self._cache)
             async with contextlib.aclosing(readings):
                 async for reading in readings:
-                    yield await self._snapshot(reading) if isinstance(reading, Bundle) else Snapshot(error=str(reading))
+                    yield await snapshot_of_reading(reading, self._build)
                     if isinstance(settings, DiscoveredService) and not self._bundle and not isinstance(reading, Bundle):
                         break
             # A Service is often annotated before its Pods answer, so it is asked often at first, then ever less.
@@ -66,12 +66,6 @@ class Source:
 
     async def aclose(self) -> None:
         await self._client.aclose()
-
-    async def _snapshot(self, bundle: Bundle) -> Snapshot:
-        try:
-            return await asyncio.to_thread(self._build, bundle)
-        except Exception as error:  # Whatever one version of a document sets off, the next must still be seen.
-            return Snapshot(error=str(error))
 
     def _build(self, bundle: Bundle) -> Snapshot:
         settings, key = self._settings, self._settings.auth.api_key

@@ -23,11 +23,11 @@ from gateway.domain.files import File
 from gateway.domain.text import digest
 from gateway.settings.services import Paging
 from gateway.sources import credentials, paging
-from gateway.sources.credentials import Placed
+from gateway.sources.credentials import Placed, without_credentials
 from gateway.sources.examples import example_result
 from gateway.sources.http_client import Client
 from gateway.sources.interface import Action, Attempt, CallContext, Json, Tool
-from gateway.sources.oauth import CredentialsError, TokenRefused
+from gateway.sources.oauth import CredentialsError
 from gateway.sources.openapi import downloads, redirects
 from gateway.sources.openapi.uploads import StreamedBody, Uploads, file_pointers
 from gateway.sources.responses import SIDECAR_MARK, Response
@@ -156,8 +156,7 @@ class HttpAction:
                 placed.append(await client.credentials.for_user(user_token))
             response = await _Exchange(tool, self.request, placed, context, stream).send()
         except CredentialsError as error:
-            attempt = context.no_reply(f"cannot be called: {error}")
-            return replace(attempt, again="no") if isinstance(error, TokenRefused) else attempt
+            return without_credentials(context, error)
         except (TimeoutError, aiohttp.ClientError) as error:
             reason, health = client.failure(error, self.request.url)
             return context.known or context.no_reply(reason, health)
