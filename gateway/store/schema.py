@@ -177,6 +177,16 @@ MIGRATIONS = (
     );
     CREATE INDEX outbox_due ON outbox (receiver, due)
     """,
+    """
+    CREATE TABLE user_memory (
+        id TEXT PRIMARY KEY,
+        tenant TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        text TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL
+    );
+    CREATE INDEX user_memory_of_owner ON user_memory (tenant, owner)
+    """,
 )
 
 
