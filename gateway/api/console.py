@@ -133,6 +133,7 @@ class TokenRequest(Body):
 
     agent: str = "default"
     user_id: Identifier | None = None
+    tenant: Identifier | None = None
     roles: list[str] = []
     claims: dict[str, Any] = {}
     approve: StrictBool = False
@@ -141,10 +142,13 @@ class TokenRequest(Body):
 
 async def mint(context: RequestContext) -> Response:
     body, gateway = await context.body(TokenRequest), context.gateway
-    caller = browser_caller(context.verified, body.agent, body.user_id, body.roles, body.claims, body.approve)
+    caller = browser_caller(
+        context.verified, body.agent, body.user_id, body.roles, body.claims, body.approve, body.tenant
+    )
     gateway.conversations.agent(caller, body.agent)
     token, expires_at = await gateway.callers.mint(caller, body.expires_in)
-    reply = {"token": token, "expiresAt": moment(expires_at), "userId": caller.user, "agent": body.agent}
+    whom = {"userId": caller.user, "tenant": caller.tenant, "agent": body.agent}
+    reply = {"token": token, "expiresAt": moment(expires_at), **whom}
     return json_response(reply, headers={"Cache-Control": "no-store"})
 
 

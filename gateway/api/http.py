@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from gateway.api.admission import Access
 from gateway.app.gateway import Gateway
+from gateway.auth.callers import check_reaches
 from gateway.domain.calls import Scope
 from gateway.domain.errors import OutcomeUnknown, Problem
 from gateway.domain.files import File
@@ -57,6 +58,13 @@ class RequestContext:
         if user_id is None and self.http.scope["query_string"]:
             user_id = validated(_Acting, {"userId": self.http.query_params.get("userId")}).user_id
         return replace(self.verified, user=user_id, acts_for_users=False) if user_id else self.verified
+
+    def tenants(self, only: str | None = None) -> frozenset[str] | None:
+        """Those that an operator's route covers: the one that was asked for, or the caller's. None stands for all."""
+        if only is None:
+            return self.verified.tenants
+        check_reaches(self.verified, only)
+        return frozenset([only])
 
     def scope(
         self, door: str, agent: str | None = None, conversation: str | None = None, user_id: str | None = None

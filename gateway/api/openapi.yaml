@@ -290,6 +290,7 @@ paths:
               properties:
                 agent: {type: string, default: default}
                 userId: *userId
+                tenant: {type: string, minLength: 1, maxLength: 256, description: One that the key lists. By default its own.}
                 roles: &texts {type: array, items: *text}
                 claims: *object
                 approve: {type: boolean, description: Whether it may approve other users' calls.}
@@ -301,8 +302,8 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [token, expiresAt, userId, agent]
-                properties: {token: *text, expiresAt: *moment, userId: *text, agent: *text}
+                required: [token, expiresAt, userId, tenant, agent]
+                properties: {token: *text, expiresAt: *moment, userId: *text, tenant: *text, agent: *text}
         default: *problem
   /v1/me:
     get:

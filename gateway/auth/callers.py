@@ -11,11 +11,11 @@ from typing import Any, Protocol
 
 from gateway.auth.oidc import OidcVerifier
 from gateway.domain.errors import Problem, unauthorized
-from gateway.domain.identity import Caller
+from gateway.domain.identity import ALL_TENANTS, Caller
 from gateway.domain.text import digest, json_text
 from gateway.settings.auth import DEFAULT_TENANT, AuthSettings, CallerKey
 
-LOCAL = Caller("local", DEFAULT_TENANT, acts_for_users=True)
+LOCAL = Caller("local", DEFAULT_TENANT, acts_for_users=True, other_tenants=None)
 """Whoever is on this machine, when no `auth` is set."""
 
 _BROWSER_PREFIX = "twb_"
@@ -36,6 +36,7 @@ def _key_caller(key: CallerKey) -> Caller:
         claims=key.claims,
         acts_for_users=key.act_for_users,
         can_approve=key.approve,
+        other_tenants=None if ALL_TENANTS in key.tenants else frozenset(key.tenants),
     )
 
 
@@ -89,7 +90,8 @@ class Callers:
         keys = [
             key
             for key in self._by_digest.values()
-            if key.key_id == caller.key_id and (key.acts_for_users or key.user == caller.user)
+            if key.key_id == caller.key_id
+            and (key.reaches(caller.tenant) if key.acts_for_users else key.is_same_user(caller))
         ]
         if not keys:
             return None
@@ -110,11 +112,26 @@ def is_browser_token(credential: str) -> bool:
     return credential.startswith(_BROWSER_PREFIX)
 
 
+def check_reaches(caller: Caller, tenant: str) -> None:
+    if not caller.reaches(tenant):
+        raise Problem(403, "forbidden", "Another tenant is reached only by an API key that lists it in `tenants`.")
+
+
 def browser_caller(
-    backend: Caller, agent: str, user: str | None, roles: Sequence[str], claims: dict[str, Any], approve: bool = False
+    backend: Caller,
+    agent: str,
+    user: str | None,
+    roles: Sequence[str],
+    claims: dict[str, Any],
+    approve: bool = False,
+    tenant: str | None = None,
 ) -> Caller:
     if not backend.acts_for_users:
         raise Problem(403, "forbidden", "Browser tokens are made with an API key that has `act_for_users: true`.")
+    if tenant == ALL_TENANTS:
+        raise Problem(422, "invalid_request", "A token is for one tenant: give its name as `tenant`.")
+    if tenant:
+        check_reaches(backend, tenant)
     if backend.kind != "local" and (beyond := set(roles) - set(backend.roles)):
         raise Problem(403, "forbidden", f"This key cannot give a role that it lacks: {', '.join(sorted(beyond))}.")
     if approve and not backend.can_approve:
@@ -124,6 +141,8 @@ def browser_caller(
     return replace(
         backend,
         user=user or f"guest-{uuid.uuid4()}",
+        tenant=tenant or backend.tenant,
+        other_tenants=frozenset(),
         roles=tuple(roles),
         kind="browser",
         claims=claims,

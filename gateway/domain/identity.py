@@ -5,10 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+ALL_TENANTS = "*"
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """A verified caller. It is stored with each message, all but its `token`."""
+    """A verified caller. It is stored with each message, all but its `token` and `other_tenants`."""
 
     user: str
     tenant: str
@@ -24,6 +26,16 @@ class Caller:
     """Whether a browser token was made to approve other users' calls too."""
     token: str | None = field(default=None, repr=False, compare=False)
     """The user's own access token. It lives only as long as the run that their request began."""
+    other_tenants: frozenset[str] | None = field(default=frozenset(), repr=False, compare=False)
+    """Those that its key lists. None stands for all."""
+
+    @property
+    def tenants(self) -> frozenset[str] | None:
+        """The tenants that it may mint tokens for and, as an operator, operate on. None stands for all."""
+        return None if self.other_tenants is None else self.other_tenants | {self.tenant}
+
+    def reaches(self, tenant: str) -> bool:
+        return tenant == self.tenant or self.other_tenants is None or tenant in self.other_tenants
 
     @property
     def has_fresh_token(self) -> bool:

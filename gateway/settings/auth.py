@@ -3,9 +3,10 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from gateway.settings.base import Secret, Section, Url, Words
+from gateway.domain.identity import ALL_TENANTS
+from gateway.settings.base import Secret, Section, Url, Words, one_or_many
 from gateway.settings.network import NetworkSettings, Outbound
 
 DEFAULT_TENANT = "default"
@@ -21,12 +22,20 @@ def is_identifier(text: str) -> bool:
     return re.fullmatch(_IDENTIFIER, text) is not None
 
 
+def _no_patterns(tenants: tuple[str, ...]) -> tuple[str, ...]:
+    if any(ALL_TENANTS in tenant and tenant != ALL_TENANTS for tenant in tenants):
+        raise ValueError('expected whole names of tenants, or "*" alone for all; patterns are not read')
+    return tenants
+
+
 class CallerKey(Section):
     """An API key, and the caller that it stands for."""
 
     key: Secret
     user: Identifier
     tenant: Identifier = DEFAULT_TENANT
+    tenants: Annotated[tuple[Identifier, ...], BeforeValidator(one_or_many), AfterValidator(_no_patterns)] = ()
+    """The other tenants that it may mint tokens for and operate on, or `*` for all."""
     roles: Words = ()
     claims: dict[str, Any] = {}
     act_for_users: bool = False
