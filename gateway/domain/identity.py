@@ -1,9 +1,12 @@
 """Who is asking."""
 
+import re
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+_GUEST = re.compile(r"guest-[0-9a-f-]{36}")
 
 ALL_TENANTS = "*"
 
@@ -40,6 +43,11 @@ class Caller:
     @property
     def has_fresh_token(self) -> bool:
         return self.token is not None and float(self.claims["exp"]) > time.time() - 5
+
+    @property
+    def is_guest(self) -> bool:
+        """Whether this is a browser token that was made for no user."""
+        return self.kind == "browser" and _GUEST.fullmatch(self.user) is not None
 
     def is_same_user(self, other: "Caller") -> bool:
         return (self.user, self.tenant) == (other.user, other.tenant)

@@ -187,6 +187,67 @@ MIGRATIONS = (
     );
     CREATE INDEX user_memory_of_owner ON user_memory (tenant, owner)
     """,
+    """
+    CREATE TABLE model_requests (
+        id TEXT PRIMARY KEY,
+        at_ms BIGINT NOT NULL,
+        trace TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        tenant TEXT NOT NULL,
+        caller TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        model TEXT NOT NULL,
+        purpose TEXT NOT NULL,
+        calls BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        cached_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        cost_micros BIGINT NOT NULL,
+        cost_rest BIGINT NOT NULL,
+        estimated BIGINT NOT NULL,
+        unpriced BIGINT NOT NULL,
+        rolled_up INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX model_requests_by_time ON model_requests (at_ms);
+    CREATE INDEX model_requests_waiting ON model_requests (tenant, caller) WHERE rolled_up = 0;
+    CREATE TABLE user_usage (
+        span BIGINT NOT NULL,
+        at_ms BIGINT NOT NULL,
+        tenant TEXT NOT NULL,
+        caller TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        model TEXT NOT NULL,
+        purpose TEXT NOT NULL,
+        calls BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        cached_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        cost_micros BIGINT NOT NULL,
+        cost_rest BIGINT NOT NULL,
+        estimated BIGINT NOT NULL,
+        unpriced BIGINT NOT NULL,
+        PRIMARY KEY (span, at_ms, tenant, caller, agent, model, purpose)
+    );
+    CREATE INDEX user_usage_of_user ON user_usage (tenant, caller, span, at_ms);
+    CREATE TABLE tenant_usage (
+        span BIGINT NOT NULL,
+        at_ms BIGINT NOT NULL,
+        tenant TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        model TEXT NOT NULL,
+        purpose TEXT NOT NULL,
+        calls BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        cached_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        cost_micros BIGINT NOT NULL,
+        cost_rest BIGINT NOT NULL,
+        estimated BIGINT NOT NULL,
+        unpriced BIGINT NOT NULL,
+        PRIMARY KEY (span, at_ms, tenant, agent, model, purpose)
+    );
+    CREATE INDEX tenant_usage_of_tenant ON tenant_usage (tenant, span, at_ms)
+    """,
 )
 
 
