@@ -41,11 +41,11 @@ from gateway.settings.root import Settings
 from gateway.sources.builtins import Builtins
 from gateway.sources.interface import Tool
 from gateway.sources.kubernetes.cluster import Cluster, check_access
+from gateway.store.audit import ExecutionLog
 from gateway.store.browser_tokens import BrowserTokens
 from gateway.store.changes import ChangeLog
 from gateway.store.conversations import LEASE_SECONDS, ConversationStore
 from gateway.store.database import Database, StoreUnavailable
-from gateway.store.executions import ExecutionLog
 from gateway.store.files import Files, object_bucket
 from gateway.store.opening import open_store
 from gateway.store.outbox import Outbox
@@ -131,7 +131,7 @@ class Gateway:
         await self.pipeline.cache.use_redis(_redis_url(settings))
 
     async def delete_old(self) -> None:
-        await delete_old(self.database, self.settings.retention)
+        await delete_old(self.database, self.settings.retention, self.settings.audit.keep_arguments)
         await self.files.sweep()
         await self.webhooks.give_up()
 

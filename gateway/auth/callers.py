@@ -33,6 +33,7 @@ def _key_caller(key: CallerKey) -> Caller:
         kind="key",
         # The id is stored and must survive a key rotation, so it is not derived from the key.
         key_id=digest(key.tenant, key.user),
+        key_user=key.user,
         claims=key.claims,
         acts_for_users=key.act_for_users,
         can_approve=key.approve,

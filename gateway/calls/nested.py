@@ -1,6 +1,7 @@
 """The calls that a script or a function makes, and a job's polls. Each takes the pipeline as the same caller."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,6 +13,7 @@ from gateway.domain.files import File
 from gateway.domain.text import json_text
 from gateway.sources.interface import Json
 from gateway.store.conversations import conversation_key
+from gateway.store.database import StoreUnavailable
 
 if TYPE_CHECKING:
     from gateway.calls.pipeline import Fence, Pipeline, Prepared
@@ -107,6 +109,10 @@ class NestedCalls:
             result = Result("refused", error=problem.detail)
         finally:
             self._note(replace(call, result=result), writes)
+        if writes:
+            # Its audit record is on disk before the function goes on. If the store is down, the record waits.
+            with contextlib.suppress(StoreUnavailable):
+                await self.pipeline.executions.flush()
         return result
 
     def _admit(self, prepared: "Prepared | CallRejected", link: str | None) -> "Prepared":
@@ -148,5 +154,5 @@ class NestedCalls:
         if self.progress:
             self.progress(self.outer_id, made, self._count)
         key = scope.conversation and conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation)
-        self.pipeline.record(scope, call, key)
+        self.pipeline.record(scope, replace(call, writes=writes), key, self.outer_id)
         return made

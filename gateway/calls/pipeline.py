@@ -48,8 +48,9 @@ from gateway.domain.trace import span_of_call
 from gateway.settings.comparisons import Blank
 from gateway.settings.conditions import Ask
 from gateway.sources.interface import Action, Attempt, Json, NotSent, Tool, UserFiles
+from gateway.store.audit import ExecutionLog
 from gateway.store.conversations import TAKEOVER_SECONDS
-from gateway.store.executions import ExecutionLog, execution
+from gateway.store.executions import execution
 from gateway.store.files import Files
 from sidecar.verifier import CLOCK_SKEW_SECONDS
 
@@ -294,9 +295,9 @@ class Pipeline(Preparer):
         """How the job ended, if the result of `send` began one. It is a step apart, so that a run can store that."""
         return await JobFollower(self, call, scope, result, until, progress).run() if result.job else result
 
-    def record(self, scope: Scope, call: Call, conversation_key: str | None = None) -> None:
+    def record(self, scope: Scope, call: Call, conversation_key: str | None = None, parent: str | None = None) -> None:
         """Log an ended call that is in no event, such as a direct read. A run logs its own calls with their events."""
-        self.executions.record(execution(call, scope, conversation_key))
+        self.executions.record(execution(call, scope, conversation_key, parent))
         for observer in self.on_record:
             observer(scope, call)
 

@@ -27,6 +27,8 @@ class Caller:
     only_agent: str | None = None
     approves_for_others: bool = False
     """Whether a browser token was made to approve other users' calls too."""
+    key_user: str | None = field(default=None, compare=False)
+    """The `user` of that API key, by which the audit names it."""
     token: str | None = field(default=None, repr=False, compare=False)
     """The user's own access token. It lives only as long as the run that their request began."""
     other_tenants: frozenset[str] | None = field(default=frozenset(), repr=False, compare=False)

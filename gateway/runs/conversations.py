@@ -259,7 +259,7 @@ class Conversations:
             is_gone = (await self.cancel(key)).latest is None
             for branch in await self.store.branches(key):
                 await self.delete(branch)
-            if is_gone or await self.store.delete(key):
+            if is_gone or await self.store.delete(key, self._settings().audit.keep_arguments):
                 return await self._files.sweep()
         raise busy()
 

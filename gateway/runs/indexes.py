@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from gateway.domain.calls import SENT_OUTCOMES, STANDING_OUTCOMES, Call, Scope
 from gateway.domain.text import digest, json_text
@@ -11,7 +12,7 @@ from gateway.runs.feed import Recorded
 from gateway.runs.reports import plans_in
 from gateway.store.approvals import ApprovalRow
 from gateway.store.conversations import Batch
-from gateway.store.executions import execution
+from gateway.store.executions import decision, execution
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,12 @@ def index(batch: Batch, records: Iterable[Recorded]) -> None:
             _index_tally(batch, call)
             if isinstance(event, ev.Resolved):
                 batch.files += [file.id for file in call.files]
+            elif isinstance(event, ev.Decided):
+                said: Literal["approved", "denied"] = "approved" if event.decision.approved else "denied"
+                batch.executions.append(decision(call, state.scope, batch.key, said))
             elif isinstance(event, ev.Finished):
+                if call.hold and call.outcome == "expired":
+                    batch.executions.append(decision(call, state.scope, batch.key, "expired"))
                 batch.executions.append(execution(call, state.scope, batch.key))
         elif isinstance(event, ev.Answered | ev.Failed) and state.exchange.asked.branch:
             batch.ends_branch = True

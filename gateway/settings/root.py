@@ -108,6 +108,12 @@ class FileStorage(Section):
         return self
 
 
+class AuditSettings(Section):
+    """What the records of writes and decisions keep once their conversation is gone."""
+
+    keep_arguments: bool = False
+
+
 class Masking(Section):
     """The personal data that is replaced with placeholders."""
 
@@ -185,6 +191,7 @@ class Settings(Section):
     redis: Annotated[Secret, _server_url(("redis", "rediss"), "redis", "redis")] | None = None
     files: Annotated[FileStorage | None, BeforeValidator(lambda it: {"url": it} if isinstance(it, str) else it)] = None
     retention: Seconds | None = None
+    audit: AuditSettings = Field(default_factory=AuditSettings)
     mask: Annotated[
         Masking | None,
         BeforeValidator(lambda value: {} if value in (True, None) else None if value is False else value),

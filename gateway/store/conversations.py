@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from gateway.domain.plans import Tally
 from gateway.domain.text import digest, printable
-from gateway.store import tallies
+from gateway.store import audit, tallies
 from gateway.store.approvals import ApprovalIndex, ApprovalRow, put_approvals
 from gateway.store.database import Database, StoreUnavailable, Transaction, among, change, insert, select
-from gateway.store.executions import Execution, insert_executions
+from gateway.store.executions import Execution
 from gateway.store.files import use_files
 from gateway.store.outbox import Message, enqueue
 from gateway.store.tallies import Counted
@@ -284,17 +284,14 @@ class ConversationStore:
         sql = "UPDATE conversations SET cancelled = 1 WHERE key = ? AND lease_until IS NOT NULL"
         await change(self.database, sql, key)
 
-    async def delete(self, key: str) -> bool:
+    async def delete(self, key: str, keep_arguments: bool = False) -> bool:
         """Delete a resting conversation. Its execution rows stay for the audit, without their content."""
 
         def work(transaction: Transaction) -> bool:
-            if not transaction.change("DELETE FROM conversations WHERE key = ? AND lease_until IS NULL", key):
+            sql = "DELETE FROM conversations WHERE key = ? AND lease_until IS NULL RETURNING tenant"
+            if not (deleted := transaction.rows(sql, key)):
                 return False
-            transaction.change(
-                "UPDATE executions SET input = NULL, output = NULL, repairs = NULL, error = NULL"
-                " WHERE conversation = ?",
-                key,
-            )
+            audit.blank_conversation(transaction, deleted[0][0], key, keep_arguments)
             transaction.erase_traces()
             return True
 
@@ -320,8 +317,6 @@ def _begin(transaction: Transaction, batch: Batch, heading: Heading, request: Re
     if heading.parent and not after:
         insert(transaction, "branches", ("conversation", "parent", "stage"), [(batch.key, heading.parent, "open")])
     _append(transaction, batch)
-    if batch.branch:
-        _begin(transaction, *batch.branch, None)
 
 
 def _append(transaction: Transaction, batch: Batch) -> bool:
@@ -350,9 +345,11 @@ def _append(transaction: Transaction, batch: Batch) -> bool:
     enqueue(transaction, batch.webhooks)
     results = [(call, key, last, body) for call, body in batch.results]
     insert(transaction, "results", ("call", "conversation", "seq", "data"), results)
-    insert_executions(transaction, batch.executions)
     use_files(transaction, key, batch.files)
     _remember(transaction, key, batch.aliases)
+    if batch.branch:
+        _begin(transaction, *batch.branch, None)
+    audit.append(transaction, batch.executions)
     return bool(moved[0][0])
 
 

@@ -1,23 +1,20 @@
-"""The execution log: one row for each call, refused ones too."""
+"""The execution log: a row for each call, refused ones too, and for each decision and removal."""
 
-import asyncio
 import hashlib
 import re
 import time
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
-import structlog
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from gateway.domain.calls import Call, Result, Scope
 from gateway.domain.text import digest, json_text, printable, shorten
-from gateway.store.database import Database, StoreUnavailable, Transaction, insert, select
+from gateway.store.database import Database, Transaction, select
 
-log = structlog.get_logger()
+Kind = Literal["call", "write", "decision", "removal"]
+"""All but `call` are audit records: they are chained, and outlive their conversation."""
 
 _LONGEST_TEXT = 4096
-_FLUSH_SECONDS = 0.2
-_MOST_ROWS_WAITING = 10_000
 _PARTICULARS = re.compile(r"[0-9a-fA-F-]{16,}|\d+|'[^']*'|\"[^\"]*\"")
 
 
@@ -28,25 +25,42 @@ class Execution(NamedTuple):
     at: float
     trace: str
     tenant: str
-    caller: str
-    agent: str | None
-    door: str
-    conversation: str | None
-    tool: str
-    input: str | None
-    input_sha256: str
-    output: str | None
-    output_cut: int
-    outcome: str
-    status: int | None
-    duration_ms: float
-    repairs: str | None
-    approver: str | None
-    error: str | None
-    fingerprint: str | None
+    caller: str = ""
+    agent: str | None = None
+    door: str = ""
+    conversation: str | None = None
+    tool: str = ""
+    input: str | None = None
+    input_sha256: str = ""
+    output: str | None = None
+    output_cut: int = 0
+    outcome: str = ""
+    status: int | None = None
+    duration_ms: float = 0
+    repairs: str | None = None
+    approver: str | None = None
+    error: str | None = None
+    fingerprint: str | None = None
+    kind: Kind = "call"
+    credential: str | None = None
+    key: str | None = None
+    """The `user` of the API key that made the call, or that made its browser token."""
+    parent: str | None = None
+    """The call that this row decides, undoes or was made by."""
+    plan: str | None = None
+    decided_via: str | None = None
+    reason: str | None = None
+    """The approver's."""
+    removed: str | None = None
+    """In a removal, what went from which records."""
+    seq: int | None = None
+    """The record's number in its tenant's chain."""
+    previous: str | None = None
+    seals: str | None = None
+    hash: str | None = None
 
 
-def execution(call: Call, scope: Scope, conversation_key: str | None) -> Execution:
+def execution(call: Call, scope: Scope, conversation_key: str | None, parent: str | None = None) -> Execution:
     result = call.result
     assert result
     arguments, output = call.refused_text or json_text(call.arguments), json_text(result.body)
@@ -71,7 +85,27 @@ def execution(call: Call, scope: Scope, conversation_key: str | None) -> Executi
         approver=call.decision.by if call.decision else None,
         error=result.error and printable(shorten(result.error, 500)),
         fingerprint=_fingerprint(call.name, result) if _went_wrong(result) else None,
+        kind="write" if call.writes or call.intent else "call",
+        credential=scope.caller.kind,
+        key=scope.caller.key_user,
+        parent=parent or call.undoes or call.script,
+        plan=call.plan.id if call.plan else None,
+        decided_via=call.decision.via if call.decision else None,
+        reason=printable(call.decision.reason) if call.decision and call.decision.reason else None,
     )
+
+
+def decision(
+    call: Call, scope: Scope, conversation_key: str, outcome: Literal["approved", "denied", "expired"]
+) -> Execution:
+    return as_decision(execution(replace(call, result=Result("pending")), scope, conversation_key), outcome)
+
+
+def as_decision(row: Execution, outcome: str) -> Execution:
+    """The record of what was decided on this row's call."""
+    row = row._replace(output=None, output_cut=0, status=None, duration_ms=0, repairs=None, error=None)
+    name = f"{'expiry' if outcome == 'expired' else 'decision'}_{row.call.removeprefix('call_')}"
+    return row._replace(call=name, parent=row.call, kind="decision", outcome=outcome, fingerprint=None)
 
 
 def _went_wrong(result: Result) -> bool:
@@ -87,50 +121,9 @@ def _fingerprint(tool: str, result: Result) -> str:
     return digest(tool, result.outcome, result.status, "" if result.outcome == "denied" else pattern)[:12]
 
 
-def insert_executions(transaction: Transaction, rows: Sequence[Execution]) -> None:
-    insert(transaction, "executions", Execution._fields, rows, "ON CONFLICT DO NOTHING")
-
-
-class ExecutionLog:
-    """Takes the rows of calls outside any conversation: direct reads and refusals, written in batches."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._waiting: list[Execution] = []
-        self._flusher: asyncio.Task[None] | None = None
-
-    def record(self, row: Execution) -> None:
-        if len(self._waiting) >= _MOST_ROWS_WAITING:
-            raise StoreUnavailable("the execution log cannot be written")
-        self._waiting.append(row)
-        if self._flusher is None or self._flusher.done():
-            self._flusher = asyncio.create_task(self._flush_soon())
-
-    async def flush(self) -> None:
-        rows, self._waiting = self._waiting, []
-        try:
-            if rows:
-                await self._database.run(lambda transaction: insert_executions(transaction, rows))
-        except BaseException:
-            self._waiting[:0] = rows
-            raise
-
-    async def aclose(self) -> None:
-        if self._flusher:
-            self._flusher.cancel()
-            await asyncio.wait([self._flusher])
-        try:
-            await self.flush()
-        except StoreUnavailable as error:
-            log.error("execution log rows lost", rows=len(self._waiting), cause=str(error))
-
-    async def _flush_soon(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(_FLUSH_SECONDS)
-            try:
-                await self.flush()
-            except StoreUnavailable:
-                await asyncio.sleep(1)
+def rows_where(transaction: Transaction, clause: str, *values: object) -> list[Execution]:
+    sql = f"SELECT {', '.join(Execution._fields)} FROM executions WHERE {clause}"
+    return [Execution(*row) for row in transaction.rows(sql, *values)]
 
 
 class CommonError(NamedTuple):
@@ -147,7 +140,10 @@ class CommonError(NamedTuple):
 
 def _where(equal: Mapping[str, str], since: float) -> tuple[str, list[object]]:
     assert equal.keys() <= set(Execution._fields)
-    return " AND ".join(["at >= ?", *(f"{column} = ?" for column in equal)]), [since, *equal.values()]
+    return " AND ".join(["at >= ?", "kind IN ('call', 'write')", *(f"{column} = ?" for column in equal)]), [
+        since,
+        *equal.values(),
+    ]
 
 
 async def find_executions(database: Database, equal: Mapping[str, str], since: float, limit: int) -> list[Execution]:

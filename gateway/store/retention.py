@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from gateway.store.audit import blank_old
 from gateway.store.database import Database, Transaction, change
 
 _BATCH = 200
@@ -12,11 +13,11 @@ _SETTLED = (
 )
 _OLD = (
     ("conversations", "key", f"lease_until IS NULL AND updated_at < clock() - ? AND {_SETTLED}"),
-    ("executions", "call", "at < clock() - ?"),
+    ("executions", "call", "kind = 'call' AND at < clock() - ?"),
 )
 
 
-async def delete_old(database: Database, retention: float | None) -> None:
+async def delete_old(database: Database, retention: float | None, keep_arguments: bool = False) -> None:
     await change(database, "DELETE FROM browser_tokens WHERE expires_at < clock()")
     await change(database, "DELETE FROM tallies WHERE keep_until < clock()")
     if retention is None:
@@ -26,6 +27,8 @@ async def delete_old(database: Database, retention: float | None) -> None:
         sql = f"DELETE FROM {table} WHERE {old} AND {key} IN (SELECT {key} FROM {table} WHERE {old} LIMIT {_BATCH})"
         while await database.run(partial(_delete, sql, retention)) == _BATCH:
             pass
+    while await database.run(lambda transaction: blank_old(transaction, retention, keep_arguments)):
+        pass
 
 
 def _delete(sql: str, retention: float, transaction: Transaction) -> int:

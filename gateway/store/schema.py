@@ -248,6 +248,43 @@ MIGRATIONS = (
     );
     CREATE INDEX tenant_usage_of_tenant ON tenant_usage (tenant, span, at_ms)
     """,
+    # Where two filters are given, SQLite takes the index that was made last, so the narrower ones come later.
+    """
+    ALTER TABLE executions ADD COLUMN kind TEXT NOT NULL DEFAULT 'call';
+    ALTER TABLE executions ADD COLUMN credential TEXT;
+    ALTER TABLE executions ADD COLUMN key TEXT;
+    ALTER TABLE executions ADD COLUMN parent TEXT;
+    ALTER TABLE executions ADD COLUMN plan TEXT;
+    ALTER TABLE executions ADD COLUMN decided_via TEXT;
+    ALTER TABLE executions ADD COLUMN reason TEXT;
+    ALTER TABLE executions ADD COLUMN removed TEXT;
+    ALTER TABLE executions ADD COLUMN seq BIGINT;
+    ALTER TABLE executions ADD COLUMN previous TEXT;
+    ALTER TABLE executions ADD COLUMN seals TEXT;
+    ALTER TABLE executions ADD COLUMN hash TEXT;
+    CREATE TABLE chains (
+        tenant TEXT PRIMARY KEY,
+        seq BIGINT NOT NULL DEFAULT 0,
+        hash TEXT NOT NULL DEFAULT '',
+        anchor_seq BIGINT NOT NULL DEFAULT 0,
+        anchor_hash TEXT NOT NULL DEFAULT ''
+    );
+    CREATE UNIQUE INDEX executions_in_chain ON executions (tenant, seq) WHERE seq IS NOT NULL;
+    CREATE INDEX executions_with_input ON executions (at) WHERE seq IS NOT NULL AND input IS NOT NULL;
+    CREATE INDEX executions_with_output ON executions (at) WHERE seq IS NOT NULL AND output IS NOT NULL;
+    CREATE INDEX executions_failed ON executions (at) WHERE fingerprint IS NOT NULL;
+    CREATE INDEX executions_of_tenant ON executions (tenant, at);
+    CREATE INDEX executions_failed_of_tenant ON executions (tenant, at) WHERE fingerprint IS NOT NULL;
+    CREATE INDEX executions_of_kind ON executions (kind, at);
+    CREATE INDEX executions_of_agent ON executions (agent, at) WHERE agent IS NOT NULL;
+    CREATE INDEX executions_of_outcome ON executions (outcome, at);
+    CREATE INDEX executions_of_tool ON executions (tool, at);
+    CREATE INDEX executions_of_approver ON executions (approver, at) WHERE approver IS NOT NULL;
+    CREATE INDEX executions_of_fingerprint ON executions (fingerprint, at) WHERE fingerprint IS NOT NULL;
+    CREATE INDEX executions_of_caller ON executions (caller, at);
+    DROP INDEX executions_of_trace;
+    CREATE INDEX executions_of_trace ON executions (trace, at)
+    """,
 )
 
 

@@ -17,6 +17,7 @@ from gateway.store.conversations import Batch, Conflict, ConversationStore, Even
 from gateway.store.executions import common_errors, execution, find_executions
 from gateway.store.opening import open_store
 from gateway.store.retention import delete_old
+from gateway.store.schema import MIGRATIONS
 
 HEADING = Heading("租户", "u", "c", "default", "100% 'quoted' ?")
 
@@ -179,7 +180,10 @@ async def test_processes_that_start_together_migrate_once_and_refuse_a_newer_for
         async with open_store(settings, serving=False) as database:
             return await database.run(lambda transaction: transaction.rows("SELECT * FROM schema_version"))
 
-    assert await asyncio.gather(*(versions() for _ in range(4))) == [[(1,), (2,), (3,)]] * 4
+    assert (
+        await asyncio.gather(*(versions() for _ in range(4)))
+        == [[(number + 1,) for number in range(len(MIGRATIONS))]] * 4
+    )
     async with open_store(settings, serving=False) as database:
         await database.run(lambda transaction: transaction.change("INSERT INTO schema_version VALUES (99)"))
     with pytest.raises(SettingsError, match="format 99"):
