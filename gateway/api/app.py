@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.api import approvals, chat, console, conversations, files, mcp, openai, operations, plans, tools, widget
+from gateway.api import log as execution_log
 from gateway.api.admission import admit
 from gateway.api.frontends import ag_ui, ai_sdk
 from gateway.api.http import STORE_DOWN, RequestContext, Route, problem_response
@@ -23,7 +24,22 @@ from gateway.store.database import StoreUnavailable
 log = structlog.get_logger()
 
 # Routes are tried in order, so the doors with the cheapest requests come first.
-_DOORS = (mcp, tools, chat, openai, ai_sdk, ag_ui, approvals, plans, conversations, files, operations, console, widget)
+_DOORS = (
+    mcp,
+    tools,
+    chat,
+    openai,
+    ai_sdk,
+    ag_ui,
+    approvals,
+    plans,
+    conversations,
+    files,
+    operations,
+    execution_log,
+    console,
+    widget,
+)
 ROUTES: list[Route] = [route for door in _DOORS for route in door.ROUTES]
 
 

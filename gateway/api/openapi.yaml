@@ -234,6 +234,68 @@ paths:
           description: The counts, and the latest comments.
           content: {application/json: {schema: {type: object, required: [versions, comments]}}}
         default: *problem
+  /v1/log:
+    get:
+      operationId: listLog
+      summary: Let operators read the execution log and the audit records of their tenants, newest first
+      parameters:
+        - &logTenant {name: tenant, in: query, schema: &logName {type: string, minLength: 1, maxLength: 256}}
+        - &logUser {name: user, in: query, schema: *logName}
+        - &logApprover {name: approver, in: query, schema: *logName}
+        - &logAgent {name: agent, in: query, schema: *logName}
+        - &logTool {name: tool, in: query, schema: *logName}
+        - &logOutcome {name: outcome, in: query, schema: *logName}
+        - &logTrace {name: trace, in: query, schema: *logName}
+        - &logFingerprint {name: fingerprint, in: query, schema: *logName}
+        - &logKind {name: kind, in: query, schema: {enum: [all, calls, audit, write, decision, removal], default: all}}
+        - &logSince {name: since, in: query, description: 'How long ago, such as `2h`, or an ISO 8601 time.', schema: {type: string}}
+        - &logUntil {name: until, in: query, description: As `since`., schema: {type: string}}
+        - &logLimit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 500, default: 50}}
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+      responses:
+        "200":
+          description: One page. It has `next` if there is another.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [rows]
+                properties: {rows: {type: array, items: {$ref: "#/components/schemas/LogRow"}}, next: {type: string}}
+        default: *problem
+  /v1/log/errors:
+    get:
+      operationId: listCommonErrors
+      summary: Let operators see the most common of the latest failures
+      parameters: [*logTenant, *logUser, *logApprover, *logAgent, *logTool, *logOutcome, *logTrace, *logFingerprint,
+        *logKind, *logSince, *logUntil, *logLimit,
+        {name: among, in: query, description: How many of the latest failures to count.,
+          schema: {type: integer, minimum: 1, maximum: 100000, default: 2000}}]
+      responses:
+        "200":
+          description: Like failures, counted together. With `more`, there may be earlier ones than those counted.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [errors, counted, more]
+                properties:
+                  errors: {type: array, items: {$ref: "#/components/schemas/CommonError"}}
+                  counted: {type: integer}
+                  more: {type: boolean}
+        default: *problem
+  /v1/log/export:
+    get:
+      operationId: exportLog
+      summary: Let operators download the log, oldest first
+      parameters: [*logTenant, *logUser, *logApprover, *logAgent, *logTool, *logOutcome, *logTrace, *logFingerprint,
+        *logKind, *logSince, *logUntil,
+        {name: format, in: query, schema: {enum: [jsonl, csv], default: jsonl}},
+        {name: limit, in: query, description: Only the latest so many., schema: {type: integer, minimum: 1, maximum: 1000000000}}]
+      responses:
+        "200":
+          description: The rows, streamed. A failure on the way breaks the connection.
+          content: {application/x-ndjson: {}, text/csv: {}}
+        default: *problem
   /v1/cache:
     delete:
       operationId: clearCache

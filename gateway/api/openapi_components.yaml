@@ -41,6 +41,50 @@ responses:
       application/json:
         schema: {type: object, required: [error], properties: {error: {type: object, required: [message, type, code]}}}
 schemas:
+  LogRow:
+    type: object
+    required: [call, at, kind, tenant, user, tool, outcome]
+    properties:
+      call: {type: string, description: The row's id. For a call it is the call's.}
+      at: {type: string, format: date-time}
+      kind: {enum: [call, write, decision, removal]}
+      tenant: {type: string}
+      user: {type: string}
+      door: {type: string}
+      trace: {type: string}
+      tool: {type: string}
+      outcome: {type: string}
+      inputSha256: {type: string}
+      credential: {type: [string, "null"]}
+      key: {type: [string, "null"]}
+      agent: {type: [string, "null"]}
+      parent: {type: [string, "null"]}
+      plan: {type: [string, "null"]}
+      input: {type: [string, "null"]}
+      output: {type: [string, "null"]}
+      repairs: {type: [string, "null"]}
+      error: {type: [string, "null"]}
+      fingerprint: {type: [string, "null"]}
+      approver: {type: [string, "null"]}
+      decidedVia: {type: [string, "null"]}
+      reason: {type: [string, "null"]}
+      removed: {type: [string, "null"]}
+      hash: {type: [string, "null"]}
+      outputCut: {type: boolean}
+      status: {type: [integer, "null"]}
+      durationMs: {type: number}
+      seq: {type: [integer, "null"], description: An audit record's number in its tenant's chain.}
+  CommonError:
+    type: object
+    required: [times, fingerprint, tool, outcome, lastAt]
+    properties:
+      times: {type: integer}
+      fingerprint: {type: string}
+      tool: {type: string}
+      outcome: {type: string}
+      status: {type: [integer, "null"]}
+      error: {type: [string, "null"]}
+      lastAt: {type: string, format: date-time}
   UserId: {type: [string, "null"], minLength: 1, maxLength: 256, description: Counts only from a key with `act_for_users`.}
   State: {enum: [idle, planning, thinking, awaiting_approval, calling, answering, failed]}
   OutcomeUnknown:

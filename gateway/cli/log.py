@@ -1,23 +1,36 @@
 """`toolway log`."""
 
 import asyncio
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic import TypeAdapter, ValidationError
 
 from gateway.cli import options
 from gateway.cli.terminal import say
+from gateway.cli.verify import kept_heads, verify_chains
 from gateway.domain.text import json_text, shorten
-from gateway.settings.base import Seconds, SettingsError
-from gateway.settings.root import Settings
+from gateway.settings.base import SettingsError
 from gateway.store.changes import Change, recent_changes
 from gateway.store.database import Database
-from gateway.store.executions import CommonError, Execution, common_errors, find_executions
+from gateway.store.executions import (
+    CommonError,
+    Execution,
+    KindFilter,
+    Selection,
+    common_errors,
+    instant,
+    latest,
+    pages,
+)
+from gateway.store.export import Format, export
 from gateway.store.opening import open_store, sqlite_path
 
+_ROWS = 50
 # Rows are stored a little after their time, and replicas' clocks differ.
 _LATE_ROWS_SECONDS = 30
 
@@ -28,60 +41,86 @@ def log(
     user: str | None = None,
     tenant: str | None = None,
     agent: str | None = None,
+    approver: str | None = None,
     outcome: Annotated[str | None, typer.Option(help="Such as done, failed, unknown or invalid.")] = None,
     fingerprint: Annotated[str | None, typer.Option(help="Only this kind of failure, from --errors.")] = None,
-    since: Annotated[str | None, typer.Option(help="Such as 15m, 2h or 7d.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000)] = 50,
+    kind: Annotated[KindFilter | None, typer.Option(help="By default calls, and for --export all.")] = None,
+    since: Annotated[str | None, typer.Option(help="Such as 15m, 2h, 7d or 2026-03-01.")] = None,
+    until: Annotated[str | None, typer.Option(help="Only what came before this; written as --since is.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, help="By default 50, and for --export none.")
+    ] = None,
     errors: Annotated[bool, typer.Option("--errors", help="List the most common failures.")] = False,
     changes: Annotated[bool, typer.Option("--changes", help="List changes of model, prompt and catalog.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new calls.")] = False,
+    export_as: Annotated[Format | None, typer.Option("--export", help="Write the rows to standard output.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Check the audit's chains, and print their heads.")] = False,
+    against: Annotated[Path | None, typer.Option(help="With --verify: a file of what it printed earlier.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print whole rows, as JSON Lines.")] = False,
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Read the execution log."""
-    if errors + changes + follow > 1:
-        raise SettingsError("give only one of --errors, --changes and --follow")
-    try:
-        start = time.time() - TypeAdapter(Seconds).validate_python(since) if since else 0
-    except ValidationError:
-        raise SettingsError("--since: expected a time such as 15m, 2h or 7d") from None
-    columns = {"trace": trace, "tool": tool, "caller": user, "tenant": tenant, "agent": agent, "outcome": outcome}
+    """Read, export or verify the execution log."""
+    if errors + changes + follow + verify + bool(export_as) > 1:
+        raise SettingsError("give only one of --errors, --changes, --follow, --export and --verify")
+    columns = {"trace": trace, "tool": tool, "caller": user, "agent": agent, "approver": approver, "outcome": outcome}
     equal = {column: value for column, value in (columns | {"fingerprint": fingerprint}).items() if value}
-    view = "errors" if errors else "changes" if changes else "follow" if follow else "calls"
-    asyncio.run(_print_log(options.store_settings(config, data_dir), view, equal, start, limit, as_json))
-
-
-async def _print_log(
-    settings: Settings, view: str, equal: Mapping[str, str], since: float, limit: int, as_json: bool
-) -> None:
+    if against and not verify:
+        raise SettingsError("--against goes with --verify")
+    if verify and (equal or kind or since or until or limit):
+        raise SettingsError("--verify checks whole chains, so its only filter is --tenant")
+    times = _instant("--since", since) or 0, _instant("--until", until)
+    wanted = Selection(equal, *times, kind or ("all" if export_as else "calls"), [tenant] if tenant else None)
+    settings, kept = options.store_settings(config, data_dir), kept_heads(against) if against else {}
     if settings.store is None and not sqlite_path(settings).exists():
         raise SettingsError(f"there is no store at {sqlite_path(settings)}: give the gateway's --data-dir")
-    async with open_store(settings, serving=False) as database:
-        if view == "errors":
-            for error in await common_errors(database, equal, since, limit):
-                say(json_text(error._asdict()) if as_json else _error_line(error))
-        elif view == "changes":
-            for change in await recent_changes(database, since, limit):
-                say(json_text(change._asdict()) if as_json else _change_line(change))
-        else:
-            await _print_calls(database, equal, since, limit, as_json, view == "follow")
+
+    async def run() -> None:
+        async with open_store(settings, serving=False) as database:
+            if verify:
+                if not await verify_chains(database, tenant, kept, as_json):
+                    raise typer.Exit(1)
+            elif export_as:
+                await _write(export(pages(database, wanted, limit), export_as))
+            elif errors:
+                for error in (await common_errors(database, wanted))[: limit or _ROWS]:
+                    say(json_text(error._asdict()) if as_json else _error_line(error))
+            elif changes:
+                for change in await recent_changes(database, wanted.since, limit or _ROWS):
+                    say(json_text(change._asdict()) if as_json else _change_line(change))
+            else:
+                await _print_rows(database, wanted, limit or _ROWS, as_json, follow)
+
+    asyncio.run(run())
 
 
-async def _print_calls(
-    database: Database, equal: Mapping[str, str], since: float, limit: int, as_json: bool, follow: bool
-) -> None:
+def _instant(option: str, text: str | None) -> float | None:
+    try:
+        return instant(text) if text else None
+    except ValueError as error:
+        raise SettingsError(f"{option}: {error}") from None
+
+
+async def _write(pieces: AsyncIterable[bytes]) -> None:
+    """As bytes, so that the file is UTF-8 whatever the terminal is."""
+    async for piece in pieces:
+        sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()
+
+
+async def _print_rows(database: Database, wanted: Selection, limit: int, as_json: bool, follow: bool) -> None:
     printed: set[str] = set()
     while True:
         asked_at = time.time()
-        rows = await find_executions(database, equal, since, limit)
+        rows = (await latest(database, wanted, limit))[::-1]
         for row in rows:
             if row.call not in printed:
-                say(json_text(row._asdict()) if as_json else _call_line(row, whole="trace" in equal))
+                say(json_text(row._asdict()) if as_json else _call_line(row, whole="trace" in wanted.equal))
         if not follow:
             return
-        oldest_shown = rows[0].at if len(rows) == limit else since
-        printed, since, limit = {row.call for row in rows}, max(oldest_shown, asked_at - _LATE_ROWS_SECONDS), 100_000
+        oldest_shown = rows[0].at if len(rows) == limit else wanted.since
+        wanted = replace(wanted, since=max(oldest_shown, asked_at - _LATE_ROWS_SECONDS))
+        printed, limit = {row.call for row in rows}, 100_000
         await asyncio.sleep(1)
 
 
@@ -94,9 +133,12 @@ def _one_line(text: str | None, limit: int = 120) -> str:
 
 
 def _call_line(row: Execution, whole: bool) -> str:
+    if row.kind == "removal":
+        return f"{_when(row.at)}  {_one_line(row.tenant)}  removal: {row.outcome}  {_one_line(row.removed)}"
     parts = [_when(row.at), row.trace, f"{row.tenant}/{row.caller}", row.agent or row.door, row.tool, row.outcome]
-    parts += [str(row.status or "-"), f"{row.duration_ms:.0f} ms", f"decided by {row.approver}" if row.approver else ""]
-    line = _one_line("  ".join([*parts, _one_line(row.error)]), 400)
+    parts += [] if row.kind == "decision" else [str(row.status or "-"), f"{row.duration_ms:.0f} ms"]
+    parts.append(f"decided by {row.approver}" if row.approver else "")
+    line = _one_line("  ".join([*parts, _one_line(row.error or row.reason)]), 400)
     details = {"input": row.input, "repairs": row.repairs, "output": row.output} if whole else {}
     return "\n".join([line, *(f"    {name}: {_one_line(text, 5000)}" for name, text in details.items() if text)])
 

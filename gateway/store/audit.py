@@ -169,7 +169,7 @@ class Verdict(NamedTuple):
 
 
 async def chained_tenants(database: Database) -> list[str]:
-    sql = "SELECT tenant FROM chains WHERE seq != 0 UNION SELECT tenant FROM executions WHERE seq IS NOT NULL"
+    sql = "SELECT tenant FROM chains WHERE seq != 0 UNION SELECT tenant FROM executions WHERE kind != 'call' OR seq > 0"
     return sorted(tenant for (tenant,) in await select(database, sql))
 
 
@@ -201,23 +201,26 @@ class ExecutionLog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: list[Execution] = []
+        self._flushing = asyncio.Lock()
         self._flusher: asyncio.Task[None] | None = None
 
     def record(self, row: Execution) -> None:
-        if len(self._waiting) >= _MOST_ROWS_WAITING:
+        if len(self._waiting) >= _MOST_ROWS_WAITING and row.kind == "call":
             raise StoreUnavailable("the execution log cannot be written")
         self._waiting.append(row)
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_soon())
 
     async def flush(self) -> None:
-        rows, self._waiting = self._waiting, []
-        try:
-            if rows:
-                await self._database.run(lambda transaction: append(transaction, rows))
-        except BaseException:
-            self._waiting[:0] = rows
-            raise
+        """When it returns, every row so far is stored, also one that another flush had taken."""
+        async with self._flushing:
+            rows, self._waiting = self._waiting, []
+            try:
+                if rows:
+                    await self._database.run(lambda transaction: append(transaction, rows))
+            except BaseException:
+                self._waiting[:0] = rows
+                raise
 
     async def aclose(self) -> None:
         if self._flusher:

@@ -1,19 +1,30 @@
 """The execution log: a row for each call, refused ones too, and for each decision and removal."""
 
+import contextlib
 import hashlib
 import re
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import AsyncIterator, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
+
+from pydantic import TypeAdapter
 
 from gateway.domain.calls import Call, Result, Scope
 from gateway.domain.text import digest, json_text, printable, shorten
+from gateway.settings.base import Seconds
 from gateway.store.database import Database, Transaction, select
 
 Kind = Literal["call", "write", "decision", "removal"]
 """All but `call` are audit records: they are chained, and outlive their conversation."""
+KindFilter = Literal["all", "calls", "audit", "write", "decision", "removal"]
+Place = tuple[float, str]
+"""A row's time and id, by which the log is ordered."""
 
+_PAGE = 250
+# With `IN`, SQLite would read all the rows of these kinds, and then sort them.
+_SEVERAL_KINDS = {"all": "", "calls": "kind NOT IN ('decision', 'removal')", "audit": "kind != 'call'"}
 _LONGEST_TEXT = 4096
 _PARTICULARS = re.compile(r"[0-9a-fA-F-]{16,}|\d+|'[^']*'|\"[^\"]*\"")
 
@@ -126,6 +137,74 @@ def rows_where(transaction: Transaction, clause: str, *values: object) -> list[E
     return [Execution(*row) for row in transaction.rows(sql, *values)]
 
 
+def instant(text: str) -> float:
+    """A time as people give it: how long ago, or a date and time, in UTC unless it has an offset."""
+    with contextlib.suppress(ValueError):
+        return float(time.time() - TypeAdapter(Seconds).validate_python(text))
+    try:
+        given = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("expected a time such as 15m, 2h or 7d, or a date such as 2026-03-01") from None
+    return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which rows are wanted."""
+
+    equal: Mapping[str, str] = field(default_factory=dict)
+    """The values that columns must have."""
+    since: float = 0
+    until: float | None = None
+    kind: KindFilter = "all"
+    tenants: Collection[str] | None = None
+    """None stands for all."""
+
+    def where(self) -> tuple[str, list[object]]:
+        assert self.equal.keys() <= set(Execution._fields)
+        equal = {**self.equal, **({} if self.kind in _SEVERAL_KINDS else {"kind": self.kind})}
+        terms: dict[str, list[object]] = {f"{column} = ?": [value] for column, value in equal.items()}
+        terms |= {"at >= ?": [self.since]} if self.since else {}
+        terms |= {} if self.until is None else {"at < ?": [self.until]}
+        if self.tenants is not None:
+            terms[f"tenant IN ({', '.join('?' * len(self.tenants))})"] = list(self.tenants)
+        terms[_SEVERAL_KINDS.get(self.kind) or "1 = 1"] = []
+        return " AND ".join(terms), [value for values in terms.values() for value in values]
+
+
+async def _page(database: Database, wanted: Selection, limit: int, past: Place | None, back: bool) -> list[Execution]:
+    where, values = wanted.where()
+    sign, order = ("<", "DESC") if back else (">", "")
+    if past:
+        # Of two bounds on one column, SQLite seeks to the first.
+        where, values = f"at {sign}= ? AND (at {sign} ? OR call {sign} ?) AND {where}", [past[0], *past, *values]
+    clause = f"{where} ORDER BY at {order}, call {order} LIMIT {int(limit)}"
+    return await database.run(lambda transaction: rows_where(transaction, clause, *values))
+
+
+async def latest(database: Database, wanted: Selection, limit: int, before: Place | None = None) -> list[Execution]:
+    """The newest first."""
+    return await _page(database, wanted, limit, before, back=True)
+
+
+async def find_executions(database: Database, equal: Mapping[str, str], since: float, limit: int) -> list[Execution]:
+    """The latest calls with these values in these columns, oldest first."""
+    return (await latest(database, Selection(equal, since, kind="calls"), limit))[::-1]
+
+
+async def pages(database: Database, wanted: Selection, limit: int | None = None) -> AsyncIterator[list[Execution]]:
+    """All the rows, or the latest `limit` of them, oldest first. No transaction stays open between two pages."""
+    after: Place | None = None
+    if limit:
+        where, values = wanted.where()
+        sql = f"SELECT at, call FROM executions WHERE {where} ORDER BY at DESC, call DESC LIMIT 1 OFFSET ?"
+        after = next(iter(await select(database, sql, *values, limit)), None)
+    left = limit or 2**62
+    while left and (page := await _page(database, wanted, min(_PAGE, left), after, back=False)):
+        yield page
+        after, left = (page[-1].at, page[-1].call), left - len(page)
+
+
 class CommonError(NamedTuple):
     """Failures that are alike, counted together."""
 
@@ -138,25 +217,13 @@ class CommonError(NamedTuple):
     last_at: float
 
 
-def _where(equal: Mapping[str, str], since: float) -> tuple[str, list[object]]:
-    assert equal.keys() <= set(Execution._fields)
-    return " AND ".join(["at >= ?", "kind IN ('call', 'write')", *(f"{column} = ?" for column in equal)]), [
-        since,
-        *equal.values(),
-    ]
-
-
-async def find_executions(database: Database, equal: Mapping[str, str], since: float, limit: int) -> list[Execution]:
-    """The latest rows with these values in these columns, oldest first."""
-    where, values = _where(equal, since)
-    sql = f"SELECT {', '.join(Execution._fields)} FROM executions WHERE {where} ORDER BY at DESC LIMIT ?"
-    return [Execution(*row) for row in reversed(await select(database, sql, *values, limit))]
-
-
-async def common_errors(database: Database, equal: Mapping[str, str], since: float, limit: int) -> list[CommonError]:
-    where, values = _where(equal, since)
+async def common_errors(database: Database, wanted: Selection, among: int | None = None) -> list[CommonError]:
+    """The most common first. Counting only the latest `among` failures keeps the cost from growing with the log."""
+    where, values = wanted.where()
+    failures = f"SELECT fingerprint, tool, outcome, status, error, at FROM executions WHERE {where}"
+    failures += " AND fingerprint IS NOT NULL" + (f" ORDER BY at DESC LIMIT {int(among)}" if among else "")
     sql = (
-        "SELECT count(*), fingerprint, max(tool), max(outcome), max(status), max(error), max(at) FROM executions"
-        f" WHERE fingerprint IS NOT NULL AND {where} GROUP BY fingerprint ORDER BY 1 DESC, 7 DESC LIMIT ?"
+        "SELECT count(*), fingerprint, max(tool), max(outcome), max(status), max(error), max(at)"
+        f" FROM ({failures}) AS failures GROUP BY fingerprint ORDER BY 1 DESC, 7 DESC"
     )
-    return [CommonError(*row) for row in await select(database, sql, *values, limit)]
+    return [CommonError(*row) for row in await select(database, sql, *values)]

@@ -14,6 +14,9 @@ from gateway.store.sqlite import Sqlite
 
 log = structlog.get_logger()
 
+# A migration may have to index and chain millions of rows.
+_MIGRATION_SECONDS = 3600
+
 
 def sqlite_path(settings: Settings) -> Path:
     return Path(settings.data_dir, "toolway.db")
@@ -29,7 +32,8 @@ async def open_store(settings: Settings, *, serving: bool) -> AsyncIterator[Data
     from gateway.store.postgres import Postgres
 
     async with contextlib.aclosing(Postgres(settings.store.get_secret_value())) as postgres:
-        await postgres.run(migrate)
+        await postgres.run(lambda transaction: transaction.rows("SELECT 1"))  # A store that is down fails at once.
+        await postgres.run(migrate, _MIGRATION_SECONDS)
         if serving and not await postgres.join(alone=settings.counts_in_memory):
             raise SettingsError(
                 "another replica uses this store, and one of the two has rate limits or caches but no `redis`: "

@@ -89,11 +89,11 @@ class Postgres:
         self._membership: _Connection | None = None
         self._rejoining = threading.Lock()
 
-    async def run(self, work: Callable[[Transaction], T]) -> T:
+    async def run(self, work: Callable[[Transaction], T], patience: float | None = None) -> T:
         # Committing and giving up both take this lock, so a transaction reported as failed never commits.
         last_word = threading.Lock()
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(patience or _PATIENCE_SECONDS):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work, last_word)
         except (TimeoutError, *_UNAVAILABLE) as error:
             cause = str(error).partition("\n")[0] or "PostgreSQL did not answer in time"

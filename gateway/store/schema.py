@@ -2,6 +2,7 @@
 
 from gateway.settings.base import SettingsError
 from gateway.store.database import Transaction
+from gateway.store.earlier_records import chain_earlier_rows
 
 _SCHEMA_LOCK = 0x746F6F6C01
 MIGRATIONS = (
@@ -300,3 +301,6 @@ def migrate(transaction: Transaction) -> None:
         for statement in migration.split(";"):
             transaction.change(statement)
         transaction.change("INSERT INTO schema_version (version) VALUES (?)", number)
+    # It comes last, because it writes rows as they now are.
+    if any("CREATE TABLE chains" in migration for migration in MIGRATIONS[version:]):
+        chain_earlier_rows(transaction)

@@ -14,7 +14,7 @@ from gateway.store.approvals import ApprovalRow
 from gateway.store.browser_tokens import BrowserTokens
 from gateway.store.changes import ChangeLog, recent_changes
 from gateway.store.conversations import Batch, Conflict, ConversationStore, EventRow, Heading, RequestRow
-from gateway.store.executions import common_errors, execution, find_executions
+from gateway.store.executions import Selection, common_errors, execution, find_executions
 from gateway.store.opening import open_store
 from gateway.store.retention import delete_old
 from gateway.store.schema import MIGRATIONS
@@ -142,7 +142,7 @@ async def test_like_failures_are_grouped(store, database):
     details = ["No order 1", "No order 22", "Shipped"]
     rows = [row(number, Result("failed", 404, {"detail": detail})) for number, detail in enumerate(details)]
     await store.begin(batch(1, executions=[*rows, row(9, Result("done", 200, "x" * 5000))]), HEADING)
-    assert [error.times for error in await common_errors(database, {}, 0, 9)] == [2, 1]
+    assert [error.times for error in await common_errors(database, Selection())] == [2, 1]
     [done] = await find_executions(database, {"outcome": "done"}, 0, 9)
     assert (done.output_cut, len(done.output)) == (1, 4096)
 
