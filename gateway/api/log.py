@@ -52,7 +52,7 @@ class ErrorsQuery(Filters):
     """The most common failures among the latest."""
 
     limit: Annotated[int, Field(ge=1, le=500)] = 50
-    among: Annotated[int, Field(ge=1, le=100_000)] = 2000
+    among: Annotated[int, Field(ge=1, le=100_000)] = 1000
 
 
 class ExportQuery(Filters):

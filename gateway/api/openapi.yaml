@@ -269,7 +269,7 @@ paths:
       parameters: [*logTenant, *logUser, *logApprover, *logAgent, *logTool, *logOutcome, *logTrace, *logFingerprint,
         *logKind, *logSince, *logUntil, *logLimit,
         {name: among, in: query, description: How many of the latest failures to count.,
-          schema: {type: integer, minimum: 1, maximum: 100000, default: 2000}}]
+          schema: {type: integer, minimum: 1, maximum: 100000, default: 1000}}]
       responses:
         "200":
           description: Like failures, counted together. With `more`, there may be earlier ones than those counted.

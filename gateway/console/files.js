@@ -17,8 +17,9 @@ function size(bytes) {
 const caption = (file) => [icon("file"), h("span", exact(file.name)), h("span.muted", size(file.size))];
 
 /** A plain link would not carry the credential. */
-async function save({ id, name, url }, client) {
-  const content = await client.download(`v1/files/${id}${new URL(url).search}`);
+const save = async ({ id, name, url }, client) => saveAs(await client.download(`v1/files/${id}${new URL(url).search}`), name);
+
+export function saveAs(content, name) {
   // With its own type, a file opened from this address would be a page of the console's origin.
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   h("a", { href, download: name }).click();

@@ -8,6 +8,7 @@ import { chatView } from "./chat-views.js";
 import { fill, h, icon } from "./dom.js";
 import { exact } from "./exact.js";
 import { historyView } from "./history.js";
+import { logView } from "./log.js";
 import { servicesView } from "./services.js";
 import { State } from "./state.js";
 import { toolsView } from "./tools.js";
@@ -27,6 +28,7 @@ export function showShell(me, signOut, signal) {
   const views = new Map([["chat", chatView], ["approvals", approvalsView], ["history", historyView]]);
   if (me.kind !== "browser") views.set("tools", toolsView);
   if (me.operator) views.set("services", servicesView);
+  if (me.operator) views.set("log", logView);
   const link = (name) => h("a", { href: `#/${name}` }, icon(name), h("span", t[name]));
   const links = new Map([...views.keys()].map((name) => [name, link(name)]));
   const [state, count, main] = [new State(signal), h("span.count"), h("main")];

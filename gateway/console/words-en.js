@@ -6,6 +6,7 @@ export default {
   history: "History",
   tools: "Tools",
   services: "Services",
+  log: "Log",
   local: "This machine",
   localHint: "No sign-in is set up",
   retry: "Try again",

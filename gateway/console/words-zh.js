@@ -8,6 +8,7 @@ export default {
   history: "历史",
   tools: "工具",
   services: "服务",
+  log: "日志",
   local: "本机",
   localHint: "未设置登录",
   retry: "重试",

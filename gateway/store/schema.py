@@ -271,18 +271,22 @@ MIGRATIONS = (
         anchor_hash TEXT NOT NULL DEFAULT ''
     );
     CREATE UNIQUE INDEX executions_in_chain ON executions (tenant, seq) WHERE seq IS NOT NULL;
+    DROP INDEX executions_by_time;
+    CREATE INDEX executions_by_time ON executions (at, call);
     CREATE INDEX executions_with_input ON executions (at) WHERE seq IS NOT NULL AND input IS NOT NULL;
     CREATE INDEX executions_with_output ON executions (at) WHERE seq IS NOT NULL AND output IS NOT NULL;
     CREATE INDEX executions_failed ON executions (at) WHERE fingerprint IS NOT NULL;
-    CREATE INDEX executions_of_tenant ON executions (tenant, at);
+    CREATE INDEX executions_of_tenant ON executions (tenant, at, call);
     CREATE INDEX executions_failed_of_tenant ON executions (tenant, at) WHERE fingerprint IS NOT NULL;
     CREATE INDEX executions_of_kind ON executions (kind, at);
     CREATE INDEX executions_of_agent ON executions (agent, at) WHERE agent IS NOT NULL;
     CREATE INDEX executions_of_outcome ON executions (outcome, at);
     CREATE INDEX executions_of_tool ON executions (tool, at);
+    CREATE INDEX executions_failed_of_tool ON executions (tool, at) WHERE fingerprint IS NOT NULL;
     CREATE INDEX executions_of_approver ON executions (approver, at) WHERE approver IS NOT NULL;
     CREATE INDEX executions_of_fingerprint ON executions (fingerprint, at) WHERE fingerprint IS NOT NULL;
     CREATE INDEX executions_of_caller ON executions (caller, at);
+    CREATE INDEX executions_failed_of_caller ON executions (caller, at) WHERE fingerprint IS NOT NULL;
     DROP INDEX executions_of_trace;
     CREATE INDEX executions_of_trace ON executions (trace, at)
     """,
