@@ -15,6 +15,7 @@ from discovery.names import SAFE_NAME
 from discovery.references import Json
 from discovery.replies import Response
 from discovery.request import Recipe, Request
+from discovery.servers import configured_address
 from discovery.shapes import Definitions
 from discovery.signatures import Signature
 
@@ -90,6 +91,10 @@ class Tool(Signature):
     def matches_path_outside(self, path: str, tools: Iterable["Tool"]) -> bool:
         """Whether a server may take `path`, under the base URL, for one in the document that none of `tools` has."""
         return self._recipe.routes.other_match(path, *(tool._recipe.template for tool in tools)) is not None
+
+    def at(self, base_url: str) -> "Tool":
+        """A copy whose requests go to another server, as with `Options.base_url`."""
+        return replace(self, _recipe=replace(self._recipe, address=configured_address(base_url)))
 
     def renamed(self, name: str | None = None, description: str | None = None) -> "Tool":
         """A copy with another whole name (no prefix is added) or description. `short_name` stays."""

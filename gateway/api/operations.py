@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import json
+import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,8 @@ from gateway.app.gateway import Gateway
 from gateway.catalog.entries import ServiceTools
 from gateway.catalog.registry import Service
 from gateway.domain.errors import not_found, unauthorized
+from gateway.domain.identity import Caller
+from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import moment
 from gateway.store.changes import Change
 from gateway.store.database import StoreUnavailable
@@ -39,15 +42,30 @@ def _source_status(source: Service) -> str:
     return "withholding" if source.tools and source.tools.faults else "ok"
 
 
-def _last_call(source: Service) -> dict[str, str] | None:
-    last = source.bulkhead.last_call
-    return {"outcome": _OUTCOMES[last[0]], "at": moment(last[1])} if last else None
+def _calls(bulkhead: Bulkhead) -> dict[str, Any]:
+    last = bulkhead.last_call
+    return {
+        "breaker": "open" if bulkhead.is_failing else "closed",
+        "lastCall": {"outcome": _OUTCOMES[last[0]], "at": moment(last[1])} if last else None,
+    }
 
 
-def _calls_fail(source: Service) -> bool:
+def _instances(source: Service, operator: Caller) -> dict[str, Bulkhead]:
+    return {tenant: each.bulkhead for tenant, each in source.instances.items() if operator.reaches(tenant)}
+
+
+def _fault_for(operator: Caller, fault: str) -> str:
+    """A fault in a tenant's entry names that tenant."""
+    about = re.match(r"(services\.[\w-]+)(?:\.|: )tenants\.", fault)
+    if not about or operator.tenants is None:
+        return fault
+    return f"{about[1]}.tenants: an entry has a fault, which the gateway's log names"
+
+
+def _calls_fail(bulkhead: Bulkhead) -> bool:
     """Its document may be a file, or cached, and so look well while the service is down."""
-    last = source.bulkhead.last_call
-    return source.bulkhead.is_failing or (last is not None and last[0] in ("tool_failed", "unreachable"))
+    last = bulkhead.last_call
+    return bulkhead.is_failing or (last is not None and last[0] in ("tool_failed", "unreachable"))
 
 
 def _last_change(recorded: tuple[Change, bool] | None, tools: ServiceTools) -> dict[str, Any]:
@@ -82,6 +100,7 @@ async def details(context: RequestContext) -> Response:
     registry, store = gateway.registry, await _store_answers(gateway)
     changes = await gateway.changes.latest("catalog") if store else {}
     offered = {name: registry.catalog.services.get(name, ServiceTools()) for name in registry.services}
+    instances = {name: _instances(source, context.verified) for name, source in registry.services.items()}
     services = {
         name: {
             "status": _source_status(source),
@@ -90,9 +109,9 @@ async def details(context: RequestContext) -> Response:
             "skipped": offered[name].skipped,
             "warnings": offered[name].warnings,
             "faults": offered[name].faults,
-            "breaker": "open" if source.bulkhead.is_failing else "closed",
             "mock": source.settings.mock,
-            "lastCall": _last_call(source),
+            **_calls(source.bulkhead),
+            "tenants": {tenant: _calls(each) for tenant, each in instances[name].items()},
             **_last_change(changes.get(name), offered[name]),
         }
         for name, source in registry.services.items()
@@ -100,12 +119,13 @@ async def details(context: RequestContext) -> Response:
     models = gateway.models.health()
     usable = store and bool(registry.catalog.entries)
     all_well = all(status == "ok" for status in (*models.values(), *map(_source_status, registry.services.values())))
-    all_well &= not any(map(_calls_fail, registry.services.values()))
+    all_well &= not any(_calls_fail(source.bulkhead) for source in registry.services.values())
+    all_well &= not any(_calls_fail(each) for seen in instances.values() for each in seen.values())
     namespaces = gateway.cluster.health()
     all_well &= all(namespace["status"] == "ok" and not namespace["refused"] for namespace in namespaces.values())
     webhooks = await gateway.webhooks.health() if store else []
     all_well &= all(receiver["status"] == "ok" for receiver in webhooks)
-    faults = gateway.settings_file.faults
+    faults = list(dict.fromkeys(_fault_for(context.verified, fault) for fault in gateway.settings_file.faults))
     status = "failing" if not usable else "ok" if all_well and not faults else "degraded"
     body: dict[str, Any] = {
         "status": status,
@@ -135,7 +155,7 @@ async def clear_cache(context: RequestContext) -> Response:
     if service and service not in services:
         raise not_found("service")
     for name in [service] if service else list(services):
-        await context.gateway.pipeline.cache.clear(name)
+        await context.gateway.pipeline.cache.clear(name, context.tenants())
     return Response(status_code=204)
 
 

@@ -94,6 +94,12 @@ def _gauges(gateway: "Gateway") -> Iterator[Metric]:
         {name: source.bulkhead.is_failing for name, source in sources},
     )
     yield _gauge_by(
+        "source",
+        "toolway_tenant_breakers_open",
+        "Tenants with an entry of their own whose calls to a service are paused",
+        {name: sum(each.bulkhead.is_failing for each in it.instances.values()) for name, it in sources if it.instances},
+    )
+    yield _gauge_by(
         "model",
         "toolway_model_breaker_open",
         "1 while a model is passed over",

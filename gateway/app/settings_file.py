@@ -106,6 +106,10 @@ def check_settings(
 def _network_faults(settings: Settings) -> tuple[str, ...]:
     try:
         checked_context("network.ca", settings.network)
+        for name, service in settings.services.items():
+            for tenant, entry in service.tenants.items():
+                if entry.tls:
+                    checked_context(f"services.{name}.tenants.{tenant}.tls", settings.network, entry.tls)
     except SettingsError as error:
         return error.faults
     return ()
@@ -156,6 +160,8 @@ def _absent_when_empty(place: _Place, key: str) -> bool:
     """
     if key in ("auth", "include", "mask") or {"params", "arguments", "bind"} & set(place[2:]):
         return False
+    if place[2:3] == ("tenants",) and len(place) <= 4:
+        return False  # The tenant's calls would go to the service's own address.
     if (len(place) == 1 and place[0] in _NAMED_SECTIONS) or (len(place) > 2 and place[-1] in _NAMED_VALUES):
         return False
     return key in _known_keys()

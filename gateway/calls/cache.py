@@ -2,7 +2,7 @@
 
 import asyncio
 import collections
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ _REDIS_PATIENCE_SECONDS = 1
 
 
 class ReadCache:
-    """Each service has a generation, which is part of every key. Clearing moves it on, for all replicas."""
+    """A generation of the service, and one of its tenant, are part of every key. Clearing moves one on, everywhere."""
 
     def __init__(self, redis_url: str | None) -> None:
         self._results: cachetools.TLRUCache[Hashable, tuple[Result, float, int]] = cachetools.TLRUCache(
@@ -47,9 +47,11 @@ class ReadCache:
             finally:
                 await self.clear(entry.service)
         seconds = not entry.writes and (entry.settings.cache or entry.service_settings.cache)
-        if not seconds or (shared := await self._shared(entry.service, 0)) is None:
+        caller = scope.caller
+        names = (entry.service, f"{entry.service}:{caller.tenant}")
+        if not seconds or (shared := await self._shared(names, 0)) is None:
             return await carry_out()
-        caller, generation = scope.caller, (self._epoch + self._generations[entry.service], shared)
+        generation = (self._epoch + sum(self._generations[name] for name in names), shared)
         # A digest ignores the order of keys, but another order of sort keys gives another result.
         asked = (action.digest, json_bytes(action.preview()))
         # A reload makes new entries, and so new keys.
@@ -64,9 +66,11 @@ class ReadCache:
                 self._results[key] = result, seconds, size
         return result
 
-    async def clear(self, service: str) -> None:
-        self._generations[service] += 1
-        await self._shared(service, 1)
+    async def clear(self, service: str, tenants: Collection[str] | None = None) -> None:
+        """For these tenants, or for all."""
+        names = [service] if tenants is None else [f"{service}:{tenant}" for tenant in tenants]
+        self._generations.update(names)
+        await self._shared(names, 1)
 
     def clear_local(self) -> None:
         self._epoch += 1
@@ -82,16 +86,19 @@ class ReadCache:
         if client:
             await client.aclose()
 
-    async def _shared(self, service: str, step: int) -> int | None:
-        """The generation that all replicas share. None if it cannot be known, and so the cache must not be used."""
+    async def _shared(self, names: Sequence[str], step: int) -> tuple[int, ...] | None:
+        """The generations that all replicas share. None if they cannot be known, and so the cache must not be used."""
         if self._redis_url is None:
-            return 0
+            return ()
         import redis.asyncio
 
         self._redis = self._redis or redis.asyncio.from_url(self._redis_url)
         try:
             async with asyncio.timeout(_REDIS_PATIENCE_SECONDS):
-                return int(await self._redis.incrby(f"toolway:cache:{service}", step))
+                batch = self._redis.pipeline(transaction=False)
+                for name in names:
+                    batch.incrby(f"toolway:cache:{name}", step)
+                return tuple(await batch.execute())
         except (redis.RedisError, TimeoutError):
-            log.warning("Redis is unavailable, so reads are not cached", service=service)
+            log.warning("Redis is unavailable, so reads are not cached", service=names[0])
             return None

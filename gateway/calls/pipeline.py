@@ -87,10 +87,11 @@ class Prepared:
 
     @property
     def approval_digest(self) -> str:
-        """Changes with the action, the tool, its approval rule or the caller's rights."""
+        """Changes with the action, the tool, its approval rule, the caller's rights or whose credentials are sent."""
         hold, rights = self.hold or Hold(), sorted(self.scope.caller.roles)
         tool = self.entry.tool.fingerprint
-        return digest(self.action.digest, tool, hold.roles, hold.second_person, rights, *self.references)
+        tenant = [self.entry.instance.tenant] if self.entry.instance else []
+        return digest(self.action.digest, tool, hold.roles, hold.second_person, rights, *self.references, *tenant)
 
     def approval_request(self, seconds: float, warning: str = "") -> ApprovalRequest:
         """It lasts for `seconds`, unless its rule says otherwise."""
@@ -389,7 +390,7 @@ class _Delivery:
         expires_at = time.time() + (self._lease_ends - time.monotonic()) + TAKEOVER_SECONDS - CLOCK_SKEW_SECONDS
         claims = call_claims(self.call, self.scope, self._deadline or self._begin_by) | dict(request_claims)
         trace = self.scope.trace.headers(span_of_call(self.call.id))
-        return self._issuer.headers(self._entry.service, claims, expires_at) + trace
+        return self._issuer.headers(self._entry.audience, claims, expires_at) + trace
 
     def depart(self) -> None:
         if self._over or (not self._departed and time.monotonic() >= self._lease_ends):

@@ -5,19 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from types import MappingProxyType
 
 import parsing
 from discovery import Skipped
 from discovery.compact import fit_description
 from discovery.names import folded
 from discovery.pacing import paced
+from gateway.catalog.instances import Instance
 from gateway.catalog.review import review
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import json_text
 from gateway.models.types import estimate_tokens
 from gateway.settings import conditions, templates
 from gateway.settings.kubernetes import DiscoveredService
-from gateway.settings.services import ApprovalRule, Paging, Selector, ServicePolicy, ToolSettings, Wait
+from gateway.settings.services import ApprovalRule, Paging, Selector, ServicePolicy, ServiceSettings, ToolSettings, Wait
 from gateway.sources.builtins import CALL
 from gateway.sources.interface import Snapshot, Tool
 
@@ -36,6 +38,36 @@ class Entry:
     bulkhead: Bulkhead
     builtin: bool = False
     """One of the gateway's own tools."""
+    instances: Mapping[str, Instance] = field(default_factory=dict)
+    """By tenant."""
+    instance: Instance | None = None
+    """Set in what `for_tenant` gives to a tenant that has one."""
+
+    def for_tenant(self, tenant: str) -> "Entry":
+        """The entry by which this tenant's calls are made."""
+        if (own := self.instances.get(tenant)) is None:
+            return self
+        if tenant not in self._of_tenants:
+            tool = own.source.adopt(self.tool)
+            self._of_tenants[tenant] = replace(
+                self, tool=tool, service_settings=own.settings, bulkhead=own.bulkhead, instances={}, instance=own
+            )
+        return self._of_tenants[tenant]
+
+    @cached_property
+    def _of_tenants(self) -> dict[str, "Entry"]:
+        return {}
+
+    def serves(self, tenant: str) -> bool:
+        """A tenant with no entry is served only at the service's own address, and only if that is allowed."""
+        if tenant in self.instances:
+            return True
+        closed = isinstance(self.service_settings, ServiceSettings) and self.service_settings.tenants_only
+        return not closed and not (self.instances and self.tool.lacks_address)
+
+    @property
+    def audience(self) -> str:
+        return self.instance.audience if self.instance else self.service
 
     @property
     def name(self) -> str:
@@ -146,6 +178,16 @@ class Catalog:
                 by_name.setdefault(entry.name, []).append(entry)
         return by_name
 
+    def listing(self, tenant: str) -> tuple[str, ...]:
+        """The services in which this tenant has an entry. Tenants with the same are served by the same tools."""
+        return tuple(name for name, instances in self._instances.items() if tenant in instances)
+
+    @cached_property
+    def _instances(self) -> dict[str, Mapping[str, Instance]]:
+        return {
+            it.service: it.instances for service in self.services.values() for it in service.entries[:1] if it.instances
+        }
+
     def faults(self) -> Iterator[str]:
         """The operator's to mend. What a discovered service gets wrong concerns that service alone."""
         for service in self.services.values():
@@ -157,7 +199,12 @@ class Catalog:
 
 
 def service_tools(
-    name: str, settings: ServicePolicy, found: Snapshot, bulkhead: Bulkhead, matched: frozenset[str] = frozenset()
+    name: str,
+    settings: ServicePolicy,
+    found: Snapshot,
+    bulkhead: Bulkhead,
+    matched: frozenset[str] = frozenset(),
+    instances: Mapping[str, Instance] = MappingProxyType({}),
 ) -> ServiceTools:
     """A namespace's defaults serve many documents, so only a key that was `matched` before must match again."""
     discovered = isinstance(settings, DiscoveredService)
@@ -183,7 +230,7 @@ def service_tools(
             unfit.append(Skipped(tool.method, tool.path, f"the namespace's {misfits[0]}"))
             continue
         faults += misfits
-        entries.append(Entry(tool, name, settings, own, bulkhead))
+        entries.append(Entry(tool, name, settings, own, bulkhead, instances=instances))
     skipped = {f"{operation.method} {operation.path}" for operation in found.skipped}
     bound = {argument for tool in paced(found.tools) for argument in tool.signature.bound}
     idle = {

@@ -68,6 +68,8 @@ def decide(
 
 
 def may_use(settings: Settings, scope: Scope, entry: Entry) -> bool:
+    if not entry.serves(scope.caller.tenant):
+        return False
     if scope.agent is not None:
         agent = settings.agents.get(scope.agent)
         if agent is None or not scope.caller.has_any(agent.roles) or not agent_has(agent, entry):

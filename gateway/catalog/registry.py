@@ -11,6 +11,7 @@ import structlog
 
 from gateway.auth.issuer import Issuer
 from gateway.catalog.entries import Catalog, ServiceTools, differences, service_tools, why_empty, withhold_new
+from gateway.catalog.instances import Instance, new_bulkhead, open_instances
 from gateway.catalog.precedence import Precedence
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import digest
@@ -24,7 +25,6 @@ from gateway.sources.interface import Snapshot, ToolSource, import_kind, open_so
 log = structlog.get_logger()
 
 _START_GRACE_SECONDS = 5
-_FAILURES_THAT_PAUSE = 5
 
 
 @dataclass(eq=False)
@@ -35,6 +35,7 @@ class Service:
     settings: ServiceSettings
     source: ToolSource
     bulkhead: Bulkhead
+    instances: Mapping[str, Instance]
     tools: ServiceTools | None = None
     error: str | None = None
     violations: Callable[[], Iterable[object]] = tuple
@@ -52,7 +53,7 @@ class Service:
 
     def apply_settings(self, snapshot: Snapshot) -> ServiceTools:
         """Slow for a large document: call it in a thread."""
-        return service_tools(self.name, self.settings, snapshot, self.bulkhead, self.matched)
+        return service_tools(self.name, self.settings, snapshot, self.bulkhead, self.matched, self.instances)
 
 
 class Registry:
@@ -123,17 +124,20 @@ class Registry:
             try:
                 for name, settings in services.items():
                     same = name in old and old[name].settings == settings
-                    new[name] = old[name] if same else self._open(name, settings)
+                    new[name] = old[name] if same else self._open(name, settings, old.get(name))
                     if not same and name in old and new[name].uid == old[name].uid:
                         await self._inherit(new[name], old[name])
                 check(catalog := self._assemble(new, functions))
             except BaseException:
-                for service in set(new.values()) - set(old.values()):
-                    await service.source.aclose()
+                for unused in _holders(new) - _holders(old):
+                    await unused.source.aclose()
                 raise
             before, self.services, self._functions, self.catalog = self.catalog.services, new, functions, catalog
             for service in set(old.values()) - set(new.values()):
                 self._retire(service)
+            for replaced in _holders(old) - _holders(new):
+                self._retiring.add(task := asyncio.create_task(_close_when_idle(replaced)))
+                task.add_done_callback(self._retiring.discard)
             for name in (before.keys() | catalog.services.keys()) - {FUNCTIONS}:
                 tools, earlier = catalog.services.get(name, ServiceTools()), before.get(name, ServiceTools())
                 if tools is not earlier:
@@ -146,12 +150,12 @@ class Registry:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        for service in self.services.values():
-            await service.source.aclose()
+        await asyncio.gather(*(each.source.aclose() for each in _holders(self.services)))
 
-    def _open(self, name: str, settings: ServiceSettings) -> Service:
+    def _open(self, name: str, settings: ServiceSettings, old: Service | None = None) -> Service:
         source = open_source(name, settings, self._issuer, self._cache and self._cache / f"{name}.json")
-        return Service(name, settings, source, Bulkhead(settings.max_concurrency, _FAILURES_THAT_PAUSE))
+        instances = open_instances(name, settings, self._issuer, old.instances if old else {})
+        return Service(name, settings, source, new_bulkhead(settings), instances)
 
     async def _inherit(self, service: Service, old: Service) -> None:
         """Give a changed service its tools before it goes live, so that none goes missing and a fault shows in time."""
@@ -193,8 +197,6 @@ class Registry:
         if self._cache and service.uid is not None and not (successor and successor.uid == service.uid):
             with contextlib.suppress(OSError):
                 (self._cache / f"{service.name}.json").unlink()
-        self._retiring.add(task := asyncio.create_task(_close_when_idle(service)))
-        task.add_done_callback(self._retiring.discard)
 
     async def _follow(self, service: Service) -> None:
         async with contextlib.aclosing(service.source.watch()) as snapshots:
@@ -248,7 +250,12 @@ def function_tools(settings: Settings) -> Mapping[str, ServiceTools]:
     return {FUNCTIONS: service_tools(FUNCTIONS, policy, snapshot, Bulkhead())} if policy.tools else {}
 
 
-async def _close_when_idle(service: Service) -> None:
+def _holders(services: Mapping[str, Service]) -> set[Service | Instance]:
+    """Whatever has a source to close."""
+    return {*services.values(), *(each for service in services.values() for each in service.instances.values())}
+
+
+async def _close_when_idle(service: Service | Instance) -> None:
     """Calls under way end on the source that the settings have replaced."""
     try:
         await asyncio.sleep(5)  # A call may be between its last check and its sending.

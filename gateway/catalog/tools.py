@@ -62,9 +62,10 @@ class Tools:
         if not self._offers_from or self._offers_from[0] is not catalog or self._offers_from[1] is not settings:
             self._offers.clear()
             self._offers_from, self._reloads = (catalog, settings), self._reloads + 1
-        return self._reloads, scope.agent, scope.caller.roles
+        return self._reloads, scope.agent, scope.caller.roles, catalog.listing(scope.caller.tenant)
 
     def offered(self, scope: Scope) -> Mapping[str, Entry]:
+        """For listing. Tenants share these entries, so a call is made by the one that `find` gives."""
         catalog, settings, key = self.catalog, self.settings(), self.view(scope)
         if key not in self._offers:
             self._offers[key] = {
@@ -80,12 +81,14 @@ class Tools:
                 return builtin
             entries = self.offered(scope)
             try:
-                return entries[parsing.match_name(name, entries)]
+                return entries[parsing.match_name(name, entries)].for_tenant(scope.caller.tenant)
             except parsing.InvalidCall as error:
                 raise CallRejected(404, error.message) from None
+        if not entry.serves(scope.caller.tenant):
+            raise CallRejected(403, f"The service {entry.service} is not set up for this caller's tenant.")
         if not policy.may_use(self.settings(), scope, entry):
             raise CallRejected(403, f"This caller may not use {entry.name}.")
-        return entry
+        return entry.for_tenant(scope.caller.tenant)
 
 
 def short_or_full_name(name: str, entries: Iterable[Entry]) -> str:

@@ -35,13 +35,14 @@ def call(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the request, and send nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve a write without asking.")] = False,
     role: options.Roles = None,
+    tenant: options.Tenant = LOCAL.tenant,
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
     """Call one tool, by the same path as a model's call."""
 
     settings = options.settings_from(config, [source], only_sources=True, data_dir=data_dir, base_url=base_url)
-    scope = Scope(replace(LOCAL, roles=tuple(role or ())), "cli", new_trace())
+    scope = Scope(replace(LOCAL, tenant=tenant, roles=tuple(role or ())), "cli", new_trace())
     try:
         work = _show(settings, scope, tool, args) if dry_run else _send(settings, scope, tool, args, yes)
         raise typer.Exit(asyncio.run(work))
@@ -72,7 +73,7 @@ async def _send(settings: Settings, scope: Scope, tool: str, args: str, yes: boo
         require_usable(gateway.registry)
         entries = gateway.registry.catalog.entries
         name = short_or_full_name(tool, entries.values())
-        if name in entries and entries[name].tool.lacks_address:
+        if name in entries and entries[name].tool.lacks_address and not entries[name].instances:
             raise SettingsError("the document names no server: give --base-url")
         stop = stop_signal()
         started = await _see_through(stop, gateway.conversations.call(scope, name, args))

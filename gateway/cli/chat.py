@@ -36,6 +36,7 @@ def chat(
     agent: Annotated[str, typer.Option(help="The agent to talk to.")] = "default",
     conversation: Annotated[str | None, typer.Option(help="An id, to go on with a conversation later.")] = None,
     role: options.Roles = None,
+    tenant: options.Tenant = LOCAL.tenant,
     model: options.Model = None,
     model_url: options.ModelUrl = None,
     base_url: options.BaseUrl = None,
@@ -49,7 +50,7 @@ def chat(
         config, sources or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url
     )
     logs.configure(plain=True, level=logging.WARNING)
-    caller = replace(LOCAL, roles=tuple(role or ()))
+    caller = replace(LOCAL, tenant=tenant, roles=tuple(role or ()))
     scope = Scope(caller, "cli", new_trace(), agent, conversation or str(uuid.uuid4()))
     raise typer.Exit(asyncio.run(_chat(settings, scope, dev)))
 

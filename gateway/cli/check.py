@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
 import typer
@@ -15,13 +15,14 @@ from gateway.auth.keys import KeyRing, key_path
 from gateway.auth.oidc import settings_warnings
 from gateway.calls.hooks import load_hooks
 from gateway.catalog.companions import void_waits
-from gateway.catalog.registry import Registry
+from gateway.catalog.entries import ServiceTools
+from gateway.catalog.registry import Registry, Service
 from gateway.cli import options
 from gateway.cli.live import check_models
 from gateway.cli.terminal import complain, say
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
-from gateway.settings.services import Constant
+from gateway.settings.services import Constant, ServiceAuth
 
 
 def check(
@@ -61,6 +62,8 @@ async def _check(settings: Settings, strict: bool) -> None:
                 if unbound and not isinstance(source, Constant):
                     say(f"  {argument} is not bound in these, so the service must check ownership itself:")
                     say(f"    {', '.join(unbound)}")
+            for line in _about_tenants(registry.services[name], tools) if name in registry else ():
+                say(f"  {line}")
             if strict and name in settings.services:
                 for violation in registry.services[name].violations():
                     complain(f"{name}: {violation}")
@@ -72,6 +75,18 @@ async def _check(settings: Settings, strict: bool) -> None:
             raise SettingsError(faults)
     if failed:
         raise typer.Exit(1)
+
+
+def _about_tenants(service: Service, tools: ServiceTools) -> Iterator[str]:
+    settings, lacks_address = service.settings, any(entry.tool.lacks_address for entry in tools.entries)
+    if settings.tenants:
+        others = "cannot use it" if settings.tenants_only or lacks_address else "use its own address and credentials"
+        yield f"tenants with an entry: {len(settings.tenants)}; all others {others}"
+    for tenant, entry in settings.tenants.items():
+        if entry.has_address and "auth" not in entry.replaced and settings.auth != ServiceAuth():
+            yield f"warning: tenants.{tenant} has no `auth`, so its address is sent the service's own credentials"
+        if lacks_address and not entry.has_address:
+            yield f"warning: neither tenants.{tenant} nor the service has an address"
 
 
 @contextlib.asynccontextmanager

@@ -25,6 +25,7 @@ Config = Annotated[
 DataDir = Annotated[Path | None, typer.Option(help="Where state and the signing key live. [default: .toolway]")]
 BaseUrl = Annotated[str | None, typer.Option(help="Send calls here, whatever the document's servers say.")]
 Roles = Annotated[list[str] | None, typer.Option(help="A role to act with, where the settings ask for one.")]
+Tenant = Annotated[str, typer.Option(help="The tenant to act in, where a service has `tenants`.")]
 Dev = Annotated[bool, typer.Option("--dev", help="Print each step: prompt, model output, call, result, time.")]
 Model = Annotated[str | None, typer.Option(help="The model's name at its server.")]
 ModelUrl = Annotated[

@@ -74,7 +74,7 @@ async def _started(gateway: Gateway) -> bool:
     if not waits and not sources and not gateway.registry.catalog.entries:
         complain("there are no services: name a SOURCE, or list `services` in toolway.yaml", "warning")
     for name, tools in gateway.registry.catalog.services.items():
-        if any(entry.tool.lacks_address for entry in tools.entries):
+        if any(entry.tool.lacks_address and not entry.instances for entry in tools.entries):
             complain(f"the document of {name} names no server: give --base-url, or set its base_url", "warning")
     if not gateway.settings.models:
         say(f"The tool routes work. {NO_MODEL}")

@@ -50,6 +50,13 @@ function lastCallFacts({ mock, lastCall }) {
   return lastCall ? [t.lastOutcome[lastCall.outcome], h("div.muted.small", when(lastCall.at))] : "–";
 }
 
+const tenantFigure = (service) => ([tenant, calls]) =>
+  figure(
+    exact(t.ofTenant(tenant)),
+    serviceBadge({ ...service, ...calls }),
+    calls.lastCall && h("div.muted.small", when(calls.lastCall.at)),
+  );
+
 const serviceCard = ([name, service]) =>
   card(
     `service ${name}`,
@@ -66,6 +73,8 @@ const serviceCard = ([name, service]) =>
       figure(t.lastCall, lastCallFacts(service)),
       figure(t.lastChange, service.changedAt ? when(service.changedAt) : "–"),
     ),
+    Object.keys(service.tenants ?? {}).length > 0 &&
+      h("div.figures", Object.entries(service.tenants).map(tenantFigure(service))),
     fold(t.skippedOperations, service.skipped.map(({ method, path, reason }) => `${method} ${path}\n    ${reason}`)),
     fold(t.warnings, service.warnings),
     ["added", "changed", "removed"].map((kind) => fold(t.change[kind], service.change[kind])),

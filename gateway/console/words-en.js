@@ -197,6 +197,7 @@ export default {
   settingsMisfit: "Its settings do not fit its document",
   mockService: "Replies are made up from the document. No call reaches the service.",
   neverSent: "None is sent",
+  ofTenant: (name) => `Tenant ${name}`,
   lastCall: "Last call",
   lastOutcome: {
     answered: "Answered",

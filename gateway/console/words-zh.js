@@ -199,6 +199,7 @@ export default {
   settingsMisfit: "其配置与文档不符",
   mockService: "响应根据文档生成，调用不会发往该服务。",
   neverSent: "不会发送",
+  ofTenant: (name) => `租户 ${name}`,
   lastCall: "最近调用",
   lastOutcome: {
     answered: "已响应",

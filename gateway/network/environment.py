@@ -23,7 +23,8 @@ def unused_proxy(settings: Settings) -> str | None:
 
 def _addresses(settings: Settings) -> Iterator[str]:
     for service in settings.services.values():
-        yield from service.urls()
+        for each in (service, *map(service.for_tenant, service.tenants)):
+            yield from each.urls()
     yield from (model.url for model in settings.models.values() if not model.script and not model.proxy)
     if settings.auth and settings.auth.oidc:
         yield settings.auth.oidc.issuer

@@ -1,7 +1,7 @@
 """The `services` section."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -13,9 +13,11 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     Tag,
+    ValidationError,
     model_validator,
 )
 
+from gateway.domain.identity import ALL_TENANTS
 from gateway.settings import conditions, templates
 from gateway.settings.base import (
     Bytes,
@@ -305,6 +307,22 @@ class ServicePolicy(Outbound):
         return bool(self.cache or any(tool.cache for tool in self.tools.values()))
 
 
+class TenantEntry(Section):
+    """The keys that replace a service's own for one tenant's callers. Each kind of service adds its address."""
+
+    auth: ServiceAuth = Field(default_factory=ServiceAuth)
+    tls: Tls | None = None
+    audience: Annotated[str, Field(min_length=1)] | None = None
+
+    @property
+    def replaced(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.model_fields_set - {"audience"}}
+
+    @property
+    def has_address(self) -> bool:
+        return bool(self.model_fields_set - {"auth", "tls", "audience", "sasl"})
+
+
 class ServiceSettings(ServicePolicy):
     """A service of any kind."""
 
@@ -312,6 +330,26 @@ class ServiceSettings(ServicePolicy):
     """The package under `gateway.sources` that serves it."""
 
     prefix: Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_]{0,39})?$")] | None = None
+    tenants: Mapping[str, TenantEntry] = {}
+    tenants_only: bool = False
+
+    @model_validator(mode="after")
+    def _whole_for_each_tenant(self) -> Self:
+        if ALL_TENANTS in self.tenants:
+            raise ValueError("`tenants` takes whole names; the service's own keys already serve all others")
+        for tenant in self.tenants:
+            try:
+                self.for_tenant(tenant)
+            except ValidationError as error:
+                raise ValueError(
+                    f"tenants.{tenant}: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
+                ) from None
+        return self
+
+    def for_tenant(self, tenant: str) -> Self:
+        """The service with that tenant's keys in place of its own, held to the same rules."""
+        keys = dict(self) | self.tenants[tenant].replaced | {"tenants": {}, "tenants_only": False}
+        return self.model_validate(keys).on(self.network)
 
     @property
     def origin(self) -> str:

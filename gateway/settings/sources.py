@@ -7,10 +7,23 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
+from discovery.servers import configured_address
+from gateway.settings.auth import Identifier
 from gateway.settings.base import Location, Secret, Section, Url, Words, need_extra, one_or_many
-from gateway.settings.services import ServiceAuth, ServiceSettings
+from gateway.settings.services import ServiceAuth, ServiceSettings, TenantEntry
 
 Locations = Annotated[tuple[Location, ...], BeforeValidator(one_or_many)]
+
+
+def _base_url(url: str) -> str:
+    configured_address(url)
+    return url
+
+
+class OpenApiTenant(TenantEntry):
+    """One tenant's way to an HTTP service."""
+
+    base_url: Annotated[Url, AfterValidator(_base_url)] = ""
 
 
 class OpenApiService(ServiceSettings):
@@ -22,6 +35,7 @@ class OpenApiService(ServiceSettings):
     overlays: Locations = ()
     allow_references: Locations = ()
     base_url: Url | None = None
+    tenants: dict[Identifier, OpenApiTenant] = {}
 
     @property
     def origin(self) -> str:
@@ -58,16 +72,26 @@ def _url_or_command(value: object) -> object:
     return value
 
 
+McpAddress = Annotated[
+    Annotated[Url, Tag("(word)")] | Annotated[Command, Tag("(command)")],
+    Discriminator(lambda value: "(command)" if isinstance(value, dict | Command) else "(word)"),
+    BeforeValidator(_url_or_command),
+]
+
+
+class McpTenant(TenantEntry):
+    """One tenant's way to an MCP server."""
+
+    mcp: McpAddress = ""
+
+
 class McpService(ServiceSettings):
     """An MCP server, at an address or as a child process."""
 
     kind: ClassVar = "mcp"
 
-    mcp: Annotated[
-        Annotated[Url, Tag("(word)")] | Annotated[Command, Tag("(command)")],
-        Discriminator(lambda value: "(command)" if isinstance(value, dict | Command) else "(word)"),
-        BeforeValidator(_url_or_command),
-    ]
+    mcp: McpAddress
+    tenants: dict[Identifier, McpTenant] = {}
     trust_read_only_hint: bool = False
 
     @model_validator(mode="after")
@@ -89,6 +113,12 @@ def _host_and_port(address: str) -> str:
     return address
 
 
+class GrpcTenant(TenantEntry):
+    """One tenant's way to a gRPC server."""
+
+    grpc: Annotated[str, AfterValidator(_host_and_port)] = ""
+
+
 class GrpcService(ServiceSettings):
     """A gRPC server, described by its reflection or by a descriptor set."""
 
@@ -96,6 +126,7 @@ class GrpcService(ServiceSettings):
 
     grpc: Annotated[str, AfterValidator(_host_and_port)]
     descriptors: Location | None = None
+    tenants: dict[Identifier, GrpcTenant] = {}
     max_stream_messages: PositiveInt = 100
 
     @model_validator(mode="after")
@@ -138,6 +169,17 @@ def _brokers(listed: tuple[str, ...]) -> tuple[str, ...]:
     return brokers
 
 
+Brokers = Annotated[Words, AfterValidator(_brokers)]
+Sasl = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+
+
+class KafkaTenant(TenantEntry):
+    """One tenant's way to Kafka."""
+
+    brokers: Brokers = ()
+    sasl: Sasl | None = None
+
+
 class KafkaService(ServiceSettings):
     """A service that reads Kafka topics, with an AsyncAPI document."""
 
@@ -146,8 +188,9 @@ class KafkaService(ServiceSettings):
     asyncapi: Location
     overlays: Locations = ()
     allow_references: Locations = ()
-    brokers: Annotated[Words, AfterValidator(_brokers)] = ()
-    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    brokers: Brokers = ()
+    sasl: Sasl | None = None
+    tenants: dict[Identifier, KafkaTenant] = {}
     reply_topic: Annotated[str, Field(pattern=f"^{TOPIC}$")] | None = None
 
     @model_validator(mode="after")
@@ -158,7 +201,7 @@ class KafkaService(ServiceSettings):
     @model_validator(mode="after")
     def _fits_kafka(self) -> Self:
         auth, given = self.auth, [name for name, value in self.auth if value]
-        if not self.brokers and not self.mock:
+        if not self.brokers and not self.mock and not self.tenants:
             raise ValueError("`brokers` is needed, as the servers that a document names are never used")
         if len(given) > 1 or set(given) - {"basic", "bearer", "oauth2"}:
             raise ValueError(f"a broker takes one of auth.basic, bearer and oauth2, not {' with '.join(given)}")

@@ -237,6 +237,9 @@ class ToolSource(Protocol):
     async def inherit(self, previous: "ToolSource") -> Snapshot | None:
         """The tools under the new settings, if what the previous source has read still applies."""
 
+    def adopt(self, tool: Tool) -> Tool:
+        """A tool of another source of this kind, to be called at this one's address with its credentials. No I/O."""
+
     async def aclose(self) -> None: ...
 
 

@@ -23,6 +23,9 @@ PLACES = {
     **dict.fromkeys(("McpService", "Command"), "mcp-servers.md#settings"),
     "GrpcService": "grpc.md#settings",
     "KafkaService": "kafka.md#settings",
+    **dict.fromkeys(
+        ("OpenApiTenant", "McpTenant", "GrpcTenant", "KafkaTenant"), "tenants.md#a-service-for-each-tenant"
+    ),
     "Selector": "settings.md#services",
     "ToolSettings": "settings.md#tools",
     **dict.fromkeys(("ServiceAuth", "Basic", "ApiKey", "OAuthClient", "Tls"), "settings.md#credentials"),

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import random
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -21,8 +22,8 @@ from gateway.sources.grpc.descriptors import Description, Unreadable, from_descr
 from gateway.sources.grpc.methods import snapshot_of
 from gateway.sources.grpc.reflection import reflect
 from gateway.sources.grpc.replies import failed_reply
-from gateway.sources.grpc.tool import Client, with_credentials
-from gateway.sources.interface import Snapshot, ToolSource
+from gateway.sources.grpc.tool import Client, GrpcTool, with_credentials
+from gateway.sources.interface import Snapshot, Tool, ToolSource
 from gateway.sources.oauth import CredentialsError
 from sidecar.grpc import message_claims
 
@@ -60,6 +61,10 @@ class Source:
         if not isinstance(previous, Source) or previous._settings.origin != self._settings.origin:
             return None
         return await self._snapshot(previous._description) if previous._description else None
+
+    def adopt(self, tool: Tool) -> Tool:
+        assert isinstance(tool, GrpcTool)
+        return replace(tool, client=self._client)
 
     async def aclose(self) -> None:
         await self._client.channels.aclose()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from discovery.sources.cache import encode
 from gateway.auth.issuer import Issuer
 from gateway.network.routes import route
 from gateway.settings.sources import KafkaService
-from gateway.sources.interface import Snapshot, ToolSource, snapshot_of_reading
+from gateway.sources.interface import Snapshot, Tool, ToolSource, snapshot_of_reading
 from gateway.sources.kafka.catalog import Catalog
-from gateway.sources.kafka.tool import Client, kafka_tool
+from gateway.sources.kafka.tool import Client, KafkaTool, kafka_tool
 
 
 class Source:
@@ -42,6 +43,10 @@ class Source:
         now, before = self._settings, previous._settings
         same_document = (now.asyncapi, now.overlays) == (before.asyncapi, before.overlays)
         return await asyncio.to_thread(self._build, previous._bundle) if same_document else None
+
+    def adopt(self, tool: Tool) -> Tool:
+        assert isinstance(tool, KafkaTool)
+        return replace(tool, client=self._client, lacks_address=False)
 
     async def aclose(self) -> None:
         """No connection outlives its attempt."""

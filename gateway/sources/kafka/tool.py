@@ -84,6 +84,7 @@ def kafka_tool(message: Message, prefix: str, client: Client) -> KafkaTool:
         effect="write",
         method=METHOD,
         replies_later=True,
+        lacks_address=not client.settings.brokers and not client.settings.mock,
         message=message,
         client=client,
     )

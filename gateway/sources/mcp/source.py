@@ -10,13 +10,13 @@ from pathlib import Path
 from gateway.auth.issuer import Issuer
 from gateway.domain.resilience import backoff
 from gateway.settings.sources import Command, McpService
-from gateway.sources.interface import Snapshot, ToolSource
+from gateway.sources.interface import Snapshot, Tool, ToolSource
 from gateway.sources.mcp import cache
 from gateway.sources.mcp.link import Unanswered
 from gateway.sources.mcp.listing import snapshot_of
 from gateway.sources.mcp.server import Server
 from gateway.sources.mcp.session import Listing, Session
-from gateway.sources.mcp.tool import Service
+from gateway.sources.mcp.tool import McpTool, Service
 
 _LATEST_RECONNECT_SECONDS = 5
 _SHORTEST_PAUSE_SECONDS = 0.1
@@ -72,6 +72,10 @@ class Source:
             await unused.release()
         snapshot = await self._snapshot(previous._listing)
         return None if snapshot.error else snapshot
+
+    def adopt(self, tool: Tool) -> Tool:
+        assert isinstance(tool, McpTool)
+        return replace(tool, service=self._service)
 
     async def aclose(self) -> None:
         if not self._is_closed:

@@ -6,6 +6,7 @@ import hashlib
 import random
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,9 +24,9 @@ from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.sources import OpenApiService
 from gateway.sources import credentials
 from gateway.sources.http_client import Client
-from gateway.sources.interface import Snapshot, ToolSource, snapshot_of_reading
+from gateway.sources.interface import Snapshot, Tool, ToolSource, snapshot_of_reading
 from gateway.sources.oauth import CredentialsError
-from gateway.sources.openapi.tool import http_tool
+from gateway.sources.openapi.tool import HttpTool, http_tool
 from sidecar.token import join_target, request_claims
 
 _SOONEST_RETRY_SECONDS = 0.25
@@ -64,12 +65,21 @@ class Source:
         same_document = (now.openapi, now.overlays) == (before.openapi, before.overlays)
         return await asyncio.to_thread(self._build, previous._bundle) if same_document else None
 
+    def adopt(self, tool: Tool) -> Tool:
+        assert isinstance(tool, HttpTool)
+        if base_url := self._settings.base_url:
+            tool = replace(tool, signature=tool.signature.at(base_url), lacks_address=False)
+        return replace(tool, client=self._client)
+
     async def aclose(self) -> None:
         await self._client.aclose()
 
     def _build(self, bundle: Bundle) -> Snapshot:
-        settings, key = self._settings, self._settings.auth.api_key
-        places = {("header", name) for name in settings.auth.headers} | ({key.place} if key and key.place else set())
+        settings = self._settings
+        # All tenants share the tools, so no argument may stand where any of them has a credential.
+        auths = [settings.auth, *(entry.auth for entry in settings.tenants.values())]
+        places = {("header", name) for auth in auths for name in auth.headers}
+        places |= {auth.api_key.place for auth in auths if auth.api_key and auth.api_key.place}
         prefix = settings.tool_prefix(self._name)
         found = discovery.build(
             bundle, discovery.Options(prefix, settings.base_url, frozenset(settings.bind), frozenset(places))
