@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 from gateway.auth.oidc import OidcVerifier
 from gateway.domain.errors import Problem, unauthorized
-from gateway.domain.identity import ALL_TENANTS, Caller
+from gateway.domain.identity import Caller
 from gateway.domain.text import digest, json_text
-from gateway.settings.auth import DEFAULT_TENANT, AuthSettings, CallerKey
+from gateway.settings.auth import ALL_TENANTS, DEFAULT_TENANT, AuthSettings, CallerKey
 
 LOCAL = Caller("local", DEFAULT_TENANT, acts_for_users=True, other_tenants=None)
 """Whoever is on this machine, when no `auth` is set."""

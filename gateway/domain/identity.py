@@ -8,8 +8,6 @@ from typing import Any, Literal
 
 _GUEST = re.compile(r"guest-[0-9a-f-]{36}")
 
-ALL_TENANTS = "*"
-
 
 @dataclass(frozen=True, slots=True)
 class Caller:

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from gateway.domain.identity import ALL_TENANTS
 from gateway.settings.base import Secret, Section, Url, Words, one_or_many
 from gateway.settings.network import NetworkSettings, Outbound
 
 DEFAULT_TENANT = "default"
+ALL_TENANTS = "*"
 
 _FLOW_PARAMS = {"response_type", "response_mode", "client_id", "redirect_uri", "scope", "state"}
 _FLOW_PARAMS |= {"code_challenge", "code_challenge_method"}

@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
-from gateway.domain.identity import ALL_TENANTS
 from gateway.settings import conditions, templates
+from gateway.settings.auth import ALL_TENANTS
 from gateway.settings.base import (
     Bytes,
     Seconds,
