@@ -26,11 +26,12 @@ from gateway.runs import events as ev
 from gateway.runs.conversations import NO_MODEL
 from gateway.runs.phrases import phrase
 from gateway.runs.plan import Plan
-from gateway.runs.run import Run
+from gateway.runs.run import Run, patiently
 from gateway.runs.state import Conversation, Exchange
 from gateway.runs.steps import Steps
 from gateway.settings import templates
 from gateway.settings.models import ModelSettings
+from gateway.store.user_memory import UserMemory
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Agent:
     pipeline: Pipeline
     briefing: Briefing
     models: Models
+    user_memory: UserMemory
 
     def __post_init__(self) -> None:
         self.settings = self.pipeline.tools.settings
@@ -47,6 +49,8 @@ class Agent:
         self.on_turn: list[Callable[[TurnReport], None]] = []
 
     async def take(self, run: Run) -> None:
+        if run.user_memory is None:
+            await self._recall(run)
         match run.conversation.phase:
             case "planning":
                 await self._plan(run)
@@ -58,6 +62,11 @@ class Agent:
                 if self.settings().agent(run.scope.agent).fallback.recent_answer:
                     _keep_answer(run)
                 run.add(ev.Answered())
+
+    async def _recall(self, run: Run) -> None:
+        if self.pipeline.tools.remembers(run.scope):
+            facts = await patiently(partial(self.user_memory.facts, run.scope.caller))
+            run.user_memory = tuple(fact.text for fact in facts)
 
     def _budget(self, scope: Scope, *also: ModelSettings) -> Budget:
         settings = self.settings()
@@ -211,6 +220,8 @@ class Agent:
         for_model = not exchange.is_direct and exchange.rule is None
         tokens = self._budget(run.scope).result(len(exchange.steps[-1].own_calls)) if for_model else None
         await Plan(run, Steps(run, self.pipeline, tokens)).proceed()
+        if any(call.result and call.result.memory for call in run.conversation.calls):
+            await self._recall(run)
         if not run.conversation.at_rest:
             run.add(self._after_calls(run))
 

@@ -10,6 +10,7 @@ from gateway.agent import contents
 from gateway.agent.prompt import Budget, Pictures, all_fit, build_prompt, those_that_fit
 from gateway.agent.search.tools import ToolSearch
 from gateway.calls.hooks import HookRunner
+from gateway.calls.masks import masked
 from gateway.catalog.entries import Entry
 from gateway.catalog.tools import Tools
 from gateway.domain.calls import Scope
@@ -73,6 +74,7 @@ class Briefing:
             tools = [*offered.values(), *self._for_scripts(scope)]
             can_read = any(file.may_be_read for file in conversation.files)
             tools += [own[builtins.CODE]] if can_read and not tools and builtins.CODE in own else []
+            tools += self._for_memory(scope)
             tools += [own[builtins.READ]] if conversation.has_cut_results or can_read else []
         else:
             # The window may have shrunk since they were chosen.
@@ -84,7 +86,9 @@ class Briefing:
         # The date comes last, so that all before it stays in the provider's cache. The time would change each turn.
         now = self._now(scope)
         facts = f"{self._overviews[key]}Today is {now:%A, %Y-%m-%d} ({now.tzinfo})."
-        return build_prompt(conversation, tools, budget, facts, pictures)
+        # A fact may be older than the mask that would now have refused it.
+        remembered = [masked(self.catalog.settings().mask, fact) for fact in scope.user_memory]
+        return build_prompt(conversation, tools, budget, facts, pictures, remembered)
 
     def template_context(self, scope: Scope) -> dict[str, Any]:
         caller = scope.caller
@@ -95,6 +99,7 @@ class Briefing:
             "claims": caller.claims,
             "agent": scope.agent,
             "memory": scope.memory,
+            "user_memory": list(scope.user_memory),
             "today": self._now(scope).date().isoformat(),
         }
 
@@ -117,7 +122,7 @@ class Briefing:
         return text
 
     def _all_fit(self, scope: Scope, budget: Budget) -> bool:
-        offered, own = self.catalog.offered(scope), self._for_scripts(scope)
+        offered, own = self.catalog.offered(scope), [*self._for_scripts(scope), *self._for_memory(scope)]
         return len(offered) + len(own) < budget.most_tools and all_fit([*offered.values(), *own], budget.all_tools)
 
     def _for_scripts(self, scope: Scope) -> list[Entry]:
@@ -126,6 +131,9 @@ class Briefing:
         return (
             [own[builtins.CODE], own[builtins.DESCRIBE]] if builtins.CODE in own and self.catalog.offered(scope) else []
         )
+
+    def _for_memory(self, scope: Scope) -> list[Entry]:
+        return [entry for entry in self.catalog.builtins_for(scope).values() if entry.changes_memory]
 
     def _name(self, builtin: str) -> str:
         return self.catalog.builtins[builtin].name

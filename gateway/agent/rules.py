@@ -15,13 +15,14 @@ from gateway.domain.calls import Call, Scope
 from gateway.domain.errors import Problem
 from gateway.domain.plans import Path, Reference
 from gateway.domain.text import json_text, shorten
+from gateway.domain.user_memory import FORGET, REMEMBER
 from gateway.runs import events as ev
 from gateway.runs.events import RuleMatch
 from gateway.runs.phrases import phrase
 from gateway.runs.reports import decision_sentences, plans_in
 from gateway.runs.state import Step
 from gateway.settings import templates
-from gateway.settings.agents import Rule
+from gateway.settings.agents import AgentSettings, Rule
 from gateway.settings.root import Settings
 from gateway.sources.builtins import CODE
 
@@ -51,13 +52,15 @@ def unknown_tools(settings: Settings, catalog: Catalog) -> Iterator[str]:
                 if not any(entry.is_named(pattern) for entry in entries.values()):
                     yield f"agents.{name}.tools: {pattern!r} matches no tool of the agent's services"
             for index, rule in enumerate(agent.rules):
-                yield from (f"agents.{name}.rules.{index}.{fault}" for fault in _misfits(rule, agent.code, entries))
+                yield from (f"agents.{name}.rules.{index}.{fault}" for fault in _misfits(rule, agent, entries))
 
 
-def _misfits(rule: Rule, has_code: bool, entries: Mapping[str, Entry]) -> Iterator[str]:
+def _misfits(rule: Rule, agent: AgentSettings, entries: Mapping[str, Entry]) -> Iterator[str]:
     named = {f"steps.{number}.tool": step.tool for number, step in enumerate(rule.steps)}
-    if rule.tool and not (rule.tool == CODE and has_code):
+    if rule.tool and not (rule.tool == CODE and agent.code):
         named["tool"] = rule.tool
+    if agent.user_memory:
+        named = {place: tool for place, tool in named.items() if tool not in (REMEMBER, FORGET)}
     found = {place: entries.get(short_or_full_name(tool, entries.values())) for place, tool in named.items()}
     yield from (f"{place}: {named[place]!r} is not one of the agent's tools" for place, it in found.items() if not it)
     writes = [(place, entry) for place, entry in found.items() if entry and entry.writes]

@@ -11,7 +11,20 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gateway.api import approvals, chat, console, conversations, files, mcp, openai, operations, plans, tools, widget
+from gateway.api import (
+    approvals,
+    chat,
+    console,
+    conversations,
+    files,
+    mcp,
+    openai,
+    operations,
+    plans,
+    tools,
+    user_memory,
+    widget,
+)
 from gateway.api import log as execution_log
 from gateway.api.admission import admit
 from gateway.api.frontends import ag_ui, ai_sdk
@@ -35,6 +48,7 @@ _DOORS = (
     plans,
     conversations,
     files,
+    user_memory,
     operations,
     execution_log,
     console,

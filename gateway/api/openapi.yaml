@@ -195,6 +195,31 @@ paths:
       operationId: deleteFile
       summary: Delete one of the caller's files
       responses: {"204": {description: It is gone.}, default: *problem}
+  /v1/memory:
+    get:
+      operationId: listMemory
+      summary: List what is remembered of the caller
+      parameters: [*user]
+      responses:
+        "200":
+          description: The facts, the oldest first, and how many there may be.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [memory, limit]
+                properties:
+                  limit: {type: integer}
+                  memory:
+                    type: array
+                    items: {type: object, required: [id, text, createdAt], properties: {id: *text, text: *text, createdAt: *text}}
+        default: *problem
+  /v1/memory/{id}:
+    delete:
+      operationId: deleteFact
+      summary: Delete one of the facts about the caller
+      parameters: [{name: id, in: path, required: true, description: The fact's id., schema: *text}, *user]
+      responses: {"204": {description: It is gone.}, default: *problem}
   /v1/conversations/{id}/events:
     get:
       operationId: followConversation
@@ -387,7 +412,7 @@ paths:
                   kind: {enum: [local, key, oidc, browser]}
                   operator: &flag {type: boolean}
                   directCalls: *flag
-                  agents: {type: array, items: {type: object, properties: {name: *text, examples: *texts}}}
+                  agents: {type: array, items: {type: object, properties: {name: *text, examples: *texts, userMemory: *flag}}}
         default: *problem
   /v1/chat/completions:
     post:

@@ -24,6 +24,7 @@ from gateway.auth.keys import KeyRing
 from gateway.auth.rates import Rates
 from gateway.calls.cache import ReadCache
 from gateway.calls.hooks import HookRunner, load_hooks
+from gateway.calls.masks import masked
 from gateway.calls.pipeline import Pipeline
 from gateway.catalog.entries import Catalog
 from gateway.catalog.registry import Registry, function_tools
@@ -38,6 +39,7 @@ from gateway.runs.results import StoredResults
 from gateway.runs.runner import Runner
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
+from gateway.sources import user_memory
 from gateway.sources.builtins import Builtins
 from gateway.sources.interface import Tool
 from gateway.sources.kubernetes.cluster import Cluster, check_access
@@ -50,6 +52,7 @@ from gateway.store.files import Files, object_bucket
 from gateway.store.opening import open_store
 from gateway.store.outbox import Outbox
 from gateway.store.retention import delete_old
+from gateway.store.user_memory import UserMemory
 
 log = structlog.get_logger()
 
@@ -79,7 +82,8 @@ class Gateway:
             self.tools, self.hooks, self.callers.current_rights, self.files, issuer, cache, executions, self._rates
         )
         self.search = ToolSearch(self.tools, self.pipeline.last_success)
-        self.agent = Agent(self.pipeline, Briefing(self.tools, self.search, self.hooks), self.models)
+        self.user_memory = UserMemory(database)
+        self.agent = Agent(self.pipeline, Briefing(self.tools, self.search, self.hooks), self.models, self.user_memory)
         self.runner = Runner(ConversationStore(database), self.tools.settings, self.agent.take)
         self.approvals = Approvals(self.tools, self.runner)
         self.conversations = Conversations(self.pipeline, self.runner, self.approvals)
@@ -97,6 +101,8 @@ class Gateway:
             lambda: self.settings.scripts.read_size,
         )
         self.tools.add_builtins(builtins.tools())
+        memory_tools = user_memory.memory_tools(self.user_memory, lambda text: masked(self.settings.mask, text))
+        self.tools.add_builtins(memory_tools, user_memory.POLICY)
         self.registry.on_change.append(self.search.refresh)
         self.runner.observers.append(lambda record: self.hooks.observe(record.conversation.scope, record.event))
         self.pipeline.on_record.append(self._tell_hooks)

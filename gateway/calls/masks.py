@@ -124,6 +124,10 @@ class Masker:
         return "[masked:phone]" if is_phone else text
 
 
+def masked(settings: Masking | None, text: str) -> str:
+    return Masker(settings).text(text) if settings else text
+
+
 def _plain(text: str) -> str:
     return text.translate(_PLAIN) if not text.isascii() and _NOT_PLAIN.search(text) else text
 

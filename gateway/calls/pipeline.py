@@ -162,7 +162,7 @@ class Preparer:
 
     async def _run_hooks(self, call: Call, prepared: Prepared) -> tuple[Call, Prepared]:
         """The call as the `before_call` hooks leave it. They see it once, as soon as all its values are known."""
-        if prepared.entry.builtin or call.references or not self.hooks.hooks["before_call"]:
+        if prepared.entry.only_relays or call.references or not self.hooks.hooks["before_call"]:
             return call, prepared
         try:
             call = replace(call, arguments=await self.hooks.before_call(prepared.scope, call, prepared.entry))
@@ -190,7 +190,7 @@ class Preparer:
     ) -> Prepared:
         """Bind, authorize and decide, for arguments that have just passed the schema."""
         waiting, arguments = call.references, references.standing_in(call.arguments, call.references)
-        if self.tools.settings().mask and not entry.builtin and has_placeholder(json_text(arguments)):
+        if self.tools.settings().mask and not entry.only_relays and has_placeholder(json_text(arguments)):
             advice = "Leave it out, or ask the user for the value."
             raise CallRejected(422, f"An argument holds a [masked:...] placeholder. {advice}")
         bound = policy.bound_values(entry, scope)
@@ -286,7 +286,7 @@ class Pipeline(Preparer):
         )
         if result.outcome in ("done", "accepted") and not prepared.is_poll:
             self.last_success.setdefault(scope.caller.tenant, {})[entry.name] = started
-        if not entry.builtin:
+        if not entry.only_relays:
             result = await self.hooks.after_call(scope, call, entry, result)
         return replace(result, seconds=time.time() - started)
 

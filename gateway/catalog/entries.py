@@ -16,6 +16,7 @@ from gateway.catalog.instances import Instance
 from gateway.catalog.review import review
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import json_text
+from gateway.domain.user_memory import FORGET, REMEMBER
 from gateway.models.types import estimate_tokens
 from gateway.settings import conditions, templates
 from gateway.settings.kubernetes import DiscoveredService
@@ -117,6 +118,15 @@ class Entry:
         if stated is False or self.service_settings.mock:
             return None
         return stated or Wait(timeout=self.timeout)
+
+    @property
+    def changes_memory(self) -> bool:
+        return self.builtin and self.tool.short_name in (REMEMBER, FORGET)
+
+    @property
+    def only_relays(self) -> bool:
+        """A built-in that deals in other tools and their results, which hooks and masks have seen already."""
+        return self.builtin and not self.changes_memory
 
     @property
     def wraps_a_call(self) -> bool:

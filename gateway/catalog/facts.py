@@ -1,6 +1,6 @@
 """Answers to `total`, `count` and `stated`, the parts of an approval rule that look beyond one call. No I/O."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -70,7 +70,7 @@ class Inquiry:
     """Answers one call's questions, and keeps the answers."""
 
     account: Account | None
-    users_words: Mentions
+    users_words: Container[str | float]
     answers: dict[str, Any] = field(default_factory=dict)
 
     def ask(self, name: str, arguments: list[Any]) -> Any:

@@ -11,6 +11,7 @@ from gateway.catalog.entries import Catalog, Entry
 from gateway.catalog.registry import Registry
 from gateway.domain.calls import CallRejected, Scope
 from gateway.domain.resilience import Bulkhead
+from gateway.domain.user_memory import FORGET, REMEMBER
 from gateway.settings.root import Settings
 from gateway.settings.services import ServicePolicy, ToolSettings
 from gateway.sources.builtins import CODE
@@ -33,11 +34,11 @@ class Tools:
     def catalog(self) -> Catalog:
         return self._registry.catalog
 
-    def add_builtins(self, tools: Iterable[Tool]) -> None:
+    def add_builtins(self, tools: Iterable[Tool], service: ServicePolicy | None = None) -> None:
         for tool in tools:
             # A script keeps its own time, by `scripts.timeout`.
             own = ToolSettings(timeout=24 * 3600 if tool.name == CODE else None)
-            self._builtins.append(Entry(tool, "gateway", ServicePolicy(), own, Bulkhead(), True))
+            self._builtins.append(Entry(tool, "gateway", service or ServicePolicy(), own, Bulkhead(), True))
 
     def builtins_for(self, scope: Scope) -> dict[str, Entry]:
         """Only models get them: an agent's, or an MCP client's."""
@@ -45,7 +46,12 @@ class Tools:
             return {}
         settings = self.settings()
         code = (settings.agent(scope.agent) if scope.agent else settings.mcp).code
-        return {name: entry for name, entry in self.builtins.items() if code or name != CODE}
+        remembers = self.remembers(scope)
+        is_on = {CODE: code, REMEMBER: remembers, FORGET: remembers}
+        return {name: entry for name, entry in self.builtins.items() if is_on.get(name, True)}
+
+    def remembers(self, scope: Scope) -> bool:
+        return scope.agent is not None and self.settings().agent(scope.agent).remembers(scope.caller)
 
     @property
     def builtins(self) -> dict[str, Entry]:

@@ -5,6 +5,7 @@ import { fill, h, hasFocus, oncePerFrame } from "./dom.js";
 import { empty, problemBox } from "./parts.js";
 import { Session } from "./session.js";
 import { Transcript } from "./transcript.js";
+import { userMemory } from "./user-memory.js";
 import { t } from "./words.js";
 
 const NEAR_THE_END_PX = 80;
@@ -35,9 +36,9 @@ function followEnd(scroller, content) {
   return toEnd;
 }
 
-/** `options` are a Session's, with `examples`, `draft`, `context()`, `onbegin()` and whether it is a `timeline`. */
+/** `options` are a Session's, with `examples`, `draft`, `context()`, `onbegin()`, `remembers(agent)` and whether it is a `timeline`. */
 export function chat(client, options) {
-  const { examples, draft, context, onbegin, timeline } = options;
+  const { examples, draft, context, onbegin, remembers, timeline } = options;
   const session = new Session(client, { ...options, onchange: oncePerFrame(draw) });
   const [status, link] = [h("div"), h("p.link-state", { role: "status", hidden: true })];
   const complain = (error) => fill(status, error && problemBox(error.message));
@@ -51,7 +52,9 @@ export function chat(client, options) {
   const column = h("div.column", greeting, transcript.element, working);
   const scroller = h("div.scroller", { tabindex: 0, role: "group", "aria-label": t.chat }, column);
   const toEnd = timeline ? null : followEnd(scroller, column);
+  const memory = userMemory(client);
   let hasBegun = false;
+  let wasBusy = false;
 
   function say(message, key) {
     complain(null);
@@ -67,6 +70,9 @@ export function chat(client, options) {
     greeting.hidden = session.loading || exchanges.length > 0;
     link.hidden = !session.problem;
     link.textContent = session.problem?.inDoubt ? t.reconnecting : (session.problem?.message ?? "");
+    memory.element.hidden = timeline || !remembers(session.agent);
+    if (wasBusy && !session.busy) memory.refresh();
+    wasBusy = session.busy;
     transcript.draw();
     composer.draw(session.busy, exchanges.at(-1));
     if (exchanges.length && !hasBegun) onbegin(session.agent);
@@ -74,5 +80,5 @@ export function chat(client, options) {
   }
 
   draw();
-  return h("div.chat", scroller, h("div.column.foot", link, status, !timeline && composer.element));
+  return h("div.chat", scroller, h("div.column.foot", link, status, memory.element, !timeline && composer.element));
 }

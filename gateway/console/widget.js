@@ -186,6 +186,7 @@ class ToolwayChat extends HTMLElement {
     };
     const options = {
       ...{ id, agent, isNew: !begun, signal, timeline, onbegin, examples: offered?.examples ?? [] },
+      remembers: (itsAgent) => me.agents.some(({ name, userMemory }) => name === itsAgent && userMemory),
       draft: { get: () => memory.get(draftKey), set: (value) => signal.aborted || memory.set(draftKey, value && { ...value, id }) },
       context: () => this.context ?? this.getAttribute("context") ?? undefined,
       // An answer that was on its way goes on after the widget is removed, or given to another user.

@@ -36,6 +36,8 @@ export default {
   send: "Send",
   attach: "Attach a file",
   remove: "Remove",
+  userMemory: "What is remembered about you",
+  noUserMemory: "Nothing is remembered.",
   download: "Download",
   stop: "Stop",
   stopped: "Stopped.",

@@ -38,6 +38,8 @@ export default {
   send: "发送",
   attach: "添加文件",
   remove: "移除",
+  userMemory: "关于你的记忆",
+  noUserMemory: "还没有记住任何内容。",
   download: "下载",
   stop: "停止",
   stopped: "已停止。",

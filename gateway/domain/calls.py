@@ -11,6 +11,7 @@ from gateway.domain.identity import Caller
 from gateway.domain.plans import Facts, Origin, PlanLabel, Reason, Reference, Undo
 from gateway.domain.text import json_text
 from gateway.domain.trace import Trace
+from gateway.domain.user_memory import MemoryChange
 
 Outcome = Literal[
     "done", "accepted", "failed", "unknown", "invalid", "refused", "denied", "withdrawn", "expired", "pending"
@@ -45,6 +46,8 @@ class Scope:
     """The one that the caller asked for."""
     memory: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """A run's working memory, which has events of its own."""
+    user_memory: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The facts that are kept about the user. Each run reads them afresh."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +144,7 @@ class Result:
     """Once a job has ended, `body` is its last poll's, and this is the body that accepted it."""
     unshaped: "Result | None" = field(default=None, repr=False, compare=False)
     """A poll's reply before `fields`, masks and hooks, any of which could hide that the job failed."""
+    memory: MemoryChange | None = None
     steps: "tuple[Call, ...]" = field(default=(), repr=False, compare=False)
     """The plan that a script has computed. It is stored as an event of its own."""
     read: tuple[tuple[str, Any], ...] = field(default=(), repr=False, compare=False)

@@ -34,6 +34,8 @@ class Context:
     trace: str
     memory: dict[str, Any]
     """The conversation's working memory: up to 4 KB of JSON. Changes are stored with its next event."""
+    user_memory: tuple[str, ...] = ()
+    """The facts that are kept about the user across conversations, if the agent has `user_memory`."""
     _call: Callable[[str, dict[str, Any]], Any] | None = field(default=None, repr=False, compare=False)
 
     def call(self, tool: str, arguments: Mapping[str, Any] | None = None, /, **named: Any) -> Any:

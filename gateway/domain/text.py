@@ -46,6 +46,12 @@ def json_text(value: object) -> str:
     return json_bytes(value).decode()
 
 
+def tagged(tag: str, data: str) -> str:
+    """JSON text, fenced for a model. With its brackets escaped, it cannot close the tag around it."""
+    escaped = data.replace("<", "\\u003c")
+    return f"<{tag}>\n{escaped}\n</{tag}>"
+
+
 def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=_fields).encode()).hexdigest()[:32]
 

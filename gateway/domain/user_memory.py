@@ -2,7 +2,9 @@
 
 import unicodedata
 from dataclasses import dataclass
+from typing import Literal
 
+REMEMBER, FORGET = "remember", "forget"
 MOST_FACTS = 50
 LONGEST_FACT = 300
 """In characters."""
@@ -15,6 +17,14 @@ class Fact:
     id: str
     text: str
     at: float
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryChange:
+    """What a call did to the user's facts. The user is always told of it."""
+
+    kind: Literal["kept", "dropped"]
+    fact: str
 
 
 def wording(text: str) -> str:

@@ -28,6 +28,7 @@ def _bare(result: Result) -> Result:
         blocked_by=result.blocked_by,
         left_out=result.left_out,
         undoable=result.undoable,
+        memory=result.memory,
         # A service's reply stays hidden as a file too. What a script saved or returned is meant for the user.
         files=result.files if result.status is None else (),
     )

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from gateway.domain.plans import Facts, Reason, Tally, new_plan_id
 from gateway.domain.text import shorten
 from gateway.runs import events as ev
 from gateway.runs import repeats
-from gateway.runs.origins import Origins
+from gateway.runs.origins import Origins, users_meaning
 from gateway.runs.phrases import phrase
 from gateway.runs.reports import plan_id
 from gateway.runs.run import Run, patiently
@@ -101,7 +101,7 @@ class Judge:
         accounts = await self._accounts(tallies)
         for call, _ in asking:
             tally = tallies.get(call.id)
-            inquiry = facts.Inquiry(accounts[tally.account] if tally else None, origins.users_words)
+            inquiry = facts.Inquiry(accounts[tally.account] if tally else None, self._stated(call, origins))
             if tally and inquiry.account:
                 inquiry.account.add(tally.amounts)
             # If the call is rejected by now, its turn to be sent will say so.
@@ -109,6 +109,12 @@ class Judge:
                 run.prepared[call.id] = self.pipeline.prepare(call, run.scope, ask=inquiry.ask)
             run.add(ev.Judged(call.id, Facts(inquiry.answers, tally)))
             await asyncio.sleep(0)
+
+    def _stated(self, call: Call, origins: Origins) -> Container[str | float]:
+        if not self.run.prepared[call.id].entry.changes_memory:
+            return origins.users_words
+        names = [entry.name for entry in self.pipeline.tools.builtins.values() if entry.changes_memory]
+        return users_meaning(self.run.conversation, call, origins.users_words, names)
 
     def _approval_request(
         self, call: Call, prepared: Prepared, repeat: repeats.Repeat | None
@@ -120,7 +126,11 @@ class Judge:
         if not (prepared.hold or (undo and undo.hold) or repeat not in (None, "done_before")):
             return None
         seconds = self.pipeline.tools.settings().approval_expiry
-        hold = prepared.approval_request(seconds, phrase(repeat, self._message) if repeat else "")
+        warning = phrase(repeat, self._message) if repeat else ""
+        hold = prepared.approval_request(seconds, warning)
+        if prepared.entry.changes_memory:
+            question = phrase(f"may_{prepared.entry.tool.short_name}", self._message, fact=prepared.arguments["fact"])
+            hold = replace(hold, confirm=warning + question)
         if undo is None:
             return replace(hold, rule=hold.rule or "the rule for repeats")
         undone = undo.approval_request(seconds)

@@ -2,14 +2,15 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from gateway.domain.calls import Call
 from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Origin, leaves, pointer_to
-from gateway.runs.state import Conversation
+from gateway.runs.state import Conversation, Exchange
 
 _MOST_VALUES = 200
 
@@ -52,6 +53,32 @@ class Origins:
             if str(value) in texts or value in words:
                 return Origin(pointer, "result", tool)
         return Origin(pointer, "agent")
+
+
+class _Anything:
+    def __contains__(self, _value: object) -> bool:
+        return True
+
+
+def users_meaning(
+    conversation: Conversation, call: Call, words: Mentions, memory_tools: Collection[str]
+) -> Container[str | float]:
+    """What counts as stated for a fact. A model that has read nothing but its user may put it in other words."""
+    latest = conversation.exchange
+    # A model writes a whole turn before it sees any of its results. A plan's step can use those before it.
+    exchanges = (*conversation.past, latest if call.plan else replace(latest, steps=latest.steps[:-1]))
+    # The exchanges that the fold has let go may have shaped those that it kept.
+    is_whole = exchanges[0].seq == 1 and not latest.asked.branch
+    is_alone = is_whole and not conversation.memory and not any(_has_foreign(it, memory_tools) for it in exchanges)
+    return _Anything() if is_alone else words
+
+
+def _has_foreign(exchange: Exchange, memory_tools: Collection[str]) -> bool:
+    asked, answer = exchange.asked, exchange.answer
+    brought = (asked.files, asked.page, asked.earlier, exchange.context, exchange.reports, exchange.news)
+    # A memory tool that is done has a body only if a hook gave it one.
+    read = (it.name not in memory_tools or (it.result and it.result.memory and it.result.body) for it in exchange.calls)
+    return any(brought) or any(read) or bool(answer and answer.fallback == "recent_answer")
 
 
 def _is_word(value: object) -> bool:

@@ -125,6 +125,10 @@ _PHRASES = {
         "Note: {tools} was already sent for an earlier message with the same words.",
         "注意：此前内容相同的消息已发送过 {tools}。",
     ),
+    "may_remember": ("Remember this for later conversations? “{fact}”", "要在以后的对话中记住这条内容吗？“{fact}”"),
+    "may_forget": ("Forget this? “{fact}”", "要忘记这条内容吗？“{fact}”"),
+    "fact_kept": ("Remembered for later conversations: “{fact}”", "已记住，以后的对话中会用到：“{fact}”"),
+    "fact_dropped": ("Forgotten: “{fact}”", "已忘记：“{fact}”"),
     "write_failed": ("{tool} did not succeed.", "{tool} 未成功。"),
 }
 

@@ -119,6 +119,8 @@ class Run:
         self.whole_results: list[tuple[str, str]] = []
         self.aliases: dict[str, str] = {}
         """These two are stored with the next commit."""
+        self.user_memory: tuple[str, ...] | None = None
+        """None until the facts have been read."""
         self._memory = copy.deepcopy(self.conversation.memory)
         self._observers, self._announce = observers, announce
         self._patience: float | None = 0
@@ -127,7 +129,7 @@ class Run:
 
     @property
     def scope(self) -> Scope:
-        return replace(self.conversation.scope, memory=self._memory)
+        return replace(self.conversation.scope, memory=self._memory, user_memory=self.user_memory or ())
 
     def add(self, *events: ev.Event) -> None:
         """Move the state on. Nobody hears of it, and nothing may be sent on its strength, until `commit`."""

@@ -116,7 +116,11 @@ def opening_notices(exchange: Exchange) -> list[str]:
 
 
 def report_notices(reports: Iterable[ev.Reported], message: str) -> list[str]:
-    return [notice for report in reports for notice in branch_notices(report.calls, message)]
+    return [
+        notice
+        for report in reports
+        for notice in (*branch_notices(report.calls, message), *_memory_notices(report.calls, message))
+    ]
 
 
 def closing_notices(exchange: Exchange) -> list[str]:
@@ -132,6 +136,7 @@ def closing_notices(exchange: Exchange) -> list[str]:
     ]
     plans = (plan for step in exchange.steps for plan in plans_in(step.calls))
     notices += [plan.sentences(message) for plan in plans if _needs_telling(plan)]
+    notices += _memory_notices(exchange.calls, message)
     if answer and answer.stop == "cut_off":
         notices.append(phrase("cut_off", message))
     if answer and answer.age is not None:
@@ -139,6 +144,11 @@ def closing_notices(exchange: Exchange) -> list[str]:
     elif answer and answer.fallback:
         notices.append(phrase("fallback", message))
     return notices
+
+
+def _memory_notices(calls: Iterable[Call], message: str) -> list[str]:
+    changes = dict.fromkeys(call.result.memory for call in calls if call.result and call.result.memory)
+    return [phrase(f"fact_{change.kind}", message, fact=change.fact) for change in changes]
 
 
 def _needs_telling(plan: PlanReport) -> bool:

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from gateway.domain.identity import Caller
 from gateway.settings import templates
 from gateway.settings.base import Pattern, Seconds, Section, Template, Templates, Words
 
@@ -16,7 +17,7 @@ DEFAULT_PROMPT = (
 )
 
 
-_CONTEXT = {"user", "tenant", "roles", "claims", "agent", "memory", "today"}
+_CONTEXT = {"user", "tenant", "roles", "claims", "agent", "memory", "user_memory", "today"}
 
 
 def _uses_only_the_context(template: str) -> str:
@@ -25,8 +26,15 @@ def _uses_only_the_context(template: str) -> str:
     return template
 
 
+def _uses_no_facts(template: str) -> str:
+    if "user_memory" in templates.variables(template):
+        raise ValueError("it uses user_memory, which the model gets as data and never as a part of its instructions")
+    return template
+
+
 VersionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,40}$")]
-PromptText = Annotated[str, AfterValidator(_uses_only_the_context)]
+ReplyText = Annotated[str, AfterValidator(_uses_only_the_context)]
+PromptText = Annotated[ReplyText, AfterValidator(_uses_no_facts)]
 
 
 class PromptVersion(Section):
@@ -41,7 +49,7 @@ class Fallback(Section):
 
     rules: bool = False
     recent_answer: Seconds | None = None
-    reply: PromptText | None = None
+    reply: ReplyText | None = None
 
 
 class RuleStep(Section):
@@ -106,6 +114,7 @@ class AgentSettings(Section):
     tools: Words | None = None
     """Glob patterns that narrow what its services offer."""
     code: bool = True
+    user_memory: bool = False
     roles: Words = ()
     timezone: ZoneInfo | None = None
     prompt: PromptText = DEFAULT_PROMPT
@@ -120,6 +129,10 @@ class AgentSettings(Section):
     @property
     def versions(self) -> dict[str, PromptVersion]:
         return self.prompts or {"default": PromptVersion.model_construct(text=self.prompt, weight=1)}
+
+    def remembers(self, caller: Caller) -> bool:
+        """A guest has a new name with each token, and so could never see or delete a fact again."""
+        return self.user_memory and not caller.is_guest
 
     @model_validator(mode="after")
     def _one_way_to_a_prompt(self) -> Self:

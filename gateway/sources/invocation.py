@@ -94,6 +94,7 @@ def context_of(scope: Scope, call: Callable[[str, dict[str, Any]], Any] | None =
         conversation=scope.conversation,
         trace=scope.trace.id,
         memory=scope.memory,
+        user_memory=scope.user_memory,
         _call=call,
     )
 
