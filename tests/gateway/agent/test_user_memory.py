@@ -93,7 +93,7 @@ async def test_whatever_is_foreign_holds_a_later_fact_unless_the_user_said_it(wo
     assert await kept(client) == [f"I like {name}" for name in openings]
 
     world.model.add(call("forget", {"fact": "I like page"}), "Gone.")
-    held = await client.chat("继续", "page")
+    held = await client.chat("继续", "file")
     assert held["pendingToolCalls"][0]["confirm"] == "要忘记这条内容吗？“I like page”"
     assert "I like page" in await kept(client)
     assert (await client.decide(held)).json()["notices"] == ["已忘记：“I like page”"]
@@ -138,8 +138,8 @@ async def test_rules_and_hooks_use_the_facts_and_stated_does_not(world):
     ]
     service = {"approval": [{"when": "not stated(to)"}], "include": {"names": ["pay", "list_payments"]}}
     client = await world.start(service=service, agent=ON | {"rules": rules}, hooks=f"{__name__}:Passages")
-    assert (await client.chat("note Bo", "a"))["agentResponse"].startswith("I know: Bo")
-    assert "Not about health" in (await client.chat("note my health", "a"))["agentResponse"]
+    assert (await client.chat("note Bo", "a"))["agentMessage"].startswith("I know: Bo")
+    assert "Not about health" in (await client.chat("note my health", "a"))["agentMessage"]
     assert (await client.chat("copy", "b"))["pendingToolCalls"][0]["arguments"] == {"fact": "/payments"}
     world.model.add(call("pay", {"to": "Bo"}))
     assert (await client.chat("Look"))["pendingToolCalls"][0]["name"] == "pay"

@@ -34,7 +34,7 @@ async def test_a_user_sees_approves_and_deletes_facts_in_the_widget(world, visit
 async def test_the_consoles_chat_lists_them_only_for_an_agent_that_remembers(world, visit):
     client = await world.start(agents={"default": {"user_memory": True}, "plain": {}})
     await client.gateway.user_memory.keep(LOCAL, "x" * 300)
-    page = await visit(f"{client.url}/console/", locale="zh-CN", viewport={"width": 360, "height": 700})
+    page = await visit(client.url, locale="zh-CN", viewport={"width": 360, "height": 700})
     memory = page.locator(".user-memory")
     await page.get_by_text("关于你的记忆").click()
     world.model.add(call("remember", {"fact": "我喜欢乌龙茶"}), "好的。")
@@ -43,9 +43,8 @@ async def test_the_consoles_chat_lists_them_only_for_an_agent_that_remembers(wor
     await expect(memory.locator("li")).to_have_count(2)
     assert await memory.locator("ul").evaluate("it => it.scrollWidth <= it.clientWidth")
     assert await violations(page) == []
-    await page.screenshot(path="/tmp/w/scratch/memory.png")
 
-    await page.goto(f"{client.url}/console/#/chat")
+    await page.goto(f"{client.url}/#/chat")
     await page.locator("select:enabled").select_option("plain")
     await expect(page.locator("textarea")).to_be_visible()
     await expect(memory).to_be_hidden()
