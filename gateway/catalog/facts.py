@@ -1,6 +1,6 @@
 """Answers to `total`, `count` and `stated`, the parts of an approval rule that look beyond one call. No I/O."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -70,12 +70,14 @@ class Inquiry:
     """Answers one call's questions, and keeps the answers."""
 
     account: Account | None
-    users_words: Container[str | float]
+    users_words: Mentions
+    may_reword: bool = False
+    """Whether any value counts as stated, because it can only be the user's meaning in other words."""
     answers: dict[str, Any] = field(default_factory=dict)
 
     def ask(self, name: str, arguments: list[Any]) -> Any:
         if name == "stated":
-            answer: Any = all(value in self.users_words for value in _to_be_stated(arguments[0]))
+            answer: Any = self.may_reword or all(value in self.users_words for value in _to_be_stated(arguments[0]))
         else:
             assert self.account
             total = self.account.total(arguments[0] if name == "total" else None, conditions.window(arguments[-1]))

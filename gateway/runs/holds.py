@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from gateway.domain.plans import Facts, Reason, Tally, new_plan_id
 from gateway.domain.text import shorten
 from gateway.runs import events as ev
 from gateway.runs import repeats
-from gateway.runs.origins import Origins, users_meaning
+from gateway.runs.origins import Origins, only_user_shaped
 from gateway.runs.phrases import phrase
 from gateway.runs.reports import plan_id
 from gateway.runs.run import Run, patiently
@@ -101,7 +101,9 @@ class Judge:
         accounts = await self._accounts(tallies)
         for call, _ in asking:
             tally = tallies.get(call.id)
-            inquiry = facts.Inquiry(accounts[tally.account] if tally else None, self._stated(call, origins))
+            inquiry = facts.Inquiry(
+                accounts[tally.account] if tally else None, origins.users_words, may_reword=self._may_reword(call)
+            )
             if tally and inquiry.account:
                 inquiry.account.add(tally.amounts)
             # If the call is rejected by now, its turn to be sent will say so.
@@ -110,11 +112,12 @@ class Judge:
             run.add(ev.Judged(call.id, Facts(inquiry.answers, tally)))
             await asyncio.sleep(0)
 
-    def _stated(self, call: Call, origins: Origins) -> Container[str | float]:
+    def _may_reword(self, call: Call) -> bool:
+        """A model that has read nothing but its user may put a fact about them in its own words."""
         if not self.run.prepared[call.id].entry.changes_memory:
-            return origins.users_words
+            return False
         names = [entry.name for entry in self.pipeline.tools.builtins.values() if entry.changes_memory]
-        return users_meaning(self.run.conversation, call, origins.users_words, names)
+        return only_user_shaped(self.run.conversation, call, names)
 
     def _approval_request(
         self, call: Call, prepared: Prepared, repeat: repeats.Repeat | None

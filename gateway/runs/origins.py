@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -55,22 +55,14 @@ class Origins:
         return Origin(pointer, "agent")
 
 
-class _Anything:
-    def __contains__(self, _value: object) -> bool:
-        return True
-
-
-def users_meaning(
-    conversation: Conversation, call: Call, words: Mentions, memory_tools: Collection[str]
-) -> Container[str | float]:
-    """What counts as stated for a fact. A model that has read nothing but its user may put it in other words."""
+def only_user_shaped(conversation: Conversation, call: Call, memory_tools: Collection[str]) -> bool:
+    """Whether nothing but the user's own messages can have led to this call of the latest step."""
     latest = conversation.exchange
     # A model writes a whole turn before it sees any of its results. A plan's step can use those before it.
     exchanges = (*conversation.past, latest if call.plan else replace(latest, steps=latest.steps[:-1]))
     # The exchanges that the fold has let go may have shaped those that it kept.
     is_whole = exchanges[0].seq == 1 and not latest.asked.branch
-    is_alone = is_whole and not conversation.memory and not any(_has_foreign(it, memory_tools) for it in exchanges)
-    return _Anything() if is_alone else words
+    return is_whole and not conversation.memory and not any(_has_foreign(it, memory_tools) for it in exchanges)
 
 
 def _has_foreign(exchange: Exchange, memory_tools: Collection[str]) -> bool:
