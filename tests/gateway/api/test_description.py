@@ -12,6 +12,7 @@ from openapi_spec_validator import validate
 from starlette.responses import JSONResponse
 
 from gateway.api.app import ROUTES
+from gateway.domain.identity import Caller
 from tests.support.programs import find_program
 from tests.support.scripted_model import call, fail
 
@@ -106,6 +107,9 @@ async def test_real_replies_fit_the_document(world, provider):
     await send("POST", "/v1/conversations/c/cancel")
     await send("POST", "/v1/conversations/c/feedback", {"rating": "bad", "comment": "Slow"}, 204)
     await send("DELETE", f"/v1/files/{file['id']}", status=204)
+    await gateway.gateway.user_memory.keep(Caller("u", "default"), "Likes tea")
+    [fact] = (await send("GET", "/v1/memory"))["memory"]
+    await send("DELETE", f"/v1/memory/{fact['id']}", status=204)
     await send("DELETE", "/v1/cache", status=204)
     await send("DELETE", "/v1/conversations/c", status=204)
 
