@@ -9,6 +9,7 @@ from functools import partial
 
 from gateway.agent import rules
 from gateway.agent.briefing import Briefing
+from gateway.agent.meter import RunMeter
 from gateway.agent.pictures import latest_pictures
 from gateway.agent.prompt import Budget, Pictures, budget_of
 from gateway.agent.turn import TurnReader, TurnReport
@@ -18,14 +19,17 @@ from gateway.domain.calls import CallRejected, Scope
 from gateway.domain.extensions import Refused
 from gateway.domain.text import digest, json_text
 from gateway.domain.trace import span_in
+from gateway.domain.usage import UsageRecord
 from gateway.models.pool import Models
 from gateway.models.retries import Refit
 from gateway.models.stream import Stream
 from gateway.models.types import Finish, ModelError, Prompt, estimate_tokens
 from gateway.runs import events as ev
+from gateway.runs.budgets import Budgets, BudgetSpent, budget_problem
 from gateway.runs.conversations import NO_MODEL
 from gateway.runs.phrases import phrase
 from gateway.runs.plan import Plan
+from gateway.runs.reports import tool_names
 from gateway.runs.run import Run, patiently
 from gateway.runs.state import Conversation, Exchange
 from gateway.runs.steps import Steps
@@ -42,11 +46,29 @@ class Agent:
     briefing: Briefing
     models: Models
     user_memory: UserMemory
+    budgets: Budgets
 
     def __post_init__(self) -> None:
         self.settings = self.pipeline.tools.settings
         self.on_prompt: list[Callable[[Scope, Prompt], None]] = []
         self.on_turn: list[Callable[[TurnReport], None]] = []
+        self.on_usage: list[Callable[[Scope, UsageRecord], None]] = []
+
+    async def admit(self, run: Run) -> None:
+        """Refuse a message that needs a model while a budget is spent, so that a stream too gets its 429."""
+        conversation = run.conversation
+        if not self.budgets.are_set or conversation.phase != "planning":
+            return
+        settings, exchange = self.settings(), conversation.exchange
+        agent = settings.agent(run.scope.agent)
+        # A message also carries on the branches that wait for their user.
+        if exchange.is_direct or exchange.rule or conversation.branches or _has_acted(exchange):
+            return
+        if settings.models_of(agent) and not rules.match_rule(agent.rules, exchange.asked.text):
+            try:
+                await self.budgets.check(run.scope.caller)
+            except BudgetSpent as spent:
+                raise budget_problem(spent.failure(exchange.asked.text)) from None
 
     async def take(self, run: Run) -> None:
         if run.user_memory is None:
@@ -136,12 +158,25 @@ class Agent:
             turn.drop_calls()
             if turn.text and not holds_text:
                 run.add(ev.ModelResponded(turn.text, seconds=time.monotonic() - started))
+            if isinstance(error, BudgetSpent):
+                return await self._stop_at_budget(run, error)
             if not isinstance(error, ModelError):
                 raise
             # The server's refusal may only now have shown how small its window is.
             refused = not run.conversation.exchange.steps and self._refuse_if_too_long(run)
             if not refused and not await self._fall_back(run):
                 run.add(ev.Failed("model_unavailable", str(error)))
+
+    async def _stop_at_budget(self, run: Run, spent: BudgetSpent) -> None:
+        """After a write or a decision this is an answer: a 429 would say that nothing was done, and invite a repeat."""
+        exchange = run.conversation.exchange
+        failure = spent.failure(message := exchange.asked.text)
+        if _has_acted(exchange):
+            done = [call for call in exchange.calls if call.intent and call.outcome == "done"]
+            told = [phrase("done", message, tool=tool_names(done))] if done else []
+            run.add(ev.Drafted(" ".join([*told, failure.detail]), "gateway", "budget_exceeded"))
+        elif not await self._follow_rule(run, as_fallback=True):
+            run.add(failure)
 
     def _prompt(self, run: Run, pictures: Pictures, *smaller: ModelSettings) -> Prompt:
         prompt = self.briefing.prompt(run.conversation, run.scope, self._budget(run.scope, *smaller), pictures)
@@ -151,7 +186,8 @@ class Agent:
 
     async def _read_turn(self, run: Run, prompt: Prompt, turn: TurnReader, refit: Refit) -> Finish:
         scope, settings = run.scope, self.settings()
-        stream = self.models.stream(settings.models_of(settings.agent(scope.agent)), prompt, refit)
+        meter = RunMeter(run, self.budgets, self.on_usage)
+        stream = self.models.stream(settings.models_of(settings.agent(scope.agent)), prompt, refit, meter)
         started, clock, outcome = time.time(), time.monotonic(), "cancelled"
         try:
             async with stream:
@@ -159,8 +195,8 @@ class Agent:
                     if not turn.take(chunk):
                         break
             outcome = stream.finish.reason
-        except Exception:
-            outcome = "failed"
+        except Exception as error:
+            outcome = "budget_exceeded" if isinstance(error, BudgetSpent) else "failed"
             raise
         finally:
             assert prompt.traceparent
@@ -238,6 +274,10 @@ class Agent:
         if len(exchange.steps) - exchange.steps_kept >= agent.max_steps:
             return ev.Drafted(phrase("max_steps", message, count=agent.max_steps), "gateway", "max_steps")
         return ev.Thinking()
+
+
+def _has_acted(exchange: Exchange) -> bool:
+    return any(call.intent or call.decision for call in exchange.calls)
 
 
 def _bad_turns_in_a_row(exchange: Exchange) -> int:

@@ -34,7 +34,7 @@ class TurnReport:
     scope: Scope
     span: str
     outcome: str
-    """The finish's reason, or else `failed` or `cancelled`."""
+    """The finish's reason, or else `failed`, `cancelled` or `budget_exceeded`."""
     finish: Finish
     failed_attempts: tuple[str, ...]
     started: float

@@ -22,6 +22,7 @@ from gateway.api import (
     operations,
     plans,
     tools,
+    usage,
     user_memory,
     widget,
 )
@@ -51,6 +52,7 @@ _DOORS = (
     user_memory,
     operations,
     execution_log,
+    usage,
     console,
     widget,
 )

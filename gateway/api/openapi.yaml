@@ -321,6 +321,23 @@ paths:
           description: The rows, streamed. A failure on the way breaks the connection.
           content: {application/x-ndjson: {}, text/csv: {}}
         default: *problem
+  /v1/usage:
+    get:
+      operationId: getUsage
+      summary: Add up the tokens and cost of the caller, or of an operator's tenants, and show their budgets
+      parameters:
+        - {name: by, in: query, schema: {enum: [user, tenant, agent, model], default: user}}
+        - {name: since, in: query, description: A duration or a date or moment., schema: {type: string, examples: [7d]}}
+        - {name: tenant, in: query, schema: {type: string}}
+        - {name: user, in: query, schema: {type: string}}
+        - {name: purpose, in: query, schema: {type: string, default: answer}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100000, default: 1000}}
+        - *user
+      responses:
+        "200":
+          description: The usage, dearest first.
+          content: {application/json: {schema: {$ref: "#/components/schemas/UsageReport"}}}
+        default: *problem
   /v1/cache:
     delete:
       operationId: clearCache

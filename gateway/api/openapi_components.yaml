@@ -85,6 +85,48 @@ schemas:
       status: {type: [integer, "null"]}
       error: {type: [string, "null"]}
       lastAt: {type: string, format: date-time}
+  Used:
+    type: object
+    required: [inputTokens, cachedInputTokens, outputTokens, cost, calls, estimatedCalls, unpricedCalls]
+    properties:
+      key: {type: string}
+      tenant: {type: string}
+      group: {type: boolean, description: The key stands for the guests or the erased users.}
+      day: {type: string, format: date}
+      inputTokens: {type: integer}
+      cachedInputTokens: {type: integer}
+      outputTokens: {type: integer}
+      cost: {type: number}
+      calls: {type: integer}
+      estimatedCalls: {type: integer}
+      unpricedCalls: {type: integer}
+  BudgetAmount:
+    type: object
+    required: [used, limit]
+    properties: {used: {type: number}, limit: {type: number}}
+  UsageReport:
+    type: object
+    required: [usage, more, since, total, days, budgets]
+    properties:
+      usage: {type: array, items: {$ref: "#/components/schemas/Used"}}
+      more: {type: boolean}
+      since: {type: string, format: date-time}
+      total: {$ref: "#/components/schemas/Used"}
+      days: {type: array, items: {$ref: "#/components/schemas/Used"}}
+      budgets:
+        type: array
+        items:
+          type: object
+          required: [of, key, spent, renewsAt]
+          properties:
+            of: {enum: [user, tenant]}
+            key: {type: string}
+            tenant: {type: string}
+            group: {type: boolean}
+            spent: {type: boolean}
+            renewsAt: {type: string, format: date-time}
+            tokens: {$ref: "#/components/schemas/BudgetAmount"}
+            cost: {$ref: "#/components/schemas/BudgetAmount"}
   UserId: {type: [string, "null"], minLength: 1, maxLength: 256, description: Counts only from a key with `act_for_users`.}
   State: {enum: [idle, planning, thinking, awaiting_approval, calling, answering, failed]}
   OutcomeUnknown:

@@ -13,6 +13,7 @@ from gateway.domain.files import File
 from gateway.domain.identity import Caller
 from gateway.domain.text import moment
 from gateway.models.types import Usage
+from gateway.runs.budgets import budget_problem
 from gateway.runs.indexes import Approval
 from gateway.runs.phrases import phrase
 from gateway.runs.reports import PlanReport, branch_notices, plans_in, tool_names
@@ -228,6 +229,8 @@ def failure(conversation: Conversation, members: Json | None = None) -> Problem 
     failed = conversation.exchange.failure
     if failed is None or failed.code == "cancelled":
         return None
+    if failed.code == "budget_exceeded":
+        return budget_problem(failed, members)
     return Problem(_FAILURE_STATUS[failed.code], failed.code, failed.detail, members=members)
 
 

@@ -33,6 +33,7 @@ from gateway.domain.calls import Call, Scope
 from gateway.models.pool import Models
 from gateway.runs import branches
 from gateway.runs.approvals import Approvals
+from gateway.runs.budgets import Budgets
 from gateway.runs.conversations import Conversations
 from gateway.runs.plans import Plans
 from gateway.runs.results import StoredResults
@@ -52,6 +53,7 @@ from gateway.store.files import Files, object_bucket
 from gateway.store.opening import open_store
 from gateway.store.outbox import Outbox
 from gateway.store.retention import delete_old
+from gateway.store.usage import delete_old_usage, roll_up
 from gateway.store.user_memory import UserMemory
 
 log = structlog.get_logger()
@@ -83,10 +85,12 @@ class Gateway:
         )
         self.search = ToolSearch(self.tools, self.pipeline.last_success)
         self.user_memory = UserMemory(database)
-        self.agent = Agent(self.pipeline, Briefing(self.tools, self.search, self.hooks), self.models, self.user_memory)
+        self.budgets = Budgets(database, self.tools.settings)
+        briefing = Briefing(self.tools, self.search, self.hooks)
+        self.agent = Agent(self.pipeline, briefing, self.models, self.user_memory, self.budgets)
         self.runner = Runner(ConversationStore(database), self.tools.settings, self.agent.take)
         self.approvals = Approvals(self.tools, self.runner)
-        self.conversations = Conversations(self.pipeline, self.runner, self.approvals)
+        self.conversations = Conversations(self.pipeline, self.runner, self.approvals, self.agent.admit)
         self.plans = Plans(self.conversations, self.pipeline)
         self.webhooks = Webhooks(Outbox(database), self.tools.settings)
         self.metrics = Metrics(self)
@@ -138,6 +142,10 @@ class Gateway:
 
     async def delete_old(self) -> None:
         await delete_old(self.database, self.settings.retention, self.settings.audit.keep_arguments)
+        if retention := self.settings.retention:
+            # What a budget still counts must not be given back.
+            kept = max([retention, *(each.per for each in self.settings.budgets.allowances.values())])
+            await delete_old_usage(self.database, kept)
         await self.files.sweep()
         await self.webhooks.give_up()
 
@@ -198,6 +206,7 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         _repeat(partial(branches.report_all, gateway.runner), 1),
         _repeat(gateway.webhooks.keep_sending, 0.5),
         _repeat(gateway.changes.flush, 1),
+        _repeat(partial(roll_up, gateway.database), 1),
         _repeat(gateway.delete_old, 60),
     ]
 

@@ -50,6 +50,9 @@ class Metrics(Collector):
         )
         self.tokens = counter("model_tokens", "Tokens read and written by models", "agent model direction")
         self.cached_tokens = counter("model_cached_tokens", "Input tokens read from a cache", "agent model")
+        self.requests = counter("model_requests", "Requests to a model, each attempt apart", "agent model outcome")
+        self.cost = counter("model_cost", "What requests cost, in the currency of the prices", "agent model")
+        self.budget_refusals = counter("budget_refusals", "Times that a spent budget kept a model unasked", "budget")
         self.context_tokens = histogram("context_tokens", "Size of a model's input", "agent model", _TOKENS)
         self.reloads = counter("catalog_reloads", "Loads and changes of a service's tools", "source")
 

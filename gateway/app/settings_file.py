@@ -96,6 +96,7 @@ def check_settings(
     except ValidationError as error:
         faults += [_describe(fault) for fault in error.errors() if _place(fault["loc"]) not in reported]
         raise SettingsError(dict.fromkeys(faults)) from None
+    faults += settings.missing_prices()
     if faults := [*faults, *settings.dangling_names(), *_script_faults(settings), *_network_faults(settings)]:
         raise SettingsError(faults)
     refill = partial(check_settings, copy.deepcopy(dict(data)), folder, name)

@@ -14,6 +14,7 @@ from gateway.app.metrics import Metrics
 from gateway.app.tracing import Tracing
 from gateway.domain.calls import Call, Scope
 from gateway.domain.text import shorten
+from gateway.domain.usage import COST_DIGITS, UsageRecord
 from gateway.runs import events as ev
 from gateway.runs.feed import Recorded
 from gateway.runs.state import Conversation, Phase
@@ -57,6 +58,8 @@ class Telemetry:
         gateway.pipeline.on_record.append(self._harmless(self._on_call))
         gateway.registry.on_change.append(lambda service, *_: self._metrics.reloads(service).inc())
         gateway.agent.on_turn.append(self._harmless(self._on_turn))
+        gateway.agent.on_usage.append(self._harmless(self._on_usage))
+        gateway.budgets.on_refusal.append(lambda holder: self._metrics.budget_refusals(holder).inc())
         if self._tracing:
             gateway.pipeline.on_send.append(self._tracing.sending)
 
@@ -155,6 +158,14 @@ class Telemetry:
             ms=round(result.seconds * 1000),
         )
 
+    def _on_usage(self, scope: Scope, record: UsageRecord) -> None:
+        metrics, used, labels = self._metrics, record.used, (self._agent(scope), record.model)
+        metrics.requests(*labels, record.outcome).inc()
+        metrics.tokens(*labels, "input").inc(used.input_tokens)
+        metrics.tokens(*labels, "output").inc(used.output_tokens)
+        metrics.cached_tokens(*labels).inc(used.cached_tokens)
+        metrics.cost(*labels).inc(used.cost / 10**COST_DIGITS)
+
     def _on_turn(self, report: TurnReport) -> None:
         metrics, agent = self._metrics, self._agent(report.scope)
         model, usage = report.finish.model, report.finish.usage
@@ -166,9 +177,6 @@ class Telemetry:
             metrics.first_token_seconds(model).observe(report.first_chunk_seconds)
         if report.outcome == "stopped":
             metrics.early_stops(agent, model).inc()
-        metrics.tokens(agent, model, "input").inc(usage.input_tokens)
-        metrics.tokens(agent, model, "output").inc(usage.output_tokens)
-        metrics.cached_tokens(agent, model).inc(usage.cached_input_tokens)
         # Usage is summed over attempts, so only that of a single one is the size of a context.
         if usage.input_tokens and not report.failed_attempts:
             metrics.context_tokens(agent, model).observe(usage.input_tokens)

@@ -1,13 +1,17 @@
 // Requests to one gateway, as one caller.
 
 import { parse } from "./json.js";
+import { moment } from "./parts.js";
 import { t } from "./words.js";
 
 // The gateway sends a comment every 15 seconds, so a longer silence means that the connection is dead.
 const SILENCE_MS = 40_000;
 
 /** A problem document as a sentence in the page's language. */
-export const problemText = (body) => (body?.code ? t.problem(body.code, body.detail ?? "") : t.unreachable);
+export function problemText(body) {
+  if (body?.renewsAt) return t.budgetSpent(moment(body.renewsAt));
+  return body?.code ? t.problem(body.code, body.detail ?? "") : t.unreachable;
+}
 
 export class ApiError extends Error {
   constructor(status, body) {

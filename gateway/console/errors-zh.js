@@ -3,6 +3,7 @@
 const PROBLEMS = {
   already_decided: "此操作已被处理。",
   already_written: "此操作已经执行过，不会再次执行。",
+  budget_exceeded: "用量额度已用完，请在恢复后再试。",
   busy: "此对话正在处理中，请稍后再试。",
   cancelled: "已取消。",
   expired: "审批已过期，请重新发起。",

@@ -12,6 +12,7 @@ import { logView } from "./log.js";
 import { servicesView } from "./services.js";
 import { State } from "./state.js";
 import { toolsView } from "./tools.js";
+import { usageView } from "./usage.js";
 import { t } from "./words.js";
 
 function place() {
@@ -26,7 +27,7 @@ function place() {
 /** Runs until `signal` aborts. */
 export function showShell(me, signOut, signal) {
   const views = new Map([["chat", chatView], ["approvals", approvalsView], ["history", historyView]]);
-  if (me.kind !== "browser") views.set("tools", toolsView);
+  if (me.kind !== "browser") views.set("tools", toolsView).set("usage", usageView);
   if (me.operator) views.set("services", servicesView);
   if (me.operator) views.set("log", logView);
   const link = (name) => h("a", { href: `#/${name}` }, icon(name), h("span", t[name]));

@@ -5,6 +5,8 @@ export default {
   approvals: "Approvals",
   history: "History",
   tools: "Tools",
+  usage: "Usage",
+  budgetSpent: (when) => `The usage budget is spent for now. You can ask again from ${when}.`,
   services: "Services",
   log: "Log",
   local: "This machine",

@@ -7,6 +7,8 @@ export default {
   approvals: "审批",
   history: "历史",
   tools: "工具",
+  usage: "用量",
+  budgetSpent: (when) => `用量额度已用完，${when} 起可以再次提问。`,
   services: "服务",
   log: "日志",
   local: "本机",

@@ -29,6 +29,8 @@ class Decoder(ABC):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    """These two are parts of `input_tokens`, however the API counts them."""
     buffering = False
     """The server may be holding back a call, so that silence is no sign of a stall."""
 
@@ -84,7 +86,7 @@ class Rereader(Decoder):
         inner = self._inner
         self.reason, self.ended, self.buffering = inner.reason, inner.ended, inner.buffering
         self.input_tokens, self.output_tokens = inner.input_tokens, inner.output_tokens
-        self.cached_tokens = inner.cached_tokens
+        self.cached_tokens, self.cache_write_tokens = inner.cached_tokens, inner.cache_write_tokens
 
     @abstractmethod
     def _reread(self, chunks: list[Chunk]) -> list[Chunk]: ...

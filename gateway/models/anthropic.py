@@ -270,3 +270,4 @@ class MessagesDecoder(Decoder):
         self._input |= {name: usage[name] for name in _INPUT_COUNTS if count(usage.get(name))}
         self.input_tokens = sum(self._input.values()) or None
         self.cached_tokens = self._input.get("cache_read_input_tokens")
+        self.cache_write_tokens = self._input.get("cache_creation_input_tokens")

@@ -34,8 +34,8 @@ class ModelRequest:
         self.decoder = self.request.decoder
         self.body = to_bytes(self.request.body)
         self.written: list[str] = []
-        self.accepted = False
-        """The server took the request, so it may charge for it."""
+        self.refused = False
+        """The server did not take the request, so it charges nothing."""
         self._prompt = prompt
         self._half_pair = ""
 
@@ -56,7 +56,7 @@ class ModelRequest:
         return bool(self._prompt.tools) and (self.decoder.buffering or self.endpoint.quirks.buffers_calls)
 
     def usage(self) -> Usage:
-        if not self.accepted:
+        if self.refused:
             return Usage()
         sent, written = self.decoder.input_tokens, self.decoder.output_tokens
         # Azure's Grok counts more tokens as cached than it says were sent.

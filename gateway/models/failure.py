@@ -70,6 +70,10 @@ class Dropped(Failure):
     """The connection closed before any reply, as one that was kept alive may."""
 
 
+class Unanswered(Failure):
+    """The server was sent the request and said nothing in time. It may have worked on it."""
+
+
 class Unreadable(Failure):
     """The model ignored its format. Asked the same again it would do the same, so a reminder is added."""
 

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from discovery.sources import SourceError, parse_text
 from gateway.domain.text import json_text
+from gateway.models.metering import Charge, Meter
 from gateway.models.types import (
     AssistantTurn,
     CallStart,
@@ -20,8 +21,10 @@ from gateway.models.types import (
     Text,
     Usage,
     UserTurn,
+    estimate_tokens,
 )
 from gateway.settings.base import Pattern, Section
+from gateway.settings.budgets import Price
 
 
 class ScriptedTurn(Section):
@@ -54,10 +57,10 @@ def read_script(path: str) -> list[Scene]:
 class MockStream:
     """It keeps no state: the message picks the scene, and the turns taken since then pick the turn."""
 
-    def __init__(self, name: str, script: str, prompt: Prompt) -> None:
+    def __init__(self, name: str, script: str, prompt: Prompt, price: Price | None, meter: Meter | None) -> None:
         self.finish = Finish("stopped", Usage(estimated=True), name)
         self._script = script
-        self._prompt = prompt
+        self._prompt, self._price, self._meter = prompt, price, meter
 
     async def __aenter__(self) -> Self:
         return self
@@ -66,12 +69,20 @@ class MockStream:
         pass
 
     async def __aiter__(self) -> AsyncIterator[Chunk]:
-        turn = self._next_turn()
+        if self._meter:
+            await self._meter.admit()
+        turn, name = self._next_turn(), self.finish.model
+        arguments = turn.arguments if isinstance(turn.arguments, str) else json_text(turn.arguments)
+        # Its tokens are estimated, so that prices and budgets can be tried with it.
+        written = estimate_tokens(turn.say + (turn.call + arguments if turn.call else ""))
+        self.finish = Finish("stopped", Usage(self._prompt.tokens(), written, estimated=True), name)
+        if self._meter:
+            self._meter.charge(Charge(name, "complete", self.finish.usage, self._price))
         for word in re.findall(r"\s*\S+|\s+", turn.say):
             yield Text(word)
         if turn.call:
             yield CallStart(0, turn.call)
-            yield CallText(0, turn.arguments if isinstance(turn.arguments, str) else json_text(turn.arguments))
+            yield CallText(0, arguments)
         self.finish = Finish("complete", self.finish.usage, self.finish.model)
 
     def _next_turn(self) -> ScriptedTurn:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from gateway.models.endpoint import Endpoint
+from gateway.models.metering import Meter
 from gateway.models.mock import MockStream
 from gateway.models.quirks import quirks_of
 from gateway.models.retries import Refit
@@ -40,14 +41,16 @@ class Models:
         """With those that its server's refusals have shown."""
         return self._endpoints[name].quirks
 
-    def stream(self, names: Sequence[str], prompt: Prompt, refit: Refit | None = None) -> Stream | MockStream:
+    def stream(
+        self, names: Sequence[str], prompt: Prompt, refit: Refit | None = None, meter: Meter | None = None
+    ) -> Stream | MockStream:
         """One turn from the first of `names` that can give it. Use it with `async with`."""
         endpoints = [self._endpoints[name] for name in names if name in self._endpoints]
         if not endpoints:
             raise ModelError(f"No model is set under the name {' or '.join(names) or 'default'}")
         if script := endpoints[0].settings.script:
-            return MockStream(endpoints[0].name, script, prompt)
-        return Stream(endpoints, prompt, self._connect, refit)
+            return MockStream(endpoints[0].name, script, prompt, endpoints[0].settings.price, meter)
+        return Stream(endpoints, prompt, self._connect, refit, meter)
 
     async def aclose(self) -> None:
         transport, self._transport = self._transport, None

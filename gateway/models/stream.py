@@ -11,7 +11,8 @@ import structlog
 from gateway.models.attempt import ModelRequest
 from gateway.models.continuation import Splice, continued
 from gateway.models.endpoint import Endpoint
-from gateway.models.failure import CallWithheld, Failure, Filtered
+from gateway.models.failure import CallWithheld, Failure, Filtered, Unanswered
+from gateway.models.metering import Charge, Meter, Outcome
 from gateway.models.retries import Refit, Retries
 from gateway.models.tags import withheld_call
 from gateway.models.transport import EventSource, Transport
@@ -39,7 +40,12 @@ class Stream:
     """Final once the chunks have run out or the block has been left."""
 
     def __init__(
-        self, endpoints: Sequence[Endpoint], prompt: Prompt, transport: Callable[[], Transport], refit: Refit | None
+        self,
+        endpoints: Sequence[Endpoint],
+        prompt: Prompt,
+        transport: Callable[[], Transport],
+        refit: Refit | None,
+        meter: Meter | None = None,
     ) -> None:
         self.finish = Finish("stopped", Usage(), endpoints[0].name)
         self.failed_attempts: list[str] = []
@@ -47,7 +53,7 @@ class Stream:
         self._endpoints = endpoints
         self._prompt = prompt
         self._transport = transport
-        self._refit = refit
+        self._refit, self._meter = refit, meter
         self._unread: Iterator[bytes] = iter(())
         self._shown: list[str] = []
         self._attempt: ModelRequest | None = None
@@ -66,7 +72,7 @@ class Stream:
                 if error_type is None:
                     await self._read_on_for_signature(self._attempt, self._reply)
         finally:
-            self._settle()
+            self._settle("stopped" if error_type is None else "cancelled")
             # A generator that another task is inside cannot be closed; `_receive` ends it when it wakes.
             with contextlib.suppress(RuntimeError):
                 await self._chunks.aclose()
@@ -86,6 +92,8 @@ class Stream:
                 if restart:
                     restart = False
                     yield Restart()
+                if self._meter:
+                    await self._meter.admit()
                 chunks = self._receive(retries.endpoint, retries.prompt)
                 try:
                     async for chunk in chunks:
@@ -98,7 +106,7 @@ class Stream:
                         yield bad_call
                     return
                 except Failure as failure:
-                    self._settle(failed=True)
+                    self._settle("failed")
                     if self._left:
                         return
                     self.failed_attempts.append(endpoint.name)
@@ -124,13 +132,16 @@ class Stream:
         splice = Splice(shown) if shown.strip() else None
         self._attempt = attempt = ModelRequest(endpoint, continued(prompt, shown) if splice else prompt)
         request, decoder = attempt.request, attempt.decoder
-        self._reply = reply = await self._transport().post(
-            endpoint.url(request),
-            endpoint.headers(request, prompt.traceparent),
-            attempt.body,
-            endpoint.settings,
-        )
-        attempt.accepted = True
+        try:
+            self._reply = reply = await self._transport().post(
+                endpoint.url(request),
+                endpoint.headers(request, prompt.traceparent),
+                attempt.body,
+                endpoint.settings,
+            )
+        except Failure as failure:
+            attempt.refused = not isinstance(failure, Unanswered)
+            raise
         try:
             while not decoder.ended and not self._left:
                 try:
@@ -159,12 +170,12 @@ class Stream:
         finally:
             reply.close()
         attempt.warn_if_truncated()
-        self._settle()
+        self._settle(decoder.reason)
         self.finish = dataclasses.replace(self.finish, reason=decoder.reason)
 
     def _end_with(self, verdict: CallWithheld | Filtered, endpoint: Endpoint) -> BadCall | None:
         """The server is well, and has judged what was written. Asking again would not change that."""
-        self._settle()
+        self._settle("stopped" if isinstance(verdict, CallWithheld) else "refused")
         endpoint.breaker.succeeded()
         if isinstance(verdict, CallWithheld):
             return withheld_call(verdict.written, endpoint.describe(verdict))
@@ -198,11 +209,15 @@ class Stream:
             self._shown.append(chunk.text)
         return chunk
 
-    def _settle(self, failed: bool = False) -> None:
+    def _settle(self, outcome: Outcome) -> None:
         """End the attempt in hand, and add it to `finish`."""
         if self._reply:
             self._reply.close()
         if attempt := self._attempt:
-            opaque = None if failed else attempt.decoder.opaque()
-            self.finish = Finish("stopped", self.finish.usage + attempt.usage(), attempt.endpoint.name, opaque)
+            endpoint, decoder, usage = attempt.endpoint, attempt.decoder, attempt.usage()
+            opaque = None if outcome == "failed" else decoder.opaque()
+            self.finish = Finish("stopped", self.finish.usage + usage, endpoint.name, opaque)
+            if self._meter:
+                price, stored = endpoint.settings.price, decoder.cache_write_tokens or 0
+                self._meter.charge(Charge(endpoint.name, outcome, usage, price, stored))
         self._attempt = self._reply = None

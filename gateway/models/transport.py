@@ -7,7 +7,7 @@ import os
 import aiohttp
 
 from gateway.models import failure
-from gateway.models.failure import Dropped, Failure
+from gateway.models.failure import Dropped, Failure, Unanswered
 from gateway.network.failures import proxy_failure, proxy_refusal
 from gateway.network.trust import ssl_context
 from gateway.settings.models import ModelSettings
@@ -99,7 +99,7 @@ class Transport:
         except aiohttp.ConnectionTimeoutError:
             raise Failure(f"cannot connect to it within {settings.connect_timeout:g} s") from None
         except TimeoutError:
-            raise Failure(f"it did not answer within {limit:g} s") from None
+            raise Unanswered(f"it did not answer within {limit:g} s") from None
         except aiohttp.ClientConnectionError:
             raise Dropped("it closed the connection without answering") from None
         except aiohttp.ClientError as error:

@@ -8,7 +8,7 @@ import contextlib
 import json
 import re
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gateway.calls.nested import Progress
@@ -39,12 +39,15 @@ STILL_WORKING = "This conversation is still working on a message. Wait, or cance
 _MOST_FILES, _LONGEST_PAGE = 20, 4000
 _ID = re.compile(r"[^\x00-\x1f\x7f/\ud800-\udfff]{1,128}")
 
+Admit = Callable[[Run], Awaitable[None]]
+"""Raises Problem for a message that could not be answered, before any of it is stored."""
+
 
 class Conversations:
     """Turns a request into a run, and gives a cursor from which to follow it."""
 
-    def __init__(self, pipeline: Pipeline, runner: Runner, approvals: Approvals) -> None:
-        self._approvals = approvals
+    def __init__(self, pipeline: Pipeline, runner: Runner, approvals: Approvals, admit: Admit) -> None:
+        self._approvals, self._admit = approvals, admit
         self.store, self.repeats = runner.store, repeats.Repeats(runner.store)
         self._pipeline, self._runner, self._rates = pipeline, runner, pipeline.rates
         self._tools, self._settings, self._files = pipeline.tools, pipeline.tools.settings, pipeline.files
@@ -297,6 +300,13 @@ class Conversations:
             if key and (earlier := await self.repeats.by_key(scope, key, content)):
                 return earlier
             add(run := self._runner.new_run(now))
+            try:
+                await self._admit(run)
+            except Problem:
+                # A copy of this request may have been taken meanwhile, and have spent the last of the budget.
+                if key and (earlier := await self.repeats.by_key(scope, key, content)):
+                    return earlier
+                raise
             request = (
                 RequestRow(repeats.request_key(scope, key), now.key, now.conversation.seq, content) if key else None
             )

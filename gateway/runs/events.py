@@ -13,7 +13,7 @@ from gateway.domain.identity import Caller
 from gateway.domain.plans import Facts
 from gateway.models.types import Usage
 
-Stop = Literal["complete", "cut_off", "refused", "max_steps", "max_corrections", "expired"]
+Stop = Literal["complete", "cut_off", "refused", "max_steps", "max_corrections", "expired", "budget_exceeded"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,8 +239,10 @@ class Answered:
 class Failed:
     """The exchange ended without an answer."""
 
-    code: Literal["model_unavailable", "timeout", "cancelled", "interrupted", "internal"]
+    code: Literal["model_unavailable", "timeout", "cancelled", "interrupted", "internal", "budget_exceeded"]
     detail: str
+    renews_at: float | None = None
+    """Of the budget that is spent."""
     type: Literal["failed"] = "failed"
 
 

@@ -15,6 +15,14 @@ _PHRASES = {
         "I stopped because I could not make a valid tool call. Please rephrase the request.",
         "无法生成有效的工具调用，因此停止。请换一种说法。",
     ),
+    "user_budget": (
+        "Your usage budget is spent. It renews at {when}.",
+        "您的用量额度已用完，将于 {when} 恢复。",
+    ),
+    "tenant_budget": (
+        "The shared usage budget is spent. It renews at {when}.",
+        "共享的用量额度已用完，将于 {when} 恢复。",
+    ),
     "refused": ("The model declined to answer.", "模型拒绝回答。"),
     "cut_off": ("The answer was cut off at the model's output limit.", "回答达到模型的输出上限，已被截断。"),
     "expired": ("The approval expired, so {tool} was not run.", "审批已过期，{tool} 未执行。"),

@@ -20,6 +20,7 @@ from pydantic_core import to_jsonable_python
 from gateway.calls.pipeline import Prepared
 from gateway.domain.calls import NestedCall, Result, Scope
 from gateway.domain.text import json_text, printable, shorten
+from gateway.domain.usage import UsageRecord
 from gateway.runs import events as ev
 from gateway.runs.feed import CallProgress, Feed, Recorded
 from gateway.runs.indexes import index
@@ -36,6 +37,7 @@ from gateway.store.conversations import (
 )
 from gateway.store.database import StoreUnavailable, T
 from gateway.store.outbox import Message
+from gateway.store.usage import insert_usage
 
 log = structlog.get_logger()
 
@@ -121,6 +123,8 @@ class Run:
         """These two are stored with the next commit."""
         self.user_memory: tuple[str, ...] | None = None
         """None until the facts have been read."""
+        self.usage: list[UsageRecord] = []
+        """The requests to models that are not known to be stored. They go with the next commit."""
         self._memory = copy.deepcopy(self.conversation.memory)
         self._observers, self._announce = observers, announce
         self._patience: float | None = 0
@@ -214,7 +218,17 @@ class Run:
             if await patiently(partial(self.store.append, batch)):
                 self.cancel()
             self._unconfirmed = None
+            self._usage_stored(batch.usage)
             self._confirm(records, asked_at)
+
+    async def store_usage(self) -> None:
+        """For when no commit comes. It needs no lease, since what was used is owed whoever has the run."""
+        if records := list(self.usage):
+            await self.store.database.run(lambda transaction: insert_usage(transaction, records))
+            self._usage_stored(records)
+
+    def _usage_stored(self, records: Sequence[UsageRecord]) -> None:
+        self.usage = [record for record in self.usage if record not in records]
 
     async def secure_lease(self) -> float:
         """Commit, and make sure that at least half of the lease is left. Returns when it ends."""
@@ -259,6 +273,7 @@ class Run:
         rows = [EventRow(record.conversation.seq, record.at, json_text(record.event)) for record in records]
         batch = Batch(self.key, self.lease, state.phase, state.at_rest, rows)
         batch.results, batch.aliases, self.whole_results, self.aliases = self.whole_results, self.aliases, [], {}
+        batch.usage = list(self.usage)
         index(batch, records)
         batch.webhooks = self._announce(records)
         if state.at_rest and state.seq - self.start.snapshot_seq >= _EVENTS_BETWEEN_SNAPSHOTS:

@@ -274,6 +274,10 @@ class Runner:
             run.feed.close()
             if self._live.get(run.key) is run:
                 del self._live[run.key]
+            try:
+                await run.store_usage()
+            except StoreUnavailable as error:
+                log.error("usage rows lost", rows=len(run.usage), cause=str(error))
 
     async def _advance(self, run: Run) -> None:
         budget = self._settings().agent(run.scope.agent).timeout

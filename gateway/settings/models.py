@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, field_validator, model_validator
 
 from gateway.settings.base import Location, Seconds, Section, Url
+from gateway.settings.budgets import Price
 from gateway.settings.network import Outbound
 
 # `params` cannot replace what the gateway's reading of the reply depends on.
@@ -58,6 +59,7 @@ class ModelSettings(Outbound):
     retries: NonNegativeInt = 2
     max_retry_wait: Seconds = 20.0
     quirks: Quirks = Quirks()
+    price: Price | None = None
 
     @property
     def output_tokens(self) -> int:

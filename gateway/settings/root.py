@@ -35,6 +35,7 @@ from gateway.settings.base import (
     need_extra,
     one_or_many,
 )
+from gateway.settings.budgets import BudgetSettings
 from gateway.settings.kubernetes import KubernetesSettings
 from gateway.settings.models import ModelSettings
 from gateway.settings.network import NetworkSettings
@@ -208,6 +209,7 @@ class Settings(Section):
     approval_expiry: Seconds = 15 * 60
     max_resumes: NonNegativeInt = 5
     limits: Limits = Field(default_factory=Limits)
+    budgets: BudgetSettings = Field(default_factory=BudgetSettings)
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
@@ -254,6 +256,13 @@ class Settings(Section):
 
     def models_of(self, agent: AgentSettings) -> tuple[str, ...]:
         return agent.model or (("default",) if "default" in self.models else ())
+
+    def missing_prices(self) -> Iterator[str]:
+        """A model with no price would be free under a budget of cost."""
+        if budget := next((name for name, allowance in self.budgets.allowances.items() if allowance.cost), None):
+            for name, model in self.models.items():
+                if model.price is None:
+                    yield f"models.{name}.price: budgets.{budget}.cost needs a price for every model, even if it is 0"
 
     def dangling_names(self) -> Iterator[str]:
         if FUNCTIONS in self.services:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gateway.domain.plans import Tally
 from gateway.domain.text import digest, printable
+from gateway.domain.usage import UsageRecord
 from gateway.store import audit, tallies
 from gateway.store.approvals import ApprovalIndex, ApprovalRow, put_approvals
 from gateway.store.database import Database, StoreUnavailable, Transaction, among, change, insert, select
@@ -15,6 +16,7 @@ from gateway.store.executions import Execution
 from gateway.store.files import use_files
 from gateway.store.outbox import Message, enqueue
 from gateway.store.tallies import Counted
+from gateway.store.usage import insert_usage
 
 LEASE_SECONDS = 6.0
 TAKEOVER_SECONDS = 3.0
@@ -98,6 +100,7 @@ class Batch:
     branch: "tuple[Batch, Heading] | None" = None
     """A log that begins in the same transaction."""
     ends_branch: bool = False
+    usage: list[UsageRecord] = field(default_factory=list)
 
 
 class ConversationStore:
@@ -345,6 +348,7 @@ def _append(transaction: Transaction, batch: Batch) -> bool:
     enqueue(transaction, batch.webhooks)
     results = [(call, key, last, body) for call, body in batch.results]
     insert(transaction, "results", ("call", "conversation", "seq", "data"), results)
+    insert_usage(transaction, batch.usage)
     use_files(transaction, key, batch.files)
     _remember(transaction, key, batch.aliases)
     if batch.branch:

@@ -4,12 +4,14 @@ A run only appends rows, so runs never wait for each other. `roll_up` adds them 
 reads the totals, and the rows that no total covers, in one statement: it sees each request once, and at once.
 """
 
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 from gateway.domain.usage import ANSWER, ERASED, UsageRecord, Used
+from gateway.settings.budgets import Allowance
 from gateway.store.database import Database, Row, Transaction, insert
 
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000
@@ -34,6 +36,7 @@ _REST_IN_A_MICRO = 10**6
 _ROLL_UP_LOCK = 0x746F6F6C75
 _BATCH = 500
 _SUMS = ", ".join(f"sum({name})" for name in COUNTS)
+_TOKENS = "(sum(input_tokens) + sum(output_tokens))"
 
 Grouping = Literal["user", "tenant", "agent", "model"]
 
@@ -60,12 +63,13 @@ def total(transaction: Transaction, selection: Selection) -> Used:
 
 
 def totals_by(
-    transaction: Transaction, selection: Selection, by: Grouping, limit: int
+    transaction: Transaction, selection: Selection, by: Grouping, limit: int, nearest_to: Allowance | None = None
 ) -> list[tuple[Sequence[str], Used]]:
-    """The dearest first. A user's key is their tenant and their name."""
+    """The dearest first, or those nearest to a limit of an allowance. A user's key is their tenant and their name."""
     columns = "tenant, caller" if by == "user" else by
     source, values = _source(selection, columns, SPANS)
-    order = f"sum(cost_micros) DESC, sum(input_tokens) + sum(output_tokens) DESC, {columns}"
+    first = _share_of(nearest_to) if nearest_to else "sum(cost_micros)"
+    order = f"{first} DESC, {_TOKENS} DESC, {columns}"
     sql = f"SELECT {columns}, {_SUMS} FROM {source} GROUP BY {columns} ORDER BY {order} LIMIT ?"
     return [(row[: -len(COUNTS)], _used(row[-len(COUNTS) :])) for row in transaction.rows(sql, *values, limit)]
 
@@ -94,8 +98,9 @@ def anonymise_usage(transaction: Transaction, tenant: str, user: str) -> int:
     return count
 
 
-async def delete_old_usage(database: Database, before_ms: int) -> None:
-    """What names a user goes. A tenant's totals stay."""
+async def delete_old_usage(database: Database, seconds: float) -> None:
+    """What is this old and names a user goes. A tenant's totals stay."""
+    before_ms = int((time.time() - seconds) * 1000)
     old_rows = f"SELECT id FROM model_requests WHERE at_ms < ? AND rolled_up = 1 LIMIT {_BATCH}"
     deletions = [(f"DELETE FROM model_requests WHERE id IN ({old_rows})", before_ms)]
     key = ", ".join(("span", "at_ms", *TOTALS["user_usage"]))
@@ -156,6 +161,13 @@ def _source(selection: Selection, columns: str, spans: Sequence[int]) -> tuple[s
             parts.append((f"{piece} AND at_ms >= ? AND at_ms < ?", (start, end)))
     selects = (f"SELECT {columns}, {', '.join(COUNTS)} FROM {part} AND {' AND '.join(conditions)}" for part, _ in parts)
     return f"({' UNION ALL '.join(selects)}) AS used", [value for _, times in parts for value in (*times, *chosen)]
+
+
+def _share_of(allowance: Allowance) -> str:
+    """Only for ordering, so it need not be exact."""
+    tokens = f"{_TOKENS} / {allowance.tokens}.0" if allowance.tokens else "0"
+    cost = f"sum(cost_micros) / {float(allowance.cost) * 1e6:e}" if allowance.cost else "0"
+    return f"CASE WHEN {tokens} > {cost} THEN {tokens} ELSE {cost} END"
 
 
 def _used(sums: Row) -> Used:

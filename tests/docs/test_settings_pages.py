@@ -39,6 +39,8 @@ PLACES = {
     "Paging": "scripts.md#paging",
     "Wait": "jobs.md#the-wait-setting",
     "ModelSettings": "models.md#settings",
+    "Price": "usage.md#prices",
+    **dict.fromkeys(("BudgetSettings", "Allowance"), "usage.md#budgets"),
     "Quirks": "models.md#quirks",
     "AgentSettings": "agents.md#agents",
     "Rule": "agents.md#rules",

@@ -114,11 +114,14 @@ class Completion:
             # Where no answer follows the writes, nothing else would tell the user that they were made.
             unanswered = exchange.answer is None or exchange.answer.by == "gateway"
             by_rule = exchange.answer is not None and exchange.answer.by == "rule"
+            # An answer that stops at a budget names them itself.
+            unanswered &= not (exchange.answer and exchange.answer.stop == "budget_exceeded")
             outcomes = [] if by_rule else list(write_outcomes(exchange, done_too=unanswered))
             if failure := views.failure(rest):
                 detail = " ".join([failure.detail, *told, *outcomes])
                 # The gateway has done its own retrying.
-                raise Problem(failure.status, failure.code, detail, headers={"x-should-retry": "false"})
+                headers = {**failure.headers, "X-Should-Retry": "false"}
+                raise Problem(failure.status, failure.code, detail, headers=headers)
             closing += self._paragraphs(*outcomes, exchange.failure.detail if exchange.failure else "")
             closing += self._paragraphs(views.markdown_links(exchange, self._context.file_link))
             caller, waiting = request.scope.caller, [call for call in rest.calls if call.waiting]
