@@ -114,7 +114,7 @@ async def me(context: RequestContext) -> Response:
     caller = scope.caller
     agents = [
         {"name": name, "examples": [rule.example for rule in agent.rules if rule.example]}
-        | ({"userMemory": True} if agent.remembers(caller) else {})
+        | ({"userMemory": True} if policy.remembers(agent, caller) else {})
         for name, agent in context.gateway.conversations.agents(caller).items()
     ]
     body = {

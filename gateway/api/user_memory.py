@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from gateway.api.http import RequestContext, Route, json_response
+from gateway.catalog import policy
 from gateway.domain.errors import not_found
 from gateway.domain.text import moment
 from gateway.domain.user_memory import MOST_FACTS, Fact
@@ -23,7 +24,7 @@ async def delete(context: RequestContext) -> Response:
 async def _facts(context: RequestContext) -> list[Fact]:
     """A browser token reaches no more than its agent does."""
     gateway, caller = context.gateway, context.caller()
-    if caller.only_agent is not None and not gateway.settings.agent(caller.only_agent).remembers(caller):
+    if caller.only_agent is not None and not policy.remembers(gateway.settings.agent(caller.only_agent), caller):
         return []
     return await gateway.user_memory.facts(caller)
 

@@ -83,6 +83,11 @@ def agent_has(agent: AgentSettings, entry: Entry) -> bool:
     return agent.tools is None or any(map(entry.is_named, agent.tools))
 
 
+def remembers(agent: AgentSettings, caller: Caller) -> bool:
+    """A guest has a new name with each token, and so could never see or delete a fact again."""
+    return agent.user_memory and not caller.is_guest
+
+
 def may_call_directly(auth: AuthSettings | None, scope: Scope) -> bool:
     """Without an agent, there is no prompt between the caller and the tools."""
     caller = scope.caller

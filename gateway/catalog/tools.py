@@ -51,7 +51,7 @@ class Tools:
         return {name: entry for name, entry in self.builtins.items() if is_on.get(name, True)}
 
     def remembers(self, scope: Scope) -> bool:
-        return scope.agent is not None and self.settings().agent(scope.agent).remembers(scope.caller)
+        return scope.agent is not None and policy.remembers(self.settings().agent(scope.agent), scope.caller)
 
     @property
     def builtins(self) -> dict[str, Entry]:

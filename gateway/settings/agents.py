@@ -6,7 +6,6 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from gateway.domain.identity import Caller
 from gateway.settings import templates
 from gateway.settings.base import Pattern, Seconds, Section, Template, Templates, Words
 
@@ -129,10 +128,6 @@ class AgentSettings(Section):
     @property
     def versions(self) -> dict[str, PromptVersion]:
         return self.prompts or {"default": PromptVersion.model_construct(text=self.prompt, weight=1)}
-
-    def remembers(self, caller: Caller) -> bool:
-        """A guest has a new name with each token, and so could never see or delete a fact again."""
-        return self.user_memory and not caller.is_guest
 
     @model_validator(mode="after")
     def _one_way_to_a_prompt(self) -> Self:
