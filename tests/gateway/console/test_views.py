@@ -114,3 +114,18 @@ async def test_history_grows_and_moves_under_the_focus_until_it_is_left(world, v
     async with page.expect_response("**/v1/health"):
         await come_back(page)
     assert not any("v1/conversations" in url for url in asked)
+
+
+async def test_services_shows_how_each_tenants_own_service_is_doing(world, visit):
+    async with serving(world.bank, lifespan="off") as gone:
+        tenants = {"default": {"base_url": gone}, "<b>北京</b>": {}, "long" * 30: {}}
+    client = await world.start(service={"retries": 0, "tenants": tenants})
+    await client.tool("list_payments")
+    page = await visit(f"{client.url}/#/services")
+    await expect(page.locator(".figure", has_text="Tenant default").locator(".badge.bad")).to_be_visible()
+    await expect(page.locator(".figure", has_text="Tenant <b>北京</b>").locator(".badge")).to_have_text(
+        "Not called yet"
+    )
+    phone = await visit(f"{client.url}/#/services", **PHONE)
+    await expect(phone.locator(".figure", has_text="租户")).to_have_count(3)
+    assert await fits(phone) and await violations(phone) == []
