@@ -44,17 +44,28 @@ def fill(first: int, transaction: Transaction) -> None:
 
     failed = f"{among(11)} = 0"
     columns = {
-        **{"call": "'call_' || n", "at": f"{BEGAN} + n", "trace": "'trace' || (n / 2)", "seq": "n", "door": "'chat'"},
-        **{"tenant": f"'t' || {among(4)}", "caller": f"'u' || {among(997)}", "tool": f"'tool' || {among(23)}"},
-        **{"agent": f"'agent' || {among(3)}", "approver": f"'boss' || {among(7)}", "duration_ms": "12.5"},
+        "call": "'call_' || n",
+        "at": f"{BEGAN} + n",
+        "trace": "'trace' || (n / 2)",
+        "seq": "n",
+        "door": "'chat'",
+        "tenant": f"'t' || {among(4)}",
+        "caller": f"'u' || {among(997)}",
+        "tool": f"'tool' || {among(23)}",
+        "agent": f"'agent' || {among(3)}",
+        "approver": f"'boss' || {among(7)}",
+        "duration_ms": "12.5",
         "kind": f"CASE WHEN {among(5)} = 0 THEN 'decision' ELSE 'write' END",
         "outcome": f"CASE WHEN {failed} THEN 'failed' ELSE 'done' END",
         "fingerprint": f"CASE WHEN {failed} THEN 'f' || {among(13)} END",
-        **{"input": """'{"to":"张三","amount":' || n || '}'""", "output": """'{"ok":true}'""", "output_cut": "0"},
+        "input": """'{"to":"张三","amount":' || n || '}'""",
+        "output": """'{"ok":true}'""",
+        "output_cut": "0",
         **dict.fromkeys(("input_sha256", "previous", "hash"), f"'{'0' * 64}'"),
     }
+    last = first + STEP - 1
     transaction.change(
-        f"WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n < {first + STEP - 1})"
+        f"WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})"
         f" INSERT INTO executions ({', '.join(columns)}) SELECT {', '.join(columns.values())} FROM numbers"
     )
 

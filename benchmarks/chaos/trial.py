@@ -128,7 +128,7 @@ def _report(
         ref: Seen(world.sent[ref], world.arrivals[ref], world.effects[ref], world.told_model[ref], world.cited[ref])
         for ref in [*users.writes, *(write.ref for write in planned)]
     }
-    logged = dict(cluster.rows("SELECT call, outcome FROM executions"))
+    logged = dict(cluster.rows("SELECT call, outcome FROM executions WHERE kind IN ('call', 'write')"))
     writes, broken = users.writes.values(), [*users.faults, *planners.faults]
     for write in writes:
         faults = list(_judge(write, seen, stored, strikes, scenario, alone))

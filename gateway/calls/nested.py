@@ -74,6 +74,8 @@ class NestedCalls:
             task.cancel()
         if self._under_way:
             await asyncio.wait(self._under_way)
+            if self._writes:
+                await self._store_records()
 
     def told_in(self, result: Result) -> Result:
         """The outer call's result. It cannot have simply failed once a write inside it has left."""
@@ -110,10 +112,13 @@ class NestedCalls:
         finally:
             self._note(replace(call, result=result), writes)
         if writes:
-            # Its audit record is on disk before the function goes on. If the store is down, the record waits.
-            with contextlib.suppress(StoreUnavailable):
-                await self.pipeline.executions.flush()
+            await self._store_records()
         return result
+
+    async def _store_records(self) -> None:
+        """A write's audit record is on disk before its caller goes on. If the store is down, the record waits."""
+        with contextlib.suppress(StoreUnavailable):
+            await self.pipeline.executions.flush()
 
     def _admit(self, prepared: "Prepared | CallRejected", link: str | None) -> "Prepared":
         if isinstance(prepared, CallRejected):

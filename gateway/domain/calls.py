@@ -29,6 +29,11 @@ def new_call_id() -> str:
     return f"call_{uuid.uuid4().hex}"
 
 
+def dropped_by(user: str) -> str:
+    """How the error of a step that this person dropped from its plan begins. Erasing them finds it by this."""
+    return f"Not sent: {user} "
+
+
 def idempotency_key(call_id: str) -> str:
     return str(uuid.UUID(call_id.removeprefix("call_")))
 

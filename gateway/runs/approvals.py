@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from discovery import exact_json
 from gateway.catalog import policy
 from gateway.catalog.tools import Tools
-from gateway.domain.calls import Call, Decision, Result, Scope
+from gateway.domain.calls import Call, Decision, Result, Scope, dropped_by
 from gateway.domain.errors import Problem, busy, not_found
 from gateway.domain.identity import Caller
 from gateway.domain.text import printable, shorten
@@ -231,7 +231,7 @@ def _drop_other_steps(run: Run, caller: Caller, decided: Call, left_out: Collect
             raise _not_in_plan("except", call_id)
     for call in steps.values():
         if not call.result and not call.intent and (ends_plan or call.id in left_out):
-            why = f"Not sent: {caller.user} {'denied its plan' if ends_plan else 'left it out of its plan'}."
+            why = dropped_by(caller.user) + ("denied its plan." if ends_plan else "left it out of its plan.")
             blocked_by = decided.name if ends_plan else None
             run.add(ev.Finished(call.id, Result("withdrawn", error=why, blocked_by=blocked_by, left_out=not ends_plan)))
 

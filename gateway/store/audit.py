@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 import structlog
 
+from gateway.domain.calls import dropped_by
 from gateway.store import chain
 from gateway.store.chain import Check, Fault, Link
 from gateway.store.database import Database, StoreUnavailable, Transaction, among, insert, select
@@ -128,6 +129,9 @@ def erase_user(transaction: Transaction, tenant: str, user: str) -> int:
     lock_chain(transaction, tenant)
     rows = rows_where(transaction, f"caller = ? AND tenant = ? LIMIT {BATCH}", user, tenant)
     rows = rows or rows_where(transaction, f"approver = ? AND tenant = ? LIMIT {BATCH}", user, tenant)
+    start = dropped_by(user)
+    dropped = f"outcome = 'withdrawn' AND tenant = ? AND substr(error, 1, {len(start)}) = ? LIMIT {BATCH}"
+    rows = rows or rows_where(transaction, dropped, tenant, start)
     gone = {row.call for row in rows if row.seq is None and row.caller == user}
     if gone:
         transaction.change(f"DELETE FROM executions WHERE call IN ({', '.join('?' * len(gone))})", *gone)

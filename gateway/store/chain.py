@@ -13,6 +13,7 @@ from array import array
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from gateway.domain.calls import dropped_by
 from gateway.store.executions import Execution
 
 PARTS: dict[str, dict[str, str | None]] = {
@@ -101,6 +102,8 @@ def parts_naming(record: Execution, user: str) -> set[str]:
     theirs = {"requester", "arguments", "reason", "result"} if record.caller == user else set()
     if record.approver == user:
         theirs |= {"approver", "reason", *["result"] * (record.outcome == "denied")}
+    if record.outcome == "withdrawn" and (record.error or "").startswith(dropped_by(user)):
+        theirs.add("result")
     return theirs
 
 

@@ -42,7 +42,8 @@ def _records(row: Execution, approval: str | None) -> list[Execution]:
     outcomes = ["denied" if row.outcome == "denied" else "approved"] if row.approver else []
     outcomes += ["expired"] * (row.outcome == "expired")
     is_read = call.get("writes") is False and not call.get("intent")
-    return [*(as_decision(row, outcome) for outcome in outcomes), row._replace(kind="call") if is_read else row]
+    just_before = row._replace(at=row.at - 0.001)
+    return [*(as_decision(just_before, outcome) for outcome in outcomes), row._replace(kind="call") if is_read else row]
 
 
 def _approvals_under_way(transaction: Transaction) -> list[Execution]:

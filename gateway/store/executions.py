@@ -23,6 +23,19 @@ Place = tuple[float, str]
 """A row's time and id, by which the log is ordered."""
 
 _PAGE = 250
+_NARROWEST_FIRST = (
+    "call",
+    "trace",
+    "conversation",
+    "caller",
+    "fingerprint",
+    "approver",
+    "tool",
+    "outcome",
+    "agent",
+    "kind",
+    "tenant",
+)
 # With `IN`, SQLite would read all the rows of these kinds, and then sort them.
 _SEVERAL_KINDS = {"all": "", "calls": "kind NOT IN ('decision', 'removal')", "audit": "kind != 'call'"}
 _LONGEST_TEXT = 4096
@@ -161,13 +174,16 @@ class Selection:
     """None stands for all."""
 
     def where(self) -> tuple[str, list[object]]:
-        assert self.equal.keys() <= set(Execution._fields)
-        equal = {**self.equal, **({} if self.kind in _SEVERAL_KINDS else {"kind": self.kind})}
-        terms: dict[str, list[object]] = {f"{column} = ?": [value] for column, value in equal.items()}
+        among: dict[str, Collection[str]] = {column: [value] for column, value in self.equal.items()}
+        among |= {} if self.kind in _SEVERAL_KINDS else {"kind": [self.kind]}
+        among |= {} if self.tenants is None else {"tenant": self.tenants}
+        terms: dict[str, Collection[object]] = {}
+        for column in sorted(among, key=_NARROWEST_FIRST.index):
+            # SQLite has no statistics to choose an index by, so a cast leaves it only the first. PostgreSQL ignores it.
+            name = f"CAST({column} AS TEXT)" if terms else column
+            terms[f"{name} IN ({', '.join('?' * len(among[column]))})"] = among[column]
         terms |= {"at >= ?": [self.since]} if self.since else {}
         terms |= {} if self.until is None else {"at < ?": [self.until]}
-        if self.tenants is not None:
-            terms[f"tenant IN ({', '.join('?' * len(self.tenants))})"] = list(self.tenants)
         terms[_SEVERAL_KINDS.get(self.kind) or "1 = 1"] = []
         return " AND ".join(terms), [value for values in terms.values() for value in values]
 

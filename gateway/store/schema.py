@@ -249,7 +249,6 @@ MIGRATIONS = (
     );
     CREATE INDEX tenant_usage_of_tenant ON tenant_usage (tenant, span, at_ms)
     """,
-    # Where two filters are given, SQLite takes the index that was made last, so the narrower ones come later.
     """
     ALTER TABLE executions ADD COLUMN kind TEXT NOT NULL DEFAULT 'call';
     ALTER TABLE executions ADD COLUMN credential TEXT;

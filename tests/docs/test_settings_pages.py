@@ -32,6 +32,7 @@ PLACES = {
     "TokenExchange": "security.md#the-users-own-token",
     "NetworkSettings": "network.md#outbound-traffic",
     "ApprovalRule": "approvals.md#rules",
+    "AuditSettings": "audit.md#what-deletion-leaves",
     "Masking": "results.md#masking",
     "Constant": "settings.md#services",
     "ScriptSettings": "scripts.md#limits",

@@ -87,6 +87,20 @@ async def test_expiries_nested_writes_plans_and_undos_are_records(world):
     ]
 
 
+async def test_an_erased_approver_is_named_by_no_step_of_a_plan_that_they_denied(world):
+    client = await world.start(service={"tools": {"close_account": {"approval": "never"}}})
+    steps = [{"tool": "pay", "arguments": {"to": "x"}}, {"tool": "close_account", "arguments": {"account_id": "1"}}]
+    plan = (await client.post("/v1/plans?userId=zelda", json={"steps": steps})).json()["planId"]
+    assert (await client.decide(plan, False, userId="zelda")).status_code == 200
+    database = client.gateway.database
+    assert "zelda" in (await rows(client, outcome="withdrawn"))[0]["error"]
+    # The requester would take the rows with them, so another stands in. That breaks the chain, but not the erasure.
+    await change(database, "UPDATE executions SET caller = 'ann'")
+    while await database.run(partial(audit.erase_user, tenant="default", user="zelda")):
+        pass
+    assert "zelda" not in (await client.get("/v1/log/export")).text
+
+
 async def test_verify_names_a_changed_record_and_checks_kept_heads(world):
     log = partial(command, world, {})
     await add(client := await world.start(), {}, {}, {"tenant": '租 "户"'})
