@@ -10,10 +10,12 @@ from starlette.responses import Response
 from gateway.api import chat, live, views
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.api.sse import EventStream
+from gateway.auth.callers import check_reaches
 from gateway.domain.errors import Problem, not_found
 from gateway.domain.text import moment, printable
 from gateway.runs.run import Cursor, load
 from gateway.runs.search import search
+from gateway.settings.auth import Identifier
 from gateway.store import feedback
 
 
@@ -118,8 +120,16 @@ async def give_feedback(context: RequestContext) -> Response:
     return Response(status_code=204)
 
 
+class FeedbackQuery(Body):
+    """Whose ratings an operator of several tenants wants."""
+
+    tenant: Identifier | None = None
+
+
 async def compare_versions(context: RequestContext) -> Response:
-    database, tenant = context.gateway.database, context.verified.tenant
+    database = context.gateway.database
+    tenant = context.query(FeedbackQuery, only_known=True).tenant or context.verified.tenant
+    check_reaches(context.verified, tenant)
     versions = [
         {"agent": tally.agent, "promptVersion": tally.version or None, "good": tally.good, "bad": tally.bad}
         for tally in await feedback.tallies(database, tenant)

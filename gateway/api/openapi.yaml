@@ -253,6 +253,7 @@ paths:
   /v1/feedback:
     get:
       operationId: compareVersions
+      parameters: [{name: tenant, in: query, description: By default the caller's., schema: {type: string, maxLength: 256}}]
       summary: Give operators the ratings of each prompt version
       responses:
         "200":

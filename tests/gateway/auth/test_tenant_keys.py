@@ -55,3 +55,14 @@ async def test_approving_stays_in_one_tenant_and_ends_when_it_leaves_the_list(wo
     assert (await manager.decide(held)).is_success
     assert "access has been withdrawn" in (await manager.get(f"/v1/approvals/{held['pendingToolCalls'][0]['id']}")).text
     assert [(write.json["to"], write.claims["tenant"]) for write in world.bank.writes] == [("a", "acme")]
+
+
+async def test_an_operator_reads_the_feedback_of_a_listed_tenant(world):
+    gateway = await world.start(auth=auth("acme") | {"operator_roles": "manager"})
+    backend = await world.client(gateway, "backend")
+    ann = await page(world, backend, tenant="acme")
+    world.model.add("Hello")
+    await ann.chat("Hi")
+    await ann.post("/v1/conversations/c/feedback", json={"rating": "good"})
+    own, listed, other = [await backend.get(f"/v1/feedback{query}") for query in ("", "?tenant=acme", "?tenant=globex")]
+    assert (own.json()["versions"], listed.json()["versions"][0]["good"], other.status_code) == ([], 1, 403)
