@@ -63,6 +63,17 @@ class Signature(ABC):
         arguments = self._layout.arguments
         return frozenset(a.bound for a in arguments if a.bound).union(*(a.binding.names for a in arguments))
 
+    @cached_property
+    def wire_names(self) -> dict[str, str]:
+        """Each argument's name in the document, by its key."""
+        return {a.key: a.name for a in self._layout.offered}
+
+    @cached_property
+    def bound_passwords(self) -> frozenset[str]:
+        """The names in `bound` that fill an argument with `format: password`."""
+        filled = ((a.bound, self._definitions.merged(a.schema)) for a in self._layout.arguments if a.bound)
+        return frozenset(name for name, schema in filled if schema.get("format") == "password")
+
     def with_defaults(self, arguments: Mapping[str, Any]) -> Json:
         """The arguments, and the defaults that are sent for required ones that are left out."""
         defaults = {a.key: a.default for a in self._layout.arguments if a.default is not None}

@@ -138,7 +138,7 @@ class Agent:
         name = short_or_full_name(rule.tool, self.pipeline.tools.offered(scope).values())
         call, checked = await self.pipeline.check(name, rules.arguments_text(rule, groups, context), scope)
         # Groups are always text, so reading "42" as a number is no repair worth reporting.
-        run.add(ev.Requested((replace(call, repairs=()),), match))
+        run.add(ev.Requested((replace(call, repairs=()),), rules.without_secrets(match, [call])))
         if isinstance(checked, CallRejected):
             run.add(ev.Finished(call.id, checked.result))
         else:
@@ -221,8 +221,8 @@ class Agent:
         except Refused as refused:
             text, refusal = "", str(refused)
         calls = await turn.conclude(finish.reason)
-        # A provider's own record of the turn holds the text as it was written.
-        opaque = finish.opaque if text == turn.text else None
+        # A provider's own record of the turn holds the text and the arguments as they were written.
+        opaque = finish.opaque if text == turn.text and not turn.has_secrets_in(finish.opaque) else None
         run.add(ev.ModelResponded(text, turn.reasoning, opaque, finish.usage, finish.model, seconds))
         if calls:
             run.add(*calls)

@@ -14,6 +14,7 @@ from gateway.catalog.tools import short_or_full_name
 from gateway.domain.calls import Call, Scope
 from gateway.domain.errors import Problem
 from gateway.domain.plans import Path, Reference
+from gateway.domain.secrets import joined, scrubbed
 from gateway.domain.text import json_text, shorten
 from gateway.domain.user_memory import FORGET, REMEMBER
 from gateway.runs import events as ev
@@ -94,10 +95,18 @@ async def plan_events(
         # Groups are always text, so reading "42" as a number is no repair worth reporting.
         calls = tuple(replace(call, repairs=()) for call in draft.finish(rule.atomic))
     except StepRejected as rejection:
-        return [ev.Requested((rejection.call,), match), ev.Finished(rejection.call.id, rejection.result)]
+        return [
+            ev.Requested((rejection.call,), without_secrets(match, [*draft.steps, rejection.call])),
+            ev.Finished(rejection.call.id, rejection.result),
+        ]
     except Problem as problem:
         return [ev.Drafted(problem.detail, "gateway", "refused")]
-    return [ev.Requested(calls, replace(match, names=names))]
+    return [ev.Requested(calls, without_secrets(replace(match, names=names), calls))]
+
+
+def without_secrets(match: RuleMatch, calls: Sequence[Call]) -> RuleMatch:
+    """So that neither the rule's reply nor what it remembers repeats a group that became a secret argument."""
+    return replace(match, groups=scrubbed(match.groups, joined(call.secrets for call in calls)))
 
 
 def _is_blank(template: object, unmatched: set[str], known: Mapping[str, Any]) -> bool:

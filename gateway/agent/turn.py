@@ -10,10 +10,12 @@ from functools import partial
 import parsing
 from gateway.calls.envelope import Unwrapper
 from gateway.calls.pipeline import Pipeline, Prepared, invalid, repair_notes
+from gateway.calls.secrets import may_hold_secrets
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, CallRejected, Result, Scope, new_call_id
 from gateway.domain.errors import Problem
 from gateway.domain.plans import MOST_STEPS
+from gateway.domain.secrets import Secrets, joined, scrubbed
 from gateway.domain.text import shorten
 from gateway.models.types import BadCall, CallStart, CallText, Chunk, Finish, Reasoning, Restart, Text
 from gateway.runs import events as ev
@@ -66,6 +68,8 @@ class TurnReader:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._drafts: dict[int, _Draft] = {}
+        self._secrets: list[Secrets] = []
+        self._has_unread_secrets = False
 
     @property
     def text(self) -> str:
@@ -74,6 +78,10 @@ class TurnReader:
     @property
     def reasoning(self) -> str:
         return "".join(self._reasoning)
+
+    def has_secrets_in(self, record: object) -> bool:
+        """Whether a record of this turn may repeat a secret argument. Ask after `conclude`."""
+        return self._has_unread_secrets or scrubbed(record, joined(self._secrets)) != record
 
     def take(self, chunk: Chunk) -> bool:
         """False at the first fatal error: the rest of the stream is not worth paying for."""
@@ -95,7 +103,9 @@ class TurnReader:
             case BadCall():
                 index = max(self._drafts, default=-1) + 1
                 call = Call(new_call_id(), _fit_name(chunk.name or "unreadable_call"), {}, index)
-                refusal = Result("invalid", error=f"The model's provider refused this call: {chunk.problem}")
+                is_secret = may_hold_secrets(self._pipeline.tools.catalog.entries, call.name, chunk.text or "")
+                problem = "it is not valid." if is_secret else chunk.problem
+                refusal = Result("invalid", error=f"The model's provider refused this call: {problem}")
                 self._drafts[index] = _Draft(call, pieces=[chunk.text] if chunk.text else [], refusal=refusal)
                 return False
         return True
@@ -138,7 +148,12 @@ class TurnReader:
             elif reason != "complete" and not draft.may_read_early:
                 results[draft.call.id] = Result("withdrawn", error=_NOT_RUN[reason])
             draft.call = draft.call if reason == "complete" else replace(draft.call, reads_only=True)
-            if not draft.call.arguments and not draft.prepared and draft.pieces:
+            self._secrets += [draft.call.secrets] if draft.call.secrets else []
+            if draft.call.arguments or draft.prepared:
+                continue
+            if self._may_hold_secrets(draft):
+                self._has_unread_secrets = True
+            elif draft.pieces:
                 draft.call = replace(draft.call, refused_text=shorten("".join(draft.pieces), 1000))
         self._drafts.clear()
         requested = [ev.Requested(tuple(draft.call for draft in drafts))] if drafts else []
@@ -157,10 +172,13 @@ class TurnReader:
         try:
             action()
         except parsing.InvalidCall as error:
-            draft.refusal = invalid(error).result
+            draft.refusal = invalid(error, self._may_hold_secrets(draft)).result
         except CallRejected as refusal:
             draft.refusal = refusal.result
         return draft.refusal is None
+
+    def _may_hold_secrets(self, draft: _Draft) -> bool:
+        return may_hold_secrets(self._pipeline.tools.catalog.entries, draft.call.name, "".join(draft.pieces))
 
     def _begin(self, draft: _Draft, name: str) -> None:
         draft.call = replace(draft.call, name=_fit_name(name))
@@ -180,7 +198,9 @@ class TurnReader:
                 self._begin(draft, draft.unwrapper.name)
         if draft.parser and text:
             draft.pieces.append(text)
-            self._run.feed.publish(CallPiece(draft.call.id, text))
+            # Arguments that may turn out to be secret are shown only when they are whole, with placeholders.
+            if draft.entry and not draft.entry.secret and not draft.entry.is_script:
+                self._run.feed.publish(CallPiece(draft.call.id, text))
             draft.parser.feed(text)
             if draft.parser.result and not draft.prepared:
                 self._accept(draft, draft.parser.result)
@@ -197,7 +217,9 @@ class TurnReader:
             self._accept(draft, parsed)
 
     def _accept(self, draft: _Draft, parsed: parsing.Parsed) -> None:
-        draft.call = replace(draft.call, arguments=parsed.value, repairs=repair_notes(parsed))
+        assert draft.entry
+        call = replace(draft.call, arguments=parsed.value, repairs=repair_notes(parsed, draft.entry))
+        draft.call = self._pipeline.hide(call, draft.entry, self._run.scope)
         # The catalog or the settings may have changed while the model was writing.
         draft.prepared = self._pipeline.prepare(draft.call, self._run.scope)
         draft.call = replace(draft.call, writes=draft.prepared.entry.writes)

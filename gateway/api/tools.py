@@ -50,7 +50,8 @@ async def get_tool(context: RequestContext) -> Response:
 def _in_full(entry: Entry) -> dict[str, object]:
     # A body of text can be a stored file too, which its schema does not say.
     takes_file = bool(entry.tool.file_pointers({"body": HANDLE_PREFIX + "0" * 20}))
-    return {**views.tool(entry), "fullSchema": entry.tool.signature.schema, "bodyTakesFile": takes_file}
+    form = {"fullSchema": entry.tool.signature.schema, "bodyTakesFile": takes_file}
+    return {**views.tool(entry), **form, "secret": entry.secret.field_names}
 
 
 async def call_tool(context: RequestContext) -> Response:

@@ -22,6 +22,7 @@ from gateway.auth.callers import Callers
 from gateway.auth.issuer import Issuer
 from gateway.auth.keys import KeyRing
 from gateway.auth.rates import Rates
+from gateway.auth.vault import Vault
 from gateway.calls.cache import ReadCache
 from gateway.calls.hooks import HookRunner, load_hooks
 from gateway.calls.masks import masked
@@ -80,15 +81,24 @@ class Gateway:
         self.tools = Tools(self.registry, lambda: self.settings)
         cache, executions, self._rates = ReadCache(redis), ExecutionLog(database), Rates(redis)
         self.files = Files(database, self.tools.settings)
+        vault = Vault(self.keys.secrets_keys)
         self.pipeline = Pipeline(
-            self.tools, self.hooks, self.callers.current_rights, self.files, issuer, cache, executions, self._rates
+            self.tools,
+            self.hooks,
+            self.callers.current_rights,
+            self.files,
+            vault,
+            issuer,
+            cache,
+            executions,
+            self._rates,
         )
         self.search = ToolSearch(self.tools, self.pipeline.last_success)
         self.user_memory = UserMemory(database)
         self.budgets = Budgets(database, self.tools.settings)
         briefing = Briefing(self.tools, self.search, self.hooks)
         self.agent = Agent(self.pipeline, briefing, self.models, self.user_memory, self.budgets)
-        self.runner = Runner(ConversationStore(database), self.tools.settings, self.agent.take)
+        self.runner = Runner(ConversationStore(database), self.tools.settings, self.agent.take, vault)
         self.approvals = Approvals(self.tools, self.runner)
         self.conversations = Conversations(self.pipeline, self.runner, self.approvals, self.agent.admit)
         self.plans = Plans(self.conversations, self.pipeline)

@@ -1,6 +1,8 @@
 """The keys that sign `X-Agent-Context`: their file, their schedule, and the ring that a gateway holds."""
 
 import contextlib
+import dataclasses
+import hmac
 import json
 import math
 import os
@@ -10,6 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,6 +37,7 @@ REMOVED_SECONDS = 90.0
 _BLOCK = re.compile(
     r"(?:Signs-From:[ \t]*(\S+)\s+)?(-----BEGIN ([A-Z ]*PRIVATE KEY)-----.*?-----END \3-----)", re.DOTALL
 )
+_SECRETS_KEY = re.compile(r"^[ \t]*Secrets-Key:[ \t]*(\S*)", re.MULTILINE)
 
 State = Literal["waiting", "signing", "retiring", "retired"]
 
@@ -45,6 +49,15 @@ class Key:
     pem: str = field(repr=False)
     signer: Signer
     signs_from: float = -math.inf
+    inherited: bytes | None = field(default=None, repr=False)
+    """The key for secret arguments that earlier signing keys have handed down."""
+
+    @cached_property
+    def secrets_key(self) -> bytes:
+        private = serialization.load_pem_private_key(self.pem.encode(), None)
+        assert isinstance(private, ec.EllipticCurvePrivateKey)
+        number = private.private_numbers().private_value
+        return self.inherited or hmac.digest(number.to_bytes(32), b"toolway secret arguments", "sha256")
 
 
 def key_path(settings: Settings) -> Path:
@@ -67,6 +80,12 @@ class KeyRing:
         if time.monotonic() - self._checked_at >= CHECK_SECONDS:
             self._reload()
         return _signing(self._keys, time.time()).signer.sign(claims, expires_at)
+
+    def secrets_keys(self) -> list[bytes]:
+        """For secret arguments. A rotation keeps the first, since a call may be held for longer than a key signs."""
+        if time.monotonic() - self._checked_at >= CHECK_SECONDS:
+            self._reload()
+        return [key.secrets_key for key in self._keys]
 
     def jwks(self) -> dict[str, Any]:
         # Reread the file each time: another replica may have just signed with a new key.
@@ -131,7 +150,12 @@ def read_keys(path: Path) -> list[Key]:
             raise ValueError("expected one or more whole private keys as PEM")
         if text.count("Signs-From") != sum(bool(start) for start, _, _ in blocks):
             raise ValueError("each Signs-From line must stand directly above a key")
-        return [_key(pem, _seconds(start) if start else -math.inf) for start, pem, _ in blocks]
+        keys = [_key(pem, _seconds(start) if start else -math.inf) for start, pem, _ in blocks]
+        if stated := _SECRETS_KEY.search(text):
+            if not re.fullmatch("[0-9a-f]{64}", stated[1]):
+                raise ValueError("Secrets-Key must have 64 hexadecimal digits")
+            keys[0] = dataclasses.replace(keys[0], inherited=bytes.fromhex(stated[1]))
+        return keys
     except (OSError, ValueError, TypeError, UnsupportedAlgorithm) as error:
         raise SettingsError(f"signing_key: cannot use {path}: {error}") from None
 
@@ -146,16 +170,18 @@ def timestamp(seconds: float) -> str:
 
 
 def file_text(keys: Sequence[Key]) -> str:
-    return "".join(
+    blocks = "".join(
         f"Signs-From: {timestamp(key.signs_from)}\n{key.pem}\n" if math.isfinite(key.signs_from) else f"{key.pem}\n"
         for key in keys
     )
+    return blocks + "".join(f"Secrets-Key: {key.inherited.hex()}\n" for key in keys if key.inherited)
 
 
 def rotated(keys: Sequence[Key], after: float) -> list[Key]:
     """The keys still in use, and a new one that signs in `after` seconds."""
     now = time.time()
-    return [*(key for key in keys if state(key, keys, now) != "retired"), new_key(now + after)]
+    first, *rest = *(key for key in keys if state(key, keys, now) != "retired"), new_key(now + after)
+    return [dataclasses.replace(first, inherited=keys[0].secrets_key), *rest]
 
 
 def create(path: Path) -> bool:

@@ -12,10 +12,11 @@ from discovery import exact_json
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, Result, Scope
 from gateway.domain.extensions import Event, Hooks, Refused, ToolCall
+from gateway.domain.secrets import Secrets
 from gateway.domain.text import json_text
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
-from gateway.sources.invocation import as_json, context_of, invoke, resolve
+from gateway.sources.invocation import as_json, context_of, invoke, log_failure, resolve
 
 log = structlog.get_logger()
 
@@ -61,7 +62,7 @@ class HookRunner:
     async def before_call(self, scope: Scope, call: Call, entry: Entry) -> dict[str, Any]:
         keys = {name: key for key, name in entry.own_names.items()}
         for hook in self.hooks["before_call"]:
-            arguments = await _run_hook(hook, dict, scope, _shown(call, entry))
+            arguments = await _run_hook(hook, dict, scope, _shown(call, entry), secrets=call.secrets)
             call = call if arguments is None else replace(call, arguments=_renamed(arguments, keys))
         return call.arguments
 
@@ -117,7 +118,9 @@ def _renamed(arguments: dict[str, Any], names: dict[str, str]) -> dict[str, Any]
     return {names.get(key, key): value for key, value in arguments.items()}
 
 
-async def _run_hook(hook: Callable[..., Any], kind: type, scope: Scope, *arguments: Any) -> Any:
+async def _run_hook(
+    hook: Callable[..., Any], kind: type, scope: Scope, *arguments: Any, secrets: Secrets | None = None
+) -> Any:
     """What the hook returned, as JSON data of the kind expected, or None."""
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
@@ -128,5 +131,5 @@ async def _run_hook(hook: Callable[..., Any], kind: type, scope: Scope, *argumen
     except Refused:
         raise
     except Exception:
-        log.exception("a hook failed", hook=hook.__qualname__)
+        log_failure("a hook failed", secrets, hook=hook.__qualname__)
         raise Refused("A check could not be made.") from None

@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import discovery
 from gateway.calls.job_replies import Standing, judge_end, judge_poll, not_followed, state_word
@@ -96,12 +98,15 @@ class JobFollower:
 
     async def _prepare(self, job: Job) -> tuple[Call, "Prepared"]:
         """Each poll meets the catalog and the caller's rights as they are by then."""
-        pipeline = self.pipeline
+        pipeline, secrets = self.pipeline, self.call.secrets
+        if secrets:
+            link = secrets.reveal(job.link, partial(quote, safe=""))
+            job = replace(job, arguments=secrets.reveal(job.arguments), link=link)
         if job.link is None:
             entry = pipeline.tools.find(self.call.name, self.scope)
             if (tool := companion_tool(job.tool or "", entry, pipeline.tools.catalog)) is None:
                 raise CallRejected(404, f"There is no tool {job.tool}.")
-            call, prepared = await pipeline.check(tool.name, json_text(job.arguments), self.scope)
+            call, prepared = await pipeline.check(tool.name, json_text(job.arguments), self.scope, known=secrets)
             if isinstance(prepared, CallRejected):
                 raise prepared.detached()
             return call, prepared
@@ -112,7 +117,7 @@ class JobFollower:
             action = first.entry.tool.poll(first.action, job.link, open_reads)
         except discovery.InvalidArgument as error:
             raise CallRejected(403, error.message) from None
-        call = Call(new_call_id(), self.call.name, self.call.arguments)
+        call = Call(new_call_id(), self.call.name, self.call.arguments, secrets=secrets)
         return call, replace(first, entry=_as_poll(first.entry), action=action, hold=None, by_link=True)
 
     def _ended(self, poll: Result, standing: Standing, entry: Entry) -> Result:

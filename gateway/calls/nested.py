@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Protocol
 
 import discovery
 from gateway.calls.results import fit
+from gateway.calls.secrets import may_hold_secrets
 from gateway.domain.calls import Call, CallRejected, NestedCall, Result, Scope, new_call_id
 from gateway.domain.errors import Problem
 from gateway.domain.files import File
+from gateway.domain.secrets import Secrets
 from gateway.domain.text import json_text
 from gateway.sources.interface import Json
 from gateway.store.conversations import conversation_key
@@ -43,6 +45,10 @@ class NestedCalls:
     fence: "Fence | None"
     progress: Progress | None
     depth: int
+    known: Secrets | None = None
+    """Those of the outer call, which it may hand on."""
+    secrets: list[Secrets] = field(default_factory=list)
+    """Those of the calls that were made, which the outer call's result may repeat."""
     _shown: list[NestedCall] = field(default_factory=list)
     _writes: list[NestedCall] = field(default_factory=list)
     _files: list[File] = field(default_factory=list)
@@ -94,11 +100,14 @@ class NestedCalls:
         return replace(result, outcome="unknown" if doubts else "accepted", error=error.strip())
 
     async def _call(self, name: str, arguments: Json, link: str | None) -> Result:
-        call, writes = Call(new_call_id(), name, arguments), False
+        text = json_text(arguments)
+        is_secret = self.known or may_hold_secrets(self.pipeline.tools.catalog.entries, name, text)
+        call, writes = Call(new_call_id(), name, {} if is_secret else arguments), False
         result = Result("failed", error="Stopped: the call that it belongs to has ended.")
         try:
             await self.pipeline.rates.spend(self.pipeline.tools.settings().limits, self.scope.caller)
-            call, prepared = await self.pipeline.check(name, json_text(arguments), self.scope)
+            call, prepared = await self.pipeline.check(name, text, self.scope, known=self.known)
+            self.secrets += [call.secrets] if call.secrets else []
             prepared = self._admit(prepared, link)
             if writes := prepared.entry.writes:
                 result = replace(result, outcome="unknown")  # Stands if it is stopped on its way.

@@ -17,12 +17,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
+from urllib.parse import quote
 
 import discovery
 import parsing
 from gateway.auth.issuer import Headers, Issuer, call_claims
 from gateway.auth.rates import Rates
-from gateway.calls import references
+from gateway.auth.vault import Vault
+from gateway.calls import references, secrets
 from gateway.calls.cache import ReadCache
 from gateway.calls.envelope import unwrap
 from gateway.calls.failures import judge_reply
@@ -43,6 +45,8 @@ from gateway.domain.files import File
 from gateway.domain.identity import Caller
 from gateway.domain.plans import Reference
 from gateway.domain.resilience import Health, backoff
+from gateway.domain.secrets import Secrets, joined, scrubbed
+from gateway.domain.secrets import has_placeholder as has_secret_placeholder
 from gateway.domain.text import digest, json_text, shorten
 from gateway.domain.trace import span_of_call
 from gateway.settings.comparisons import Blank
@@ -64,8 +68,9 @@ class Prepared:
     entry: Entry
     scope: Scope
     arguments: Mapping[str, Any]
-    """The bound ones included, and the defaults that are sent."""
+    """The bound ones included, and the defaults that are sent. Secret ones are placeholders."""
     action: Action
+    """It has the secret values, so `digest` and `preview` here are the ones to store and show."""
     hold: Hold | None
     """What the policy asks of an approver, if it asks for one."""
     lacks_files: bool = False
@@ -76,6 +81,19 @@ class Prepared:
     """It asks after a job, so it is never cached and begins no job of its own."""
     references: tuple[Reference, ...] = ()
     """While it has any, labels stand in for their values, and the action can be shown but not sent."""
+    secrets: Secrets | None = None
+    shown: Action | None = None
+    """If it has secrets, the same action with their placeholders."""
+
+    @property
+    def digest(self) -> str:
+        return self.secrets.digest(self.action.digest) if self.secrets else self.action.digest
+
+    def preview(self) -> Json:
+        preview = references.readable((self.shown or self.action).preview(), self.references)
+        for placeholder in self.secrets.values if self.secrets else ():
+            preview = preview | {"url": preview["url"].replace(quote(placeholder, safe=""), placeholder)}
+        return preview
 
     @property
     def is_plain_read(self) -> bool:
@@ -91,12 +109,12 @@ class Prepared:
         hold, rights = self.hold or Hold(), sorted(self.scope.caller.roles)
         tool = self.entry.tool.fingerprint
         tenant = [self.entry.instance.tenant] if self.entry.instance else []
-        return digest(self.action.digest, tool, hold.roles, hold.second_person, rights, *self.references, *tenant)
+        return digest(self.digest, tool, hold.roles, hold.second_person, rights, *self.references, *tenant)
 
     def approval_request(self, seconds: float, warning: str = "") -> ApprovalRequest:
         """It lasts for `seconds`, unless its rule says otherwise."""
         hold, confirm = self.hold or Hold(), warning + policy.confirm_sentence(self.entry, self.arguments)
-        shown, now = references.readable(self.action.preview(), self.references), time.time()
+        shown, now = self.preview(), time.time()
         return ApprovalRequest(
             self.approval_digest,
             confirm,
@@ -106,7 +124,7 @@ class Prepared:
             hold.second_person,
             edition=2,
             asked_at=now,
-            rule=hold.rule or None,
+            rule=scrubbed(hold.rule, self.secrets) or None,
         )
 
 
@@ -118,33 +136,51 @@ class Preparer:
     hooks: HookRunner
     current_rights: Callable[[Caller], Caller | None]
     files: Files | None
+    vault: Vault
 
     async def check(
-        self, name: str, text: str, scope: Scope, waiting: Sequence[Reference] = ()
+        self, name: str, text: str, scope: Scope, waiting: Sequence[Reference] = (), known: Secrets | None = None
     ) -> tuple[Call, Prepared | CallRejected]:
-        """A call whose arguments come whole. Even a rejected one is returned, for the log."""
-        call = Call(new_call_id(), name, {}, refused_text=shorten(text, 1000))
+        """A call whose arguments come whole. Even a rejected one is returned, for the log.
+
+        `known` has the secrets of the call that this one is made from.
+        """
+        is_secret = bool(known) or secrets.may_hold_secrets(self.tools.catalog.entries, name, text)
+        call = Call(new_call_id(), name, {}, refused_text=None if is_secret else shorten(text, 1000))
         try:
             entry = self._find(name, scope)
             if entry.wraps_a_call:
                 name, text = unwrap(text)
                 entry = self.tools.find(name, scope)
             read = partial(_parsed, call.id, entry, text if text.strip() else "{}", waiting)
-            call = await asyncio.to_thread(read) if len(text) > _LONG_ARGUMENTS else read()
+            parsed = await asyncio.to_thread(read) if len(text) > _LONG_ARGUMENTS else read()
+            call = self.hide(parsed, entry, scope, known)
             return await self.complete(call, self._prepare(entry, call, scope))
         except parsing.InvalidCall as error:
-            return call, invalid(error)
+            return call, invalid(error, is_secret)
         except CallRejected as rejection:
             return call, rejection.detached()
 
-    def validate(self, name: str, text: str, scope: Scope, waiting: Sequence[Reference]) -> tuple[Call, Prepared]:
+    def validate(
+        self, name: str, text: str, scope: Scope, waiting: Sequence[Reference], known: Secrets | None
+    ) -> tuple[Call, Prepared]:
         """As `check`, without `complete`: for a call that may never be made. Raises CallRejected."""
         entry = self._find(name, scope)
         try:
-            call = _parsed(new_call_id(), entry, text, waiting)
+            call = self.hide(_parsed(new_call_id(), entry, text, waiting), entry, scope, known)
         except parsing.InvalidCall as error:
-            raise invalid(error) from None
+            raise invalid(error, bool(known or entry.secret)) from None
         return call, self._prepare(entry, call, scope)
+
+    def hide(self, call: Call, entry: Entry, scope: Scope, known: Secrets | None = None) -> Call:
+        """A call that was just parsed, with placeholders for its secret arguments. Only this may be kept."""
+        code = call.arguments.get("code") if entry.is_script else None
+        # No reading of a script can tell which of its parts will become the secret.
+        hides_code = isinstance(code, str) and secrets.may_hold_secrets(self.tools.catalog.entries, "", code)
+        if not (known or hides_code or entry.secret or has_secret_placeholder(call.arguments)):
+            return call
+        is_secret = ("code",).__eq__ if hides_code else entry.secret.__contains__
+        return secrets.hidden(call, is_secret, known or self.vault.empty(scope.caller))
 
     def _find(self, name: str, scope: Scope) -> Entry:
         if scope.agent is None and not policy.may_call_directly(self.tools.settings().auth, scope):
@@ -156,7 +192,9 @@ class Preparer:
         call, prepared = await self._run_hooks(call, prepared)
         if not prepared.lacks_files:
             return call, prepared
-        pointers = prepared.entry.tool.file_pointers(references.standing_in(call.arguments, call.references))
+        pointers = prepared.entry.tool.file_pointers(
+            references.standing_in(secrets.revealed(call).arguments, call.references)
+        )
         call = replace(call, files=await named_files(self.files, prepared.scope, pointers))
         return call, self.prepare(call, prepared.scope)
 
@@ -164,10 +202,13 @@ class Preparer:
         """The call as the `before_call` hooks leave it. They see it once, as soon as all its values are known."""
         if prepared.entry.only_relays or call.references or not self.hooks.hooks["before_call"]:
             return call, prepared
+        given = secrets.revealed(call)
         try:
-            call = replace(call, arguments=await self.hooks.before_call(prepared.scope, call, prepared.entry))
+            arguments = await self.hooks.before_call(prepared.scope, given, prepared.entry)
         except Refused as refused:
-            raise CallRejected(403, str(refused)) from None
+            raise CallRejected(403, scrubbed(str(refused), call.secrets)) from None
+        if arguments is not given.arguments:
+            call = self.hide(replace(call, arguments=arguments), prepared.entry, prepared.scope, call.secrets)
         return call, self.prepare(call, prepared.scope)
 
     def prepare(self, call: Call, scope: Scope, earlier: Prepared | None = None, ask: Ask | None = None) -> Prepared:
@@ -178,18 +219,24 @@ class Preparer:
         entry = self.tools.find(call.name, scope)
         if earlier and earlier.entry is entry and earlier.scope.caller == caller:
             return replace(earlier, scope=scope)
+        if call.secrets is None and has_secret_placeholder(call.arguments):
+            raise CallRejected(409, secrets.LOST)
         try:
-            parsed = _parsed(call.id, entry, json_text(call.arguments), call.references, strict=True)
+            parsed = _parsed(call.id, entry, json_text(secrets.revealed(call).arguments), call.references, strict=True)
         except parsing.InvalidCall as error:
-            raise invalid(error) from None
-        ask = ask or (partial(facts.recall, call.facts) if call.facts else None)
+            raise invalid(error, bool(call.secrets)) from None
+        if call.secrets:
+            parsed = replace(parsed, arguments=call.arguments, secrets=call.secrets)
+        ask = ask or (partial(facts.recall, call.facts, call.secrets) if call.facts else None)
         return self._prepare(entry, parsed, scope, call.files, ask)
 
     def _prepare(
         self, entry: Entry, call: Call, scope: Scope, known: Sequence[File] = (), ask: Ask | None = None
     ) -> Prepared:
         """Bind, authorize and decide, for arguments that have just passed the schema."""
-        waiting, arguments = call.references, references.standing_in(call.arguments, call.references)
+        waiting, arguments = call.references, references.standing_in(secrets.revealed(call).arguments, call.references)
+        if call.secrets and not entry.only_relays and has_secret_placeholder(arguments):
+            raise CallRejected(422, secrets.COPIED)
         if self.tools.settings().mask and not entry.only_relays and has_placeholder(json_text(arguments)):
             advice = "Leave it out, or ask the user for the value."
             raise CallRejected(422, f"An argument holds a [masked:...] placeholder. {advice}")
@@ -205,10 +252,28 @@ class Preparer:
             action = entry.tool.prepare(arguments, bound, files)
         except discovery.InvalidArgument as error:
             if not references.may_cause(error.pointer, waiting):
-                raise CallRejected(422, str(error), {"pointer": error.pointer}) from None
+                raise secrets.unsendable(error, call) from None
             action = references.Outline(entry.tool, filled)
         hold = None if isinstance(decision, Allow) else decision
-        return Prepared(entry, scope, filled, action, hold, bool(named.keys() - found.keys()), references=waiting)
+        prepared = Prepared(entry, scope, filled, action, hold, bool(named.keys() - found.keys()), references=waiting)
+        if entry.secret.bound or (call.secrets and has_secret_placeholder(call.arguments)):
+            return self._with_placeholders(prepared, call, bound, files)
+        return prepared
+
+    def _with_placeholders(
+        self, prepared: Prepared, call: Call, bound: dict[str, Any], files: Mapping[str, File]
+    ) -> Prepared:
+        """What is shown is made from the placeholders, so no encoding of a value can be in it."""
+        tool, known = prepared.entry.tool, call.secrets or self.vault.empty(prepared.scope.caller)
+        hidden = {name: known.placeholder(bound[name]) for name in prepared.entry.secret.bound}
+        known = Secrets(known.salt, known.values | {placeholder: bound[name] for name, placeholder in hidden.items()})
+        arguments = references.standing_in(call.arguments, call.references)
+        filled = {**tool.signature.with_defaults(arguments), **bound, **hidden}
+        try:
+            shown = tool.prepare(arguments, bound | hidden, files)
+        except discovery.InvalidArgument:
+            shown = references.Outline(tool, filled)
+        return replace(prepared, arguments=filled, secrets=known, shown=shown)
 
 
 def _parsed(call_id: str, entry: Entry, text: str, waiting: Sequence[Reference], strict: bool = False) -> Call:
@@ -217,7 +282,7 @@ def _parsed(call_id: str, entry: Entry, text: str, waiting: Sequence[Reference],
         parsed = entry.schema.parse_partly(text, [each.path for each in found], strict)
     else:
         parsed = entry.schema.parse(text, strict)
-    notes = repair_notes(parsed)
+    notes = repair_notes(parsed, entry)
     return Call(call_id, entry.name, parsed.value, repairs=notes, writes=entry.writes, references=tuple(found))
 
 
@@ -265,17 +330,19 @@ class Pipeline(Preparer):
             observer(call)
 
         async def carry_out() -> Result:
-            nested = NestedCalls(self, scope, call.id, until, fence, progress, depth + 1)
+            nested = NestedCalls(self, scope, call.id, until, fence, progress, depth + 1, call.secrets)
             try:
                 result = await _Delivery(prepared, call, self, until, fence, nested).run()
             finally:
                 await nested.stop()
-            result = nested.told_in(result)
-            result = replace(result, unshaped=result) if prepared.is_poll else with_job(result, entry, call.arguments)
+            result, arguments = nested.told_in(result), secrets.revealed(call).arguments
+            result = replace(result, unshaped=result) if prepared.is_poll else with_job(result, entry, arguments)
+            if entry.paging and result.outcome == "done":
+                result = with_page(result, entry.tool.page(arguments, result, entry.paging, prepared.by_link))
+            inner = (*nested.secrets, *(step.secrets for step in result.steps))
+            result = secrets.without_echoes(result, joined([prepared.secrets, call.secrets, *inner]))
             if fence and not depth and result.outcome == "accepted":
                 fence.accepted = Result("accepted", result.status, job=result.job)
-            if entry.paging and result.outcome == "done":
-                result = with_page(result, entry.tool.page(call.arguments, result, entry.paging, prepared.by_link))
             masking = None if entry.builtin else self.tools.settings().mask
             if masking is None and result.outcome == "done" and not entry.settings.fields:
                 return result
@@ -317,6 +384,7 @@ class _Delivery:
         self.idempotent, self.in_doubt = prepared.entry.service_settings.idempotent, call.intent is not None
         self.known: Attempt | None = None
         self._entry, self._action, self._issuer, self._fence = prepared.entry, prepared.action, pipeline.issuer, fence
+        self._prepared = prepared
         self._tools, self._until, self._nested = pipeline.tools, until, nested
         shaped = self._tools.settings().mask or self._entry.settings.fields
         self.files: UserFiles = CallFiles(pipeline.files, self.scope, keeps_replies=not shaped)
@@ -376,7 +444,7 @@ class _Delivery:
         timeout = self._entry.timeout
         if self._fence:
             self._lease_ends = await self._fence.enter(
-                Intent(self._action.digest, time.time(), self.idempotent), timeout
+                Intent(self._prepared.digest, time.time(), self.idempotent), timeout
             )
         if self._deadline is None and not self._timer.expired():
             self._deadline = min(time.time() + timeout, math.inf if self.writes else self._until)
@@ -412,10 +480,16 @@ class _Delivery:
         return Attempt(result, "no" if lost and not self.idempotent else "retry", health=health)
 
 
-def invalid(error: parsing.InvalidCall) -> CallRejected:
+def invalid(error: parsing.InvalidCall, is_secret: bool) -> CallRejected:
+    if is_secret:
+        error = parsing.InvalidCall(error.pointer, secrets.unquoted(error.message), error.offset, error.schema)
     details = {"pointer": error.pointer, "offset": error.offset, "schema": error.schema}
     return CallRejected(422, str(error), {name: value for name, value in details.items() if value is not None})
 
 
-def repair_notes(parsed: parsing.Parsed) -> tuple[str, ...]:
-    return tuple(f"{repair.pointer or '/'}: {repair.message}" for repair in parsed.repairs[:50])
+def repair_notes(parsed: parsing.Parsed, entry: Entry) -> tuple[str, ...]:
+    """A repair's message quotes the value, so a tool with secrets gets only the kind of each."""
+    return tuple(
+        f"{it.pointer or '/'}: {it.kind.replace('_', ' ') if entry.secret else it.message}"
+        for it in parsed.repairs[:50]
+    )

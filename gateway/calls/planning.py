@@ -8,6 +8,7 @@ from typing import Any
 
 from gateway.calls import references
 from gateway.calls.pipeline import Pipeline, Prepared, Preparer
+from gateway.calls.secrets import revealed
 from gateway.catalog import policy
 from gateway.catalog.companions import companion_tool
 from gateway.catalog.entries import OF_THE_REPLY, Entry
@@ -81,7 +82,7 @@ class PlanDraft:
                 undo = undo_of(self.pipeline, self.scope, call, entry)
             except CallRejected as rejection:
                 raise StepRejected(call, call.index, rejection) from None
-            steps[call.index] = replace(call, undo=undo)
+            steps[call.index] = replace(call, undo=undo, secrets=undo.secrets or call.secrets)
         return tuple(steps)
 
 
@@ -101,12 +102,12 @@ def undo_of(preparer: Preparer, scope: Scope, call: Call, entry: Entry) -> Undo:
         return Reference(path, template, call.id, template=template, values=bound) if waits else None
 
     try:
-        known = references.undo_values(call, entry, bound)
+        known = references.undo_values(revealed(call), entry, bound)
         arguments, waiting = references.from_templates(setting.arguments, known, defer)
-        checked, _ = preparer.validate(tool.name, json_text(arguments), scope, waiting)
+        checked, _ = preparer.validate(tool.name, json_text(arguments), scope, waiting, call.secrets)
     except CallRejected as rejection:
         raise CallRejected(rejection.status, f"It cannot be undone by {tool.name}: {rejection}") from None
-    return Undo(checked.name, checked.arguments, checked.references)
+    return Undo(checked.name, checked.arguments, checked.references, checked.secrets)
 
 
 def undo_call(step: Call) -> Call:
@@ -122,6 +123,7 @@ def undo_call(step: Call) -> Call:
         plan=step.plan,
         references=step.undo.references,
         undoes=step.id,
+        secrets=step.secrets,
         hold=hold,
         decision=step.decision if hold else None,
     )

@@ -14,6 +14,7 @@ from discovery.names import folded
 from discovery.pacing import paced
 from gateway.catalog.instances import Instance
 from gateway.catalog.review import review
+from gateway.catalog.secret_places import SecretPlaces
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import json_text
 from gateway.domain.user_memory import FORGET, REMEMBER
@@ -21,7 +22,7 @@ from gateway.models.types import estimate_tokens
 from gateway.settings import conditions, templates
 from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.services import ApprovalRule, Paging, Selector, ServicePolicy, ServiceSettings, ToolSettings, Wait
-from gateway.sources.builtins import CALL
+from gateway.sources.builtins import CALL, CODE
 from gateway.sources.interface import Snapshot, Tool
 
 OF_THE_REPLY = ("result", "status", "headers", "receipt")
@@ -132,6 +133,10 @@ class Entry:
     def wraps_a_call(self) -> bool:
         return self.builtin and self.tool.short_name == CALL
 
+    @property
+    def is_script(self) -> bool:
+        return self.builtin and self.tool.short_name == CODE
+
     def is_named(self, pattern: str) -> bool:
         """By a glob pattern for its name, with or without its service's prefix."""
         return fnmatchcase(self.name, pattern) or fnmatchcase(self.tool.short_name, pattern)
@@ -145,6 +150,10 @@ class Entry:
     def schema(self) -> parsing.Schema:
         signature = self.tool.signature
         return parsing.Schema(signature.schema, signature.aliases, keep_nulls=self.tool.keep_nulls)
+
+    @cached_property
+    def secret(self) -> SecretPlaces:
+        return SecretPlaces(self.tool.signature, self.settings.secret)
 
     @cached_property
     def own_names(self) -> dict[str, str]:
@@ -324,6 +333,8 @@ def _unknown_arguments(tool: Tool, settings: ToolSettings) -> Iterator[str]:
         name = getattr(settings.paging, kind)
         if name and folded(name.rpartition(".")[2]) not in {folded(each.name) for each in tool.inputs()}:
             yield f"paging.{kind}: {tool.short_name} has no argument {name!r}"
+    for name in SecretPlaces(tool.signature, settings.secret).unknown():
+        yield f"secret: {tool.short_name} has no argument {name!r}"
     used = {"confirm": templates.variables(settings.confirm)} if settings.confirm else {}
     if isinstance(settings.approval, tuple):
         whens = [rule.when for rule in settings.approval if rule.when]

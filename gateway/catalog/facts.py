@@ -10,6 +10,7 @@ from gateway.catalog.policy import template_values
 from gateway.domain.identity import Caller
 from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Facts, Tally, leaves
+from gateway.domain.secrets import Secrets
 from gateway.domain.text import digest
 from gateway.settings import conditions
 from gateway.settings.comparisons import Unjudged, is_number, kind, number
@@ -71,6 +72,7 @@ class Inquiry:
 
     account: Account | None
     users_words: Mentions
+    secrets: Secrets | None = None
     may_reword: bool = False
     """Whether any value counts as stated, because it can only be the user's meaning in other words."""
     answers: dict[str, Any] = field(default_factory=dict)
@@ -82,26 +84,29 @@ class Inquiry:
             assert self.account
             total = self.account.total(arguments[0] if name == "total" else None, conditions.window(arguments[-1]))
             answer = None if total is None else str(total)
-        self.answers[_key(name, arguments)] = answer
-        return recall(Facts(self.answers), name, arguments)
+        self.answers[_key(name, arguments, self.secrets)] = answer
+        return recall(Facts(self.answers), self.secrets, name, arguments)
 
 
-def recall(facts: Facts, name: str, arguments: list[Any]) -> Any:
+def recall(facts: Facts, secrets: Secrets | None, name: str, arguments: list[Any]) -> Any:
     """The answer that was given when the call was judged."""
-    if (answer := facts.answers.get(_key(name, arguments))) is None:
+    # A step may get its first secret from an earlier step, after it was judged.
+    answer = facts.answers.get(_key(name, arguments, secrets), facts.answers.get(_key(name, arguments, None)))
+    if answer is None:
         raise Unjudged(f"`{name}` needs a value that is not known")
     return answer if name == "stated" else Fraction(answer)
 
 
-def with_new_totals(facts: Facts, account: Account, name: str, arguments: list[Any]) -> Any:
+def with_new_totals(facts: Facts, secrets: Secrets | None, account: Account, name: str, arguments: list[Any]) -> Any:
     """What the user had stated stands as it was judged."""
     if name == "stated":
-        return recall(facts, name, arguments)
+        return recall(facts, secrets, name, arguments)
     return Inquiry(account, Mentions(())).ask(name, arguments)
 
 
-def _key(name: str, arguments: list[Any]) -> str:
-    return digest(name, list(map(repr, _to_be_stated(arguments[0]))) if name == "stated" else arguments)
+def _key(name: str, arguments: list[Any], secrets: Secrets | None) -> str:
+    key = digest(name, list(map(repr, _to_be_stated(arguments[0]))) if name == "stated" else arguments)
+    return secrets.digest(key) if secrets else key
 
 
 def _to_be_stated(value: Any) -> list[str | float]:

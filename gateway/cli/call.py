@@ -12,6 +12,7 @@ from gateway.api import views
 from gateway.app import logs
 from gateway.app.gateway import open_gateway
 from gateway.auth.callers import LOCAL
+from gateway.auth.vault import passing_vault
 from gateway.calls.hooks import HookRunner, load_hooks
 from gateway.calls.pipeline import Preparer
 from gateway.catalog.tools import Tools, short_or_full_name
@@ -56,14 +57,18 @@ async def _show(settings: Settings, scope: Scope, tool: str, args: str) -> int:
         require_usable(registry)
         name = short_or_full_name(tool, registry.catalog.entries.values())
         preparer = Preparer(
-            Tools(registry, lambda: settings), HookRunner(load_hooks(settings)), lambda caller: caller, None
+            Tools(registry, lambda: settings),
+            HookRunner(load_hooks(settings)),
+            lambda caller: caller,
+            None,
+            passing_vault(),
         )
         checked, prepared = await preparer.check(name, args, scope)
     if isinstance(prepared, CallRejected):
         raise prepared
     for repair in checked.repairs:
         complain(repair, "repaired")
-    say_json(prepared.action.preview())
+    say_json(prepared.preview())
     return 0
 
 

@@ -8,9 +8,9 @@ import { stringify } from "./json.js";
 import { isObject, shapesOf, stepsOf } from "./schema-shapes.js";
 import { t } from "./words.js";
 
-export function argumentsForm({ fullSchema: schema, bodyTakesFile, method }) {
+export function argumentsForm({ fullSchema: schema, bodyTakesFile, method, secret }) {
   // A GET has only parameters, for which null is the same as leaving them out.
-  const form = { root: schema, bodyTakesFile, sendsNull: method !== "GET", uploads: [], fileNames: new Map() };
+  const form = { root: schema, bodyTakesFile, secret, sendsNull: method !== "GET", uploads: [], fileNames: new Map() };
   const [shape] = shapesOf(schema, schema).shapes;
   const build = (value) => GROUPS.object(shape, value, { form, name: t.arguments, depth: 0 });
   const fault = faultLine();

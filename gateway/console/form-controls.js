@@ -62,8 +62,11 @@ function plainText(shape, value, { name }) {
   return growing(typedInto(control, value, String, String), tall ? 3 : 1);
 }
 
-function number(shape, value) {
-  const control = h("input", { placeholder: hint(shape) });
+const isSecret = (shape, { form, name }) => shape.format === "password" || form.secret?.includes(name);
+const passwordBox = (shape) => h("input", { type: "password", autocomplete: "new-password", placeholder: hint(shape) });
+
+function number(shape, value, place) {
+  const control = isSecret(shape, place) ? passwordBox(shape) : h("input", { placeholder: hint(shape) });
   const editor = typedInto(control, value, String, (typed) => (NUMBER.test(typed) ? parse(typed) : typed));
   return { ...editor, fault: () => control.value && !NUMBER.test(control.value) && t.needsNumber };
 }
@@ -133,6 +136,9 @@ const file = (shape, value, place) =>
   withUpload(typedInto(h("input", { placeholder: t.fileOrBase64 }), value, String, String), place);
 
 function text(shape, value, place) {
+  // A password field would drop the line ends of a pasted key.
+  const hasLines = shape.contentMediaType || /key|cert|pem/i.test(place.name);
+  if (isSecret(shape, place) && !hasLines) return typedInto(passwordBox(shape), value, String, String);
   const editor = plainText(shape, value, place);
   return place.form.bodyTakesFile && place.name === "body" && place.depth === 1 ? withUpload(editor, place) : editor;
 }

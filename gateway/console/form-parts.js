@@ -14,7 +14,7 @@ export const smallButton = (words, about, onclick) =>
   h("button.slight", { type: "button", "aria-label": about && `${words}: ${about}`, onclick }, words);
 
 export const focusFirst = (element) =>
-  (element.querySelector("textarea, select, input:not([type])") ?? element.querySelector("button"))?.focus();
+  (element.querySelector("textarea, select, input:not([type]), [type=password]") ?? element.querySelector("button"))?.focus();
 
 /** Documents write Markdown. Of its common marks, code is shown as code and the rest are dropped. */
 const unmarked = (text) =>

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from gateway.domain.files import File
 from gateway.domain.identity import Caller
 from gateway.domain.plans import Facts, Origin, PlanLabel, Reason, Reference, Undo
+from gateway.domain.secrets import Secrets
 from gateway.domain.text import json_text
 from gateway.domain.trace import Trace
 from gateway.domain.user_memory import MemoryChange
@@ -245,6 +246,8 @@ class Call:
     """Its turn did not end whole, so if it is a script, its writes are dropped."""
     undo: Undo | None = None
     """In an atomic plan, what compensates it."""
+    secrets: Secrets | None = field(default=None, repr=False, compare=False)
+    """What the placeholders in its arguments stand for. They are stored apart, encrypted, and only until it ends."""
     facts: Facts | None = None
     hold: ApprovalRequest | None = None
     decision: Decision | None = None

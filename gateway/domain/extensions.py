@@ -104,6 +104,7 @@ def tool(
     effect: Literal["read", "write"] = "write",
     confirm: str | None = None,
     roles: Sequence[str] = (),
+    secret: Sequence[str] = (),
 ) -> Callable[[F], F]: ...
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gateway.domain.secrets import Secrets
+
 MOST_STEPS = 1000
 PLAN_PREFIX = "plan_"
 
@@ -59,6 +61,7 @@ class Undo:
     name: str
     arguments: dict[str, Any]
     references: tuple[Reference, ...] = ()
+    secrets: Secrets | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

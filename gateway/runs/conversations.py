@@ -134,7 +134,8 @@ class Conversations:
             call, prepared = await self.check(scope, name, text)
         except CallRejected:
             # The tool or the caller's rights may have changed since a first try that ran.
-            if request_key and (earlier := await self.repeats.by_key(scope, request_key, _as_written(name, text))):
+            content = self._as_written(scope, name, text) if request_key else ""
+            if request_key and (earlier := await self.repeats.by_key(scope, request_key, content)):
                 return earlier
             raise
         if prepared.is_plain_read:
@@ -326,6 +327,14 @@ class Conversations:
                 raise Problem(404, "not_found", detail)
         return tuple(dict.fromkeys(files))
 
+    def _as_written(self, scope: Scope, name: str, text: str) -> str:
+        try:
+            call, entry = Call("", name, json.loads(text)), self._tools.catalog.entries.get(name)
+            is_a_call = entry and isinstance(call.arguments, dict)
+            return digest(name, (self._pipeline.hide(call, entry, scope) if entry and is_a_call else call).arguments)
+        except (ValueError, RecursionError):
+            return ""
+
     def _checked_message(self, scope: Scope, text: str, files: int) -> str:
         settings, agent = self._settings(), self.agent(scope.caller, scope.agent or "")
         if scope.conversation is not None and not _ID.fullmatch(scope.conversation):
@@ -352,13 +361,6 @@ class Conversations:
 
     def _conceals(self, conversation: Conversation) -> bool:
         return conversation.latest is not None and exposure.conceals(self._settings(), conversation.scope)
-
-
-def _as_written(name: str, text: str) -> str:
-    try:
-        return digest(name, json.loads(text))
-    except (ValueError, RecursionError):
-        return ""
 
 
 def _by_content(scope: Scope, call: Call) -> str:

@@ -11,6 +11,7 @@ from gateway.domain.calls import ApprovalRequest, Call, Decision, Intent, Result
 from gateway.domain.files import File
 from gateway.domain.identity import Caller
 from gateway.domain.plans import Facts
+from gateway.domain.secrets import Secrets
 from gateway.models.types import Usage
 
 Stop = Literal["complete", "cut_off", "refused", "max_steps", "max_corrections", "expired", "budget_exceeded"]
@@ -135,6 +136,7 @@ class Resolved:
     """What its approval now covers."""
     files: tuple[File, ...] = ()
     facts: Facts | None = None
+    secrets: Secrets | None = field(default=None, repr=False, compare=False)
     type: Literal["resolved"] = "resolved"
 
 

@@ -9,9 +9,11 @@ from typing import Any
 
 from gateway.calls.pipeline import Pipeline, Prepared
 from gateway.calls.planning import undo_call
+from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected
 from gateway.domain.plans import Facts, Reason, Tally, new_plan_id
+from gateway.domain.secrets import joined, scrubbed
 from gateway.domain.text import shorten
 from gateway.runs import events as ev
 from gateway.runs import repeats
@@ -50,7 +52,7 @@ class Judge:
         verdicts: Verdicts = []
         for call in calls:
             prepared, alias = run.prepared[call.id], aliases.get(call.id)
-            repeat = earlier.judge_write(call, prepared.action.digest, last.get(alias)) if alias else None
+            repeat = earlier.judge_write(call, prepared.digest, last.get(alias)) if alias else None
             try:
                 if hold := self._approval_request(call, prepared, repeat):
                     verdicts.append((call, hold))
@@ -73,7 +75,7 @@ class Judge:
         accounts = await self._accounts({call.id: tally for call, _, tally in counted})
         for call, known, tally in counted:
             accounts[tally.account].add(tally.amounts)
-            ask = partial(facts.with_new_totals, known, accounts[tally.account])
+            ask = partial(facts.with_new_totals, known, call.secrets, accounts[tally.account])
             with contextlib.suppress(CallRejected):
                 hold = self.pipeline.prepare(call, run.scope, ask=ask).hold
                 if call.decision and not policy.covers(call.hold, call.decision, hold):
@@ -102,7 +104,10 @@ class Judge:
         for call, _ in asking:
             tally = tallies.get(call.id)
             inquiry = facts.Inquiry(
-                accounts[tally.account] if tally else None, origins.users_words, may_reword=self._may_reword(call)
+                accounts[tally.account] if tally else None,
+                origins.users_words,
+                call.secrets,
+                may_reword=self._may_reword(call),
             )
             if tally and inquiry.account:
                 inquiry.account.add(tally.amounts)
@@ -148,13 +153,18 @@ class Judge:
         """Adds what helps an approver to decide, and the id under which they can decide on all at once."""
         state, exchange = self.run.conversation, self.run.conversation.exchange
         spoke = exchange.steps[-1].spoke
-        said = (Reason("requester", exchange.asked.reason or ""), Reason("agent", spoke.text if spoke else ""))
+        said: tuple[Reason, ...] = (
+            Reason("requester", exchange.asked.reason or ""),
+            Reason("agent", spoke.text if spoke else ""),
+        )
+        secrets = joined(call.secrets for call in state.calls)
+        said = tuple(replace(it, text=scrubbed(it.text, secrets)) for it in said)
         reasons = tuple(replace(it, text=shorten(it.text.strip(), _LONGEST_REASON)) for it in said if it.text.strip())
         # A call that is held later than the rest of its plan must not fall under a decision on those.
         names = {name: new_plan_id() for name in {plan_id(state.calls, call) for call in state.calls if call.hold}}
 
         def explain(call: Call, hold: ApprovalRequest) -> ApprovalRequest:
-            name, found = plan_id(state.calls, call), () if exchange.is_direct else origins.of(call)
+            name, found = plan_id(state.calls, call), () if exchange.is_direct else origins.of(revealed(call))
             return replace(hold, plan=names.get(name, name), reasons=reasons, origins=found)
 
         def explain_all() -> Verdicts:

@@ -1,11 +1,13 @@
 """What is stored beside a run's events, in the same transaction, so that it can be found without the log. No I/O."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gateway.calls.secrets import is_sealed
 from gateway.domain.calls import SENT_OUTCOMES, STANDING_OUTCOMES, Call, Scope
+from gateway.domain.secrets import Secrets
 from gateway.domain.text import digest, json_text
 from gateway.runs import events as ev
 from gateway.runs.feed import Recorded
@@ -53,6 +55,21 @@ def index(batch: Batch, records: Iterable[Recorded]) -> None:
                 batch.executions.append(execution(call, state.scope, batch.key))
         elif isinstance(event, ev.Answered | ev.Failed) and state.exchange.asked.branch:
             batch.ends_branch = True
+
+
+def secrets_to_keep(records: Iterable[Recorded]) -> Iterator[tuple[str, Secrets | None]]:
+    """By call, in order. None once a call has ended, or if its undo may need them, once its plan has."""
+    for record in records:
+        event, state = record.event, record.conversation
+        if isinstance(event, ev.Requested | ev.Added):
+            yield from ((it.id, it.secrets) for it in event.calls if it.secrets and not it.result and is_sealed(it))
+        elif isinstance(event, ev.Resolved | ev.Finished) and (call := state.call(event.call)):
+            if isinstance(event, ev.Resolved):
+                yield from [(call.id, call.secrets if is_sealed(call) else None)] if call.secrets else ()
+            elif call.is_atomic and all(it.result for it in reversed(state.calls) if it.plan == call.plan):
+                yield from ((it.id, None) for it in state.calls if it.plan == call.plan and is_sealed(it))
+            elif not call.undo and is_sealed(call):
+                yield call.id, None
 
 
 def _index_new(batch: Batch, calls: Sequence[Call], scope: Scope) -> None:

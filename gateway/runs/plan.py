@@ -48,6 +48,7 @@ class Plan:
     async def proceed(self) -> None:
         """Ends with every call finished, or paused before one that waits for a person or their token."""
         run, place = self.run, 0
+        await run.recover_secrets()
         await self._read_ahead()
         while place < len(run.conversation.calls):
             call = run.conversation.calls[place]

@@ -8,6 +8,7 @@ from discovery import exact_json
 from gateway.calls import references
 from gateway.calls.pipeline import Pipeline
 from gateway.calls.planning import PlanDraft, StepRejected, undo_of
+from gateway.calls.secrets import may_hold_secrets
 from gateway.catalog import policy
 from gateway.domain.calls import STANDING_OUTCOMES, Call, CallRejected, Scope
 from gateway.domain.errors import Problem, busy, not_found
@@ -49,10 +50,12 @@ class Plans:
         request_key: str | None,
     ) -> Cursor:
         await self._spend(scope)
-        content = digest(steps, atomic)
+        await self.pipeline.tools.settle()
+        content, entries = digest(steps, atomic), self.pipeline.tools.catalog.entries
+        if any(name in entries and may_hold_secrets(entries, name, json_text(given)) for name, given in steps):
+            content = self.pipeline.vault.empty(scope.caller).digest(content)
         if request_key and (earlier := await self.conversations.repeats.by_key(scope, request_key, content)):
             return earlier
-        await self.pipeline.tools.settle()
         draft = PlanDraft(self.pipeline, scope)
         try:
             for name, arguments in steps:
@@ -118,7 +121,8 @@ class Plans:
             if entry.settings.undo is None:
                 raise Problem(409, "no_undo", f"{entry.name} has no `undo` in the settings.")
             undo = undo_of(self.pipeline, scope, call, entry)
-            checked, prepared = await self.pipeline.check(undo.name, json_text(undo.arguments), scope)
+            arguments = undo.secrets.reveal(undo.arguments) if undo.secrets else undo.arguments
+            checked, prepared = await self.pipeline.check(undo.name, json_text(arguments), scope)
             if isinstance(prepared, CallRejected):
                 raise prepared
             return (replace(checked, undoes=call_id),)

@@ -17,14 +17,16 @@ from functools import partial
 import structlog
 from pydantic_core import to_jsonable_python
 
+from gateway.auth.vault import Vault
 from gateway.calls.pipeline import Prepared
+from gateway.calls.secrets import is_sealed
 from gateway.domain.calls import NestedCall, Result, Scope
 from gateway.domain.text import json_text, printable, shorten
 from gateway.domain.usage import UsageRecord
 from gateway.runs import events as ev
 from gateway.runs.feed import CallProgress, Feed, Recorded
-from gateway.runs.indexes import index
-from gateway.runs.state import SNAPSHOT_FORMAT, Conversation, Exchange, apply, read_snapshot
+from gateway.runs.indexes import index, secrets_to_keep
+from gateway.runs.state import SNAPSHOT_FORMAT, Conversation, Exchange, apply, read_snapshot, with_secrets
 from gateway.store.conversations import (
     LEASE_SECONDS,
     Batch,
@@ -37,6 +39,7 @@ from gateway.store.conversations import (
 )
 from gateway.store.database import StoreUnavailable, T
 from gateway.store.outbox import Message
+from gateway.store.secrets import sealed_secrets
 from gateway.store.usage import insert_usage
 
 log = structlog.get_logger()
@@ -97,7 +100,13 @@ class Run:
     """A conversation's working state, for the process that holds its lease."""
 
     def __init__(
-        self, store: ConversationStore, start: Cursor, observers: Sequence[Observer], lease: str, announce: Announcer
+        self,
+        store: ConversationStore,
+        start: Cursor,
+        observers: Sequence[Observer],
+        lease: str,
+        announce: Announcer,
+        vault: Vault,
     ) -> None:
         self.store, self.start, self.key, self.conversation = store, start, start.key, start.conversation
         self.lease = lease
@@ -127,6 +136,7 @@ class Run:
         """The requests to models that are not known to be stored. They go with the next commit."""
         self._memory = copy.deepcopy(self.conversation.memory)
         self._observers, self._announce = observers, announce
+        self._vault = vault
         self._patience: float | None = 0
         self._added: list[Recorded] = []
         self._unconfirmed: tuple[Batch, list[Recorded], float] | None = None
@@ -230,6 +240,14 @@ class Run:
     def _usage_stored(self, records: Sequence[UsageRecord]) -> None:
         self.usage = [record for record in self.usage if record not in records]
 
+    async def recover_secrets(self) -> None:
+        """For calls that an earlier run stored. One whose values cannot be had is refused when it is prepared."""
+        stored = (it for it in self.conversation.calls if self.start.conversation.call(it.id) and not it.secrets)
+        if wanted := [it.id for it in stored if (not it.result or it.undo) and is_sealed(it)]:
+            found = await patiently(partial(sealed_secrets, self.store.database, wanted))
+            opened = {call: self._vault.open(call, sealed) for call, sealed in found.items()}
+            self.conversation = with_secrets(self.conversation, opened)
+
     async def secure_lease(self) -> float:
         """Commit, and make sure that at least half of the lease is left. Returns when it ends."""
         await self.commit()
@@ -275,6 +293,7 @@ class Run:
         batch.results, batch.aliases, self.whole_results, self.aliases = self.whole_results, self.aliases, [], {}
         batch.usage = list(self.usage)
         index(batch, records)
+        batch.secrets = {call: it and self._vault.seal(call, it) for call, it in dict(secrets_to_keep(records)).items()}
         batch.webhooks = self._announce(records)
         if state.at_rest and state.seq - self.start.snapshot_seq >= _EVENTS_BETWEEN_SNAPSHOTS:
             batch.snapshot = SNAPSHOT_FORMAT, json_text(state)

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import structlog
 
+from gateway.auth.vault import Vault
 from gateway.calls.nested import Progress
 from gateway.domain.errors import OutcomeUnknown, Problem, busy, not_found
 from gateway.runs import announcements
@@ -44,9 +45,13 @@ class Runner:
     """Starts runs, and has `take_step` move each one on until it rests. Anyone can follow a run through it."""
 
     def __init__(
-        self, store: ConversationStore, settings: Callable[[], Settings], take_step: Callable[[Run], Awaitable[None]]
+        self,
+        store: ConversationStore,
+        settings: Callable[[], Settings],
+        take_step: Callable[[Run], Awaitable[None]],
+        vault: Vault,
     ) -> None:
-        self.store = store
+        self.store, self._vault = store, vault
         self.observers: list[Observer] = []
         self._settings, self._take_step = settings, take_step
         self._live: dict[str, Run] = {}
@@ -75,7 +80,7 @@ class Runner:
             self._reading -= 1
 
     def new_run(self, start: Cursor, lease: str | None = None) -> Run:
-        return Run(self.store, start, self.observers, lease or new_lease(), self._announce)
+        return Run(self.store, start, self.observers, lease or new_lease(), self._announce, self._vault)
 
     def _announce(self, records: Sequence[Recorded]) -> list[Message]:
         return announcements.messages(self._settings(), records)

@@ -4,7 +4,7 @@ Two tables say which event may come when: `MOVES` for the conversation, and `CAL
 is applied before it is stored, so one that a table forbids never reaches the log.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from discovery import exact_json
 from gateway.domain.calls import SENT_OUTCOMES, Call, CallState, Result, Scope
 from gateway.domain.files import File
+from gateway.domain.secrets import Secrets
 from gateway.models.types import Usage
 from gateway.runs import events as ev
 
@@ -202,6 +203,12 @@ def apply(before: Conversation, event: ev.Event) -> Conversation:
     return replace(before, phase=phase, seq=before.seq + 1, resumes=resumes, **_changes(before, event))
 
 
+def with_secrets(conversation: Conversation, secrets: Mapping[str, Secrets | None]) -> Conversation:
+    """Gives calls of the latest step their secret values, which no stored event has."""
+    calls = tuple(replace(it, secrets=secrets[it.id]) if it.id in secrets else it for it in conversation.calls)
+    return replace(conversation, latest=_with_calls(conversation.exchange, calls))
+
+
 def _changes(before: Conversation, event: ev.Event) -> dict[str, Any]:
     more: dict[str, Any] = {}
     match event:
@@ -299,7 +306,7 @@ def _call_after(call: Call, event: ev.CallEvent) -> Call:
             after = replace(call, facts=event.facts)
         case ev.Resolved():
             after = replace(call, arguments=event.arguments, references=(), files=event.files, facts=event.facts)
-            after = replace(after, hold=call.hold and replace(call.hold, digest=event.digest))
+            after = replace(after, hold=call.hold and replace(call.hold, digest=event.digest), secrets=event.secrets)
         case ev.Held():
             after = replace(call, hold=event.hold)
         case ev.Decided():

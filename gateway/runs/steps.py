@@ -10,6 +10,7 @@ from functools import partial
 from gateway.calls import references
 from gateway.calls.pipeline import Pipeline, Prepared
 from gateway.calls.results import fit
+from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy
 from gateway.domain.calls import Call, CallRejected, Intent, Result
 from gateway.domain.plans import Facts
@@ -96,11 +97,12 @@ class Steps:
         """Fill in the results of earlier steps, and check the call again from the top. Raises CallRejected."""
         run, pipeline = self.run, self.pipeline
         sources = {name: it for each in call.references for name in each.needs if (it := run.conversation.call(name))}
-        text = json_text(references.resolved(call, sources, pipeline.tools.catalog.entries))
-        filled, prepared = pipeline.validate(call.name, text, self.prepare(call).scope, ())
+        sources = {name: revealed(it, call.secrets) if call.undoes else it for name, it in sources.items()}
+        text = json_text(references.resolved(revealed(call), sources, pipeline.tools.catalog.entries))
+        filled, prepared = pipeline.validate(call.name, text, self.prepare(call).scope, (), call.secrets)
         hooked, _ = await pipeline.complete(replace(filled, id=call.id), prepared)
         is_changed = hooked.arguments != filled.arguments and not call.undoes
-        known = replace(call, arguments=hooked.arguments, files=hooked.files, references=())
+        known = replace(call, arguments=hooked.arguments, files=hooked.files, references=(), secrets=hooked.secrets)
         if call.facts and is_changed:
             known = replace(known, facts=Facts())
         prepared = pipeline.prepare(known, run.scope)
@@ -111,14 +113,16 @@ class Steps:
                 raise CallRejected(409, _NOT_COVERED)
             if tally := facts.tally_of(prepared.entry, prepared.scope.caller, prepared.arguments):
                 known = replace(known, facts=replace(known.facts or Facts(), tally=tally))
-        run.add(ev.Resolved(call.id, known.arguments, prepared.approval_digest, known.files, known.facts))
+        run.add(
+            ev.Resolved(call.id, known.arguments, prepared.approval_digest, known.files, known.facts, known.secrets)
+        )
         run.prepared[call.id] = prepared
         return run.conversation.call(call.id) or known
 
     async def _may_repeat(self, call: Call, prepared: Prepared) -> bool:
         """With its values unknown, the rule for repeats could not see that this write is one that is in doubt."""
         last = await patiently(partial(self.run.store.recall, repeats.write_alias(self.run.scope, call)))
-        return repeats.is_in_doubt(self.run.conversation, prepared.action.digest, last)
+        return repeats.is_in_doubt(self.run.conversation, prepared.digest, last)
 
     async def complete(self, call: Call, result: Result) -> Result:
         """Follows the job that the call began, if any, and cuts the result to what its reader can take."""
@@ -171,4 +175,4 @@ class _Fence:
 def _may_resend(intent: Intent, prepared: Prepared) -> bool:
     """Whether a write that a crash left in doubt can be sent again under its key."""
     honours_keys = intent.idempotent and prepared.entry.service_settings.idempotent
-    return honours_keys and prepared.action.digest == intent.digest and time.time() - intent.at < _RESEND_WINDOW_SECONDS
+    return honours_keys and prepared.digest == intent.digest and time.time() - intent.at < _RESEND_WINDOW_SECONDS

@@ -168,6 +168,7 @@ class ToolSettings(Section):
     paging: PagingSetting | None = None
     wait: WaitSetting | None = None
     undo: UndoSettings | None = None
+    secret: Words = ()
     cache: Seconds | None = None
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import pydantic
-import structlog
 
 from discovery.compact import fit_description
 from discovery.signatures import ObjectSignature
@@ -20,9 +19,7 @@ from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
 from gateway.settings.services import ServicePolicy, ToolSettings
 from gateway.sources.interface import Attempt, CallContext, Json, NotSent, Snapshot, Tool
-from gateway.sources.invocation import as_json, context_of, invoke, resolve, tool_caller
-
-log = structlog.get_logger()
+from gateway.sources.invocation import as_json, context_of, invoke, log_failure, resolve, tool_caller
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,7 +114,7 @@ class _Function:
             fault = error.errors()[0]
             return Result("invalid", error=f"/{'/'.join(map(str, fault['loc']))}: {fault['msg']}")
         except Exception as error:  # From one of the operator's validators.
-            log.exception("a function's arguments could not be checked", tool=name)
+            log_failure("a function's arguments could not be checked", context.call.secrets, tool=name)
             why = str(error) if isinstance(error, Refused) else f"{name} failed with {type(error).__name__}."
             return Result("failed", error=why)
         named = {str(field.alias): getattr(checked, key) for key, field in self._model.model_fields.items()}
@@ -130,7 +127,7 @@ class _Function:
         except Refused as refusal:
             return Result("failed", error=str(refusal))
         except Exception as error:
-            log.exception("a function failed", tool=name)
+            log_failure("a function failed", context.call.secrets, tool=name)
             # A write may have acted before it raised.
             return Result(
                 "unknown" if context.writes else "failed", error=f"{name} failed with {type(error).__name__}."
@@ -139,7 +136,7 @@ class _Function:
             return Result("done", body=as_json(value, fallback=repr))
         except Exception:
             # The function has run, so report it as done: a failure would invite a repeat.
-            log.exception("a function's result is not JSON", tool=name)
+            log_failure("a function's result is not JSON", context.call.secrets, tool=name)
             return Result("done", error=f"{name} ran, but its result cannot be shown as JSON.")
 
 

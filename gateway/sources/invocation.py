@@ -7,15 +7,18 @@ import inspect
 import pkgutil
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pydantic_core
+import structlog
 
 from discovery import exact_json
 from gateway.domain.calls import Scope
 from gateway.domain.extensions import CallFailed, Context
+from gateway.domain.secrets import Secrets
 from gateway.settings.base import SettingsError
 from gateway.sources.interface import CallContext
 
@@ -108,3 +111,11 @@ def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(value, exact_json.ExactNumber):
         return value
     return pydantic_core.to_jsonable_python(value, inf_nan_mode="null", fallback=fallback)
+
+
+def log_failure(message: str, secrets: Secrets | None, **fields: str) -> None:
+    """Logs the exception that the operator's code has raised, whose text may quote a secret argument."""
+    if secrets:
+        structlog.get_logger().error(message, exception=secrets.scrub(traceback.format_exc()), **fields)
+    else:
+        structlog.get_logger().exception(message, **fields)

@@ -15,6 +15,7 @@ from gateway.store.database import Database, StoreUnavailable, Transaction, amon
 from gateway.store.executions import Execution
 from gateway.store.files import use_files
 from gateway.store.outbox import Message, enqueue
+from gateway.store.secrets import put_secrets
 from gateway.store.tallies import Counted
 from gateway.store.usage import insert_usage
 
@@ -96,6 +97,8 @@ class Batch:
     files: list[str] = field(default_factory=list)
     """The ids of those that the events use."""
     tallies: dict[str, Counted] = field(default_factory=dict)
+    secrets: dict[str, bytes | None] = field(default_factory=dict)
+    """Encrypted, by call. None for a call that needs them no longer."""
     webhooks: list[Message] = field(default_factory=list)
     branch: "tuple[Batch, Heading] | None" = None
     """A log that begins in the same transaction."""
@@ -344,6 +347,7 @@ def _append(transaction: Transaction, batch: Batch) -> bool:
     if batch.ends_branch:
         transaction.change("UPDATE branches SET stage = 'ended' WHERE conversation = ?", key)
     put_approvals(transaction, list(batch.approvals.values()))
+    put_secrets(transaction, key, batch.secrets)
     tallies.settle(transaction, batch.tallies)
     enqueue(transaction, batch.webhooks)
     results = [(call, key, last, body) for call, body in batch.results]

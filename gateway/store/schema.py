@@ -289,6 +289,14 @@ MIGRATIONS = (
     DROP INDEX executions_of_trace;
     CREATE INDEX executions_of_trace ON executions (trace, at)
     """,
+    """
+    CREATE TABLE secrets (
+        call TEXT PRIMARY KEY,
+        conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        data BYTEA NOT NULL
+    );
+    CREATE INDEX secrets_of_conversation ON secrets (conversation)
+    """,
 )
 
 

@@ -209,6 +209,8 @@ class Script:
         lines = self.code.split("\n")
         if line is None or line > len(lines):
             return str(error)
+        if self.context.call.secrets:
+            return f"At line {line}: {error}"
         return f"At line {line}: {shorten(lines[line - 1].strip(), 200)}\n{error}"
 
     @property
