@@ -293,7 +293,9 @@ class Run:
         batch.results, batch.aliases, self.whole_results, self.aliases = self.whole_results, self.aliases, [], {}
         batch.usage = list(self.usage)
         index(batch, records)
-        batch.secrets = {call: it and self._vault.seal(call, it) for call, it in dict(secrets_to_keep(records)).items()}
+        batch.secrets = {
+            call: self._vault.seal(call, it) if it else None for call, it in dict(secrets_to_keep(records)).items()
+        }
         batch.webhooks = self._announce(records)
         if state.at_rest and state.seq - self.start.snapshot_seq >= _EVENTS_BETWEEN_SNAPSHOTS:
             batch.snapshot = SNAPSHOT_FORMAT, json_text(state)

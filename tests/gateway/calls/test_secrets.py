@@ -22,6 +22,7 @@ from gateway.domain.extensions import REGISTERED
 from gateway.domain.secrets import Secrets
 from gateway.settings.base import SettingsError
 from gateway.store.database import select
+from tests.support.mcp_client import modern_call
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually, serving
 
@@ -129,7 +130,8 @@ async def test_with_another_key_a_held_call_ends_unsent(world, accounts):
         held = await client.tool("reset", **GIVEN)
     (world.folder / "data" / "signing-key.pem").unlink()
     client = await world.start(**accounts.settings())
-    assert "cannot be decrypted" in (ended := await client.decide(held)).text
+    ended = await client.decide(held)
+    assert "cannot be decrypted" in ended.text
     assert accounts.requests == []
     await assert_clean(world, accounts, client, ended)
 
@@ -188,12 +190,9 @@ async def test_other_doors(world, accounts, door):
         "envelope": [call("call_tool", {"name": "reset", "arguments": GIVEN})],
     }
     world.model.add(*turns.get(door, [call("reset", GIVEN)]), "Done.")
-    client = await world.start(
-        **accounts.settings({"agent": {"max_tools": 2}} if door == "envelope" else {}, approval="never")
-    )
+    client = await world.start(**accounts.settings(approval="never"))
     if door == "mcp":
-        message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "reset", "arguments": GIVEN}}
-        reply = await client.post("/mcp", json=message, headers={"Accept": "application/json, text/event-stream"})
+        reply = await client.post("/mcp", **modern_call("reset", GIVEN))
     elif door == "openai":
         body = {"model": "default", "messages": [{"role": "user", "content": "Go"}], "stream": True}
         reply = await client.post("/v1/chat/completions", json=body)
