@@ -18,10 +18,10 @@ PLACEHOLDER = re.compile(r"[A-Z_]+(\.\.\.)?")
 
 
 def command_lines(page):
-    """The words after `toolway`, up to a pipe or a comment, without the brackets of a synopsis."""
+    """The words after `toolway`, up to a pipe, a redirection or a comment, without the brackets of a synopsis."""
     lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
     for line in lines + code_spans(page):
-        if match := re.match(r"(?:\.venv/bin/)?toolway (.*?)(?: \| .*)?$", line):
+        if match := re.match(r"(?:\.venv/bin/)?toolway (.*?)(?: [|>] .*)?$", line):
             yield [word.strip("[]") for word in shlex.split(match[1], comments=True)]
 
 
