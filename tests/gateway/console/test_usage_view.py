@@ -18,7 +18,7 @@ pytestmark = pytest.mark.real
 @pytest.mark.parametrize(
     ("locale", "width", "spent", "cost"), [("en-US", 1280, "Spent", "Cost"), ("zh-CN", 360, "已用完", "费用")]
 )
-async def test_the_view_charts_the_days_and_shows_the_budgets(world, visit, tmp_path, locale, width, spent, cost):
+async def test_the_view_charts_the_days_and_shows_the_budgets(world, visit, locale, width, spent, cost):
     budgets = {"per_user": {"tokens": 100_000, "per": "3000d"}, "per_tenant": {"cost": 50, "per": "3000d"}}
     client = await world.start(budgets=budgets, models={"default": {"price": {"input": 3, "output": 15}}})
     now, users = int(time.time() * 1000), ["ann", "ann", MARKUP, GUESTS]
@@ -42,7 +42,6 @@ async def test_the_view_charts_the_days_and_shows_the_budgets(world, visit, tmp_
     await expect(chart.locator("rect")).to_have_count(90)
     assert await violations(page) == []
     assert await page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
-    await page.screenshot(path=tmp_path / "usage.png")
 
 
 @pytest.mark.parametrize(("locale", "words"), [("en-US", "Mar 19, 2032, 8:00"), ("zh-CN", "2032年3月19日 08:00")])

@@ -155,3 +155,20 @@ def test_a_budget_that_cannot_hold_is_a_settings_error(budget, fault, tmp_path):
     settings = {"models": {"default": {"url": "http://127.0.0.1:1", "name": "m"}}, "budgets": {"per_user": budget}}
     with pytest.raises(SettingsError, match=fault):
         check_settings(settings, tmp_path)
+
+
+async def test_a_regenerate_after_a_write_still_tells_of_it(world):
+    client = await world.start(budgets=ONE_REQUEST, service={"approval": "never"})
+    world.model.add(call("pay", {"to": "bo"}))
+    said = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Pay bo"}]}
+    for trigger in ("submit-message", "regenerate-message"):
+        body = {"id": "c", "messages": [said], "trigger": trigger}
+        response = await client.post("/v1/agents/default/ai-sdk", json=body)
+        assert "pay is done. Your usage budget is spent." in response.text
+    assert len(world.model.requests) == 1
+
+
+async def test_a_mock_model_spends_a_budget(world):
+    (script := world.folder / "script.yaml").write_text("- turns: [{say: Hello.}]")
+    client = await world.start(budgets=ONE_REQUEST, models={"default": {"api": "mock", "script": str(script)}})
+    assert [(await say(client)).status_code for _ in range(2)] == [200, 429]

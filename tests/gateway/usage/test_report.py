@@ -4,12 +4,8 @@ import asyncio
 import json
 from decimal import Decimal
 
-from gateway.domain.usage import money
-from gateway.models.metering import Charge
-from gateway.models.types import Usage
-from gateway.settings.budgets import Price
 from gateway.store.database import select
-from tests.support.scripted_model import call, fail, hang_up
+from tests.support.scripted_model import call, fail, hang_up, raw
 from tests.support.usage import KEYS, counted
 
 PRICED = {"default": {"price": {"input": 0.1, "cached_input": 0.01875, "output": 0.7}}}
@@ -46,10 +42,21 @@ async def test_costs_add_up_exactly_and_outlive_the_conversation(world, store_se
         assert (await client.get("/v1/usage", params=query)).status_code == 422
 
 
-def test_cache_writes_have_their_own_price_and_a_free_cache_is_free():
-    price = Price(input=3, output=15, cached_input=0, cache_write="3.75")
-    charge = Charge("m", "complete", Usage(1000, 10, cached_input_tokens=700), price, cache_write_tokens=200)
-    assert money(charge.used.cost) == Decimal("0.0012")
+async def test_anthropics_cache_counts_are_added_to_the_input_and_priced_apart(world):
+    price = {"input": 3, "output": 15, "cached_input": 0, "cache_write": 3.75}
+    client = await world.start(models={"default": {"api": "anthropic", "price": price}})
+    sent = {"input_tokens": 100, "cache_read_input_tokens": 700, "cache_creation_input_tokens": 200}
+    events = [
+        {"type": "message_start", "message": {"usage": sent}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "Hello."}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 10}},
+        {"type": "message_stop"},
+    ]
+    world.model.add([*(raw(f"data: {json.dumps(event)}\n\n".encode()) for event in events), hang_up()])
+    await client.chat("Hi")
+    total = (await report(client))["total"]
+    assert (total["inputTokens"], total["cachedInputTokens"], total["cost"]) == (1000, 700, Decimal("0.0012"))
 
 
 async def test_each_attempt_is_recorded_under_its_own_model(world):
