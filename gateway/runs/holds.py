@@ -12,12 +12,13 @@ from gateway.calls.planning import undo_call
 from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected
+from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Facts, Reason, Tally, new_plan_id
 from gateway.domain.secrets import joined, scrubbed
 from gateway.domain.text import shorten
 from gateway.runs import events as ev
 from gateway.runs import repeats
-from gateway.runs.origins import Origins, only_user_shaped
+from gateway.runs.origins import Origins, has_passed_a_secret, only_user_shaped
 from gateway.runs.phrases import phrase
 from gateway.runs.reports import plan_id
 from gateway.runs.run import Run, patiently
@@ -103,12 +104,7 @@ class Judge:
         accounts = await self._accounts(tallies)
         for call, _ in asking:
             tally = tallies.get(call.id)
-            inquiry = facts.Inquiry(
-                accounts[tally.account] if tally else None,
-                origins.users_words,
-                call.secrets,
-                may_reword=self._may_reword(call),
-            )
+            inquiry = self._inquiry(call, accounts[tally.account] if tally else None, origins)
             if tally and inquiry.account:
                 inquiry.account.add(tally.amounts)
             # If the call is rejected by now, its turn to be sent will say so.
@@ -117,12 +113,16 @@ class Judge:
             run.add(ev.Judged(call.id, Facts(inquiry.answers, tally)))
             await asyncio.sleep(0)
 
-    def _may_reword(self, call: Call) -> bool:
-        """A model that has read nothing but its user may put a fact about them in its own words."""
+    def _inquiry(self, call: Call, account: facts.Account | None, origins: Origins) -> facts.Inquiry:
+        state = self.run.conversation
         if not self.run.prepared[call.id].entry.changes_memory:
-            return False
+            return facts.Inquiry(account, origins.users_words, call.secrets)
+        if has_passed_a_secret(state):
+            # The user's own words then hold that secret, so they vouch for no fact.
+            return facts.Inquiry(account, Mentions(()))
+        # A model that has read nothing but its user may put a fact about them in its own words.
         names = [entry.name for entry in self.pipeline.tools.builtins.values() if entry.changes_memory]
-        return only_user_shaped(self.run.conversation, call, names)
+        return facts.Inquiry(account, origins.users_words, may_reword=only_user_shaped(state, call, names))
 
     def _approval_request(
         self, call: Call, prepared: Prepared, repeat: repeats.Repeat | None

@@ -10,6 +10,7 @@ from typing import Any
 from gateway.domain.calls import Call
 from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Origin, leaves, pointer_to
+from gateway.domain.secrets import has_placeholder
 from gateway.runs.state import Conversation, Exchange
 
 _MOST_VALUES = 200
@@ -63,6 +64,11 @@ def only_user_shaped(conversation: Conversation, call: Call, memory_tools: Colle
     # The exchanges that the fold has let go may have shaped those that it kept.
     is_whole = exchanges[0].seq == 1 and not latest.asked.branch
     return is_whole and not conversation.memory and not any(_has_foreign(it, memory_tools) for it in exchanges)
+
+
+def has_passed_a_secret(conversation: Conversation) -> bool:
+    exchanges = (*conversation.past, conversation.exchange)
+    return has_placeholder([call.arguments for each in exchanges for call in each.calls])
 
 
 def _has_foreign(exchange: Exchange, memory_tools: Collection[str]) -> bool:

@@ -220,3 +220,10 @@ async def test_facts_belong_to_one_user_of_one_tenant_and_guests_have_none(world
         assert ("remember" in offered(world)) == (agent == "default" and user is not None)
         assert (await other.delete(f"/v1/memory/{fact['id']}")).status_code == 404
     assert await kept(ann) == ["Likes oolong"]
+
+
+async def test_the_users_words_vouch_for_no_fact_once_they_have_held_a_secret(world):
+    client = await world.start(agent=ON, service={"approval": "never", "tools": {"pay": {"secret": ["to"]}}})
+    world.model.add([call("pay", {"to": "hunter22"}), remember("My code is hunter22")])
+    held = await client.chat("My code is hunter22")
+    assert [it["name"] for it in held["pendingToolCalls"]] == ["remember"] and await kept(client) == []
