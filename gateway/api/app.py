@@ -27,6 +27,7 @@ from gateway.api import (
     widget,
 )
 from gateway.api import log as execution_log
+from gateway.api import erasure
 from gateway.api.admission import admit
 from gateway.api.frontends import ag_ui, ai_sdk
 from gateway.api.http import STORE_DOWN, RequestContext, Route, problem_response
@@ -45,6 +46,7 @@ _DOORS = (
     openai,
     ai_sdk,
     ag_ui,
+    erasure,
     approvals,
     plans,
     conversations,

@@ -339,6 +339,37 @@ paths:
           description: The usage, dearest first.
           content: {application/json: {schema: {$ref: "#/components/schemas/UsageReport"}}}
         default: *problem
+  /v1/erasures:
+    post:
+      operationId: eraseUser
+      summary: Let operators erase a user, or see what would go
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [user]
+              additionalProperties: false
+              properties:
+                user: {type: string, minLength: 1, maxLength: 256}
+                tenant: {type: string, minLength: 1, maxLength: 256, description: By default the caller's.}
+                dryRun: {type: boolean, default: false}
+      responses:
+        "200":
+          description: What was found. Unless this was a dry run, none of it is left.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [user, tenant, erased, found]
+                properties:
+                  user: {type: string}
+                  tenant: {type: string}
+                  erased: {type: boolean}
+                  found: {type: object, additionalProperties: {type: integer}}
+                  vacuumed: {type: boolean, description: Whether the database's files were rewritten.}
+        default: *problem
   /v1/cache:
     delete:
       operationId: clearCache

@@ -135,6 +135,7 @@ async def details(context: RequestContext) -> Response:
         "services": services,
     }
     body |= {"kubernetes": namespaces} if namespaces else {}
+    body |= {"archive": archive} if archive else {}
     body |= {"webhooks": webhooks} if webhooks else {}
     warnings = gateway.callers.oidc.warnings if gateway.callers.oidc else []
     return json_response({**body, "settingsFaults": faults, "authWarnings": warnings}, 200 if usable else 503)

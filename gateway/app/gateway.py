@@ -14,6 +14,8 @@ from gateway.agent.briefing import Briefing
 from gateway.agent.contents import grouped
 from gateway.agent.scripts.workers import Workers
 from gateway.agent.search.tools import ToolSearch
+from gateway.app.archiver import Archiver
+from gateway.app.erasure import ErasureWatch
 from gateway.app.metrics import Metrics
 from gateway.app.settings_file import SettingsFile, settings_faults
 from gateway.app.telemetry import observe
@@ -103,6 +105,8 @@ class Gateway:
         self.conversations = Conversations(self.pipeline, self.runner, self.approvals, self.agent.admit)
         self.plans = Plans(self.conversations, self.pipeline)
         self.webhooks = Webhooks(Outbox(database), self.tools.settings)
+        self.archiver = Archiver(database, self.files, self.tools.settings)
+        self.erasures = ErasureWatch(database, cache.clear_local)
         self.metrics = Metrics(self)
         results = StoredResults(self.runner.store)
         self.scripts = Workers(self.pipeline, lambda scope: {"result_of": partial(results.body, scope)})
@@ -218,6 +222,8 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         _repeat(gateway.changes.flush, 1),
         _repeat(partial(roll_up, gateway.database), 1),
         _repeat(gateway.delete_old, 60),
+        _repeat(gateway.archiver.when_due, 1),
+        _repeat(gateway.erasures.look, 1),
     ]
 
 

@@ -83,6 +83,8 @@ def _gauges(gateway: "Gateway") -> Iterator[Metric]:
     yield GaugeMetricFamily("toolway_active_runs", "Runs under way", gateway.runner.active)
     yield GaugeMetricFamily("toolway_active_runs_limit", "The most runs at once", gateway.settings.limits.active_runs)
     yield GaugeMetricFamily("toolway_settings_usable", "0 while the settings file is refused", settings_usable)
+    is_failing = bool(gateway.settings.archive) and gateway.archiver.is_failing
+    yield GaugeMetricFamily("toolway_archive_failing", "1 while the last pass of archiving has failed", is_failing)
     yield GaugeMetricFamily("toolway_catalog_tools", "Tools on offer", len(registry.catalog.entries))
     yield _gauge_by(
         "source",

@@ -74,6 +74,7 @@ class ReadCache:
 
     def clear_local(self) -> None:
         self._epoch += 1
+        self._results.clear()
 
     async def use_redis(self, url: str | None) -> None:
         """For the same server under a new password."""

@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli import archive, erase
 from gateway.cli import call, chat, check, demo, keys, log, serve, tools
 from gateway.cli.terminal import complain
 from gateway.domain.errors import Problem
 from gateway.settings.base import SettingsError
+from gateway.store.archive.objects import Damaged
 from gateway.store.database import StoreUnavailable
 from sidecar.proxy import command as sidecar
 
@@ -24,6 +26,8 @@ for command in (demo.demo, serve.serve, tools.tools, call.call, chat.chat, check
     app.command()(command)
 
 
+app.command()(archive.archive)
+app.command()(erase.erase)
 app.command("sidecar")(sidecar.run)
 
 
@@ -49,6 +53,9 @@ def run() -> None:
         sys.exit(2)
     except StoreUnavailable as error:
         complain(f"the store is unavailable: {error}")
+        sys.exit(1)
+    except Damaged as error:
+        complain(str(error))
         sys.exit(1)
     except Problem as problem:
         complain(problem.detail)

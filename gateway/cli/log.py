@@ -1,6 +1,7 @@
 """`toolway log`."""
 
 import asyncio
+import contextlib
 import sys
 import time
 from collections.abc import AsyncIterable
@@ -11,6 +12,10 @@ from typing import Annotated
 import typer
 
 from gateway.cli import options
+from gateway.cli.archive import reading, show_conversation
+from gateway.settings.auth import DEFAULT_TENANT
+from gateway.store.archive import records
+from gateway.store.archive.objects import Archive
 from gateway.cli.terminal import say
 from gateway.cli.verify import kept_heads, verify_chains
 from gateway.domain.text import json_text, shorten
@@ -56,6 +61,7 @@ def log(
     export_as: Annotated[Format | None, typer.Option("--export", help="Write the rows to standard output.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check the audit's chains, and print their heads.")] = False,
     against: Annotated[Path | None, typer.Option(help="With --verify: a file of what it printed earlier.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="With --user: show this archived conversation.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print whole rows, as JSON Lines.")] = False,
     config: options.Config = None,
     data_dir: options.DataDir = None,
@@ -65,6 +71,8 @@ def log(
         raise SettingsError("give only one of --errors, --changes, --follow, --export and --verify")
     columns = {"trace": trace, "tool": tool, "caller": user, "agent": agent, "approver": approver, "outcome": outcome}
     equal = {column: value for column, value in (columns | {"fingerprint": fingerprint}).items() if value}
+    if conversation and (not user or errors or changes or follow or verify or export_as):
+        raise SettingsError("--conversation needs --user, and goes only with --tenant and --json")
     if against and not verify:
         raise SettingsError("--against goes with --verify")
     if verify and (equal or kind or since or until or limit):
@@ -72,16 +80,20 @@ def log(
     times = _instant("--since", since) or 0, _instant("--until", until)
     wanted = Selection(equal, *times, kind or ("all" if export_as else "calls"), [tenant] if tenant else None)
     settings, kept = options.store_settings(config, data_dir), kept_heads(against) if against else {}
-    if settings.store is None and not sqlite_path(settings).exists():
-        raise SettingsError(f"there is no store at {sqlite_path(settings)}: give the gateway's --data-dir")
+    options.with_a_store(settings)
 
     async def run() -> None:
-        async with open_store(settings, serving=False) as database:
-            if verify:
-                if not await verify_chains(database, tenant, kept, as_json):
+        async with open_store(settings, serving=False) as database, contextlib.AsyncExitStack() as stack:
+            only_store = errors or changes or follow
+            archive = None if only_store else await stack.enter_async_context(reading(database, config, data_dir))
+            if conversation and user:
+                await show_conversation(archive, tenant or DEFAULT_TENANT, user, conversation, as_json)
+            elif verify:
+                if not await verify_chains(database, tenant, kept, as_json, archive):
                     raise typer.Exit(1)
             elif export_as:
-                await _write(export(pages(database, wanted, limit), export_as))
+                rows = records.pages(archive, wanted, limit) if archive else pages(database, wanted, limit)
+                await _write(export(rows, export_as))
             elif errors:
                 for error in (await common_errors(database, wanted))[: limit or _ROWS]:
                     say(json_text(error._asdict()) if as_json else _error_line(error))
@@ -89,7 +101,7 @@ def log(
                 for change in await recent_changes(database, wanted.since, limit or _ROWS):
                     say(json_text(change._asdict()) if as_json else _change_line(change))
             else:
-                await _print_rows(database, wanted, limit or _ROWS, as_json, follow)
+                await _print_rows(database, archive, wanted, limit or _ROWS, as_json, follow)
 
     asyncio.run(run())
 
@@ -104,15 +116,16 @@ def _instant(option: str, text: str | None) -> float | None:
 async def _write(pieces: AsyncIterable[bytes]) -> None:
     """As bytes, so that the file is UTF-8 whatever the terminal is."""
     async for piece in pieces:
-        sys.stdout.buffer.write(piece)
-        sys.stdout.buffer.flush()
+        # A slow reader must not keep this process from renewing its hold on the archive.
+        await asyncio.to_thread(sys.stdout.buffer.write, piece)
+        await asyncio.to_thread(sys.stdout.buffer.flush)
 
 
-async def _print_rows(database: Database, wanted: Selection, limit: int, as_json: bool, follow: bool) -> None:
+async def _print_rows(database: Database, archive: Archive | None, wanted: Selection, limit: int, as_json: bool, follow: bool) -> None:
     printed: set[str] = set()
     while True:
         asked_at = time.time()
-        rows = (await latest(database, wanted, limit))[::-1]
+        rows = (await (records.latest(archive, wanted, limit) if archive else latest(database, wanted, limit)))[::-1]
         for row in rows:
             if row.call not in printed:
                 say(json_text(row._asdict()) if as_json else _call_line(row, whole="trace" in wanted.equal))

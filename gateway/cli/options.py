@@ -14,6 +14,7 @@ from gateway.cli.terminal import complain
 from gateway.network.environment import unused_proxy
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
+from gateway.store.opening import sqlite_path
 
 SOURCE_HELP = "A file, a document's URL or a service's root URL, optionally as NAME=SOURCE."
 _PLACES = ("store", "data_dir", "signing_key")
@@ -84,13 +85,24 @@ def settings_from(
     return settings
 
 
-def store_settings(config: Path | None, data_dir: Path | None) -> Settings:
+def store_settings(config: Path | None, data_dir: Path | None, also: Sequence[str] = ()) -> Settings:
     """Only where state lives, so that reading it needs none of the services' secrets."""
 
     path = settings_file(config)
-    data = {key: value for key, value in read_file(path).items() if key in _PLACES} if path else {}
+    data = {key: value for key, value in read_file(path).items() if key in (*_PLACES, *also)} if path else {}
     data |= {"data_dir": str(data_dir.absolute())} if data_dir else {}
     return check_settings(data, path.absolute().parent if path else Path.cwd())
+
+
+def storage_settings(config: Path | None, data_dir: Path | None) -> Settings:
+    """As `store_settings`, with the files and the archive, for a store that must exist."""
+    return with_a_store(store_settings(config, data_dir, ("files", "archive", "network", "retention", "audit")))
+
+
+def with_a_store(settings: Settings) -> Settings:
+    if settings.store is None and not sqlite_path(settings).exists():
+        raise SettingsError(f"there is no store at {sqlite_path(settings)}: give the gateway's --data-dir")
+    return settings
 
 
 def set_default_model(data: dict[str, Any], name: str | None, url: str | None) -> None:

@@ -57,6 +57,7 @@ const ICONS = {
   log: "M5 3h14v18H5zM9 8h6M9 12h6M9 16h3",
   usage: "M4 20h16M7 16v-5M12 16V5M17 16V9",
   file: "M19 11l-7.5 7.5a4.5 4.5 0 0 1-6.4-6.4l8-8a3 3 0 0 1 4.3 4.3l-8 8a1.5 1.5 0 0 1-2.2-2.2L14 7.5",
+  erasure: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   warning: "M12 4l9 16H3zM12 10v4M12 17h.01",
 };
 

@@ -2,6 +2,7 @@
 
 const PROBLEMS = {
   already_decided: "此操作已被处理。",
+  erasure_incomplete: "删除尚未完成。请排除原因后再次执行。",
   already_written: "此操作已经执行过，不会再次执行。",
   budget_exceeded: "用量额度已用完，请在恢复后再试。",
   busy: "此对话正在处理中，请稍后再试。",

@@ -99,6 +99,15 @@ const webhookCard = ({ host, status, waiting, error, since }) =>
     h("div.figures", figure(t.undelivered, count(waiting)), since && figure(t.waitingSince, when(since))),
   );
 
+const archiveCard = ({ status, error, lastPass }) =>
+  card(
+    "archive",
+    t.archive,
+    badge(status),
+    finding("bad", t.archiveFault, [error]),
+    h("div.figures", figure(t.lastPass, lastPass ? when(lastPass) : "–")),
+  );
+
 function report(health) {
   const models = Object.entries(health.models).map(([name, status]) =>
     figure(t.model(name), health.mockModels.includes(name) ? mockBadge() : badge(status)),
@@ -111,6 +120,7 @@ function report(health) {
     h("section.card.figures.service", parts),
     services.length ? services : empty("services", t.noServices),
     Object.entries(health.kubernetes ?? {}).map(namespaceCard),
+    health.archive && archiveCard(health.archive),
     health.webhooks?.map(webhookCard),
   ];
 }

@@ -6,6 +6,7 @@ import { approvalsView } from "./approvals.js";
 import { byPlan, isWaiting } from "./calls.js";
 import { chatView } from "./chat-views.js";
 import { fill, h, icon } from "./dom.js";
+import { erasureView } from "./erasure.js";
 import { exact } from "./exact.js";
 import { historyView } from "./history.js";
 import { logView } from "./log.js";
@@ -30,6 +31,7 @@ export function showShell(me, signOut, signal) {
   if (me.kind !== "browser") views.set("tools", toolsView).set("usage", usageView);
   if (me.operator) views.set("services", servicesView);
   if (me.operator) views.set("log", logView);
+  if (me.operator) views.set("erasure", erasureView);
   const link = (name) => h("a", { href: `#/${name}` }, icon(name), h("span", t[name]));
   const links = new Map([...views.keys()].map((name) => [name, link(name)]));
   const [state, count, main] = [new State(signal), h("span.count"), h("main")];

@@ -24,7 +24,7 @@ from gateway.runs.approvals import Approvals
 from gateway.runs.feed import Item, Recorded
 from gateway.runs.plan import abandon_calls
 from gateway.runs.run import Cursor, Run, load
-from gateway.runs.runner import CANCELLED, RACES, Runner, Until, fail
+from gateway.runs.runner import RACES, Runner, Until
 from gateway.runs.state import Conversation, Exchange, exchanges
 from gateway.runs.visible_text import matches_any, visible_text
 from gateway.settings.agents import AgentSettings
@@ -185,7 +185,7 @@ class Conversations:
                 aliases |= repeats.write_record(scope, call, "unknown")
             # Two copies of a request derive the same key, so the store lets only one of them start.
             cursor = await self._start(
-                call, prepared, request_key or digest(alias, latest and latest_id), reason, aliases=aliases
+                call, prepared, request_key or repeats.Derived(digest(alias, latest and latest_id)), reason, aliases=aliases
             )
             if not (cursor.scope and cursor.scope.conversation) or cursor.run or request_key:
                 return cursor
@@ -248,13 +248,8 @@ class Conversations:
                         await self.cancel(branch_key(name))
                     continue
                 return self.exposed(now.conversation)
-            if now.conversation.at_rest:
-                fail(run := self._runner.new_run(now), CANCELLED)
-                with contextlib.suppress(Conflict):
-                    await run.begin()
-            else:
-                await self.store.ask_to_cancel(key)
-                self._runner.cancel(key)
+            await self._runner.stop(now)
+            if not now.conversation.at_rest:
                 await self._runner.wait_for_turn(now)
         raise busy()
 

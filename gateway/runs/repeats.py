@@ -32,6 +32,10 @@ Match = Literal["key", "message", "content", "regenerate"]
 """
 
 
+class Derived(str):
+    """A key made from a request's content. Once its conversation is archived, the same content is a new request."""
+
+
 @dataclass(frozen=True)
 class Earlier:
     """The exchange that a request may repeat, in its conversation as that is now."""
@@ -179,6 +183,8 @@ class Repeats:
         """The answer to the request with this `Idempotency-Key`, from its start to wherever it has got."""
         row = await self.store.request(request_key(scope, key))
         if row is None:
+            if not isinstance(key, Derived) and await self.store.is_archived(request_key(scope, key)):
+                raise Problem(409, "already_written", "This request was carried out before, and is now archived.")
             return None
         if row.digest != content:
             raise key_reused()

@@ -106,6 +106,16 @@ class Runner:
         if run := self._live.get(key):
             run.cancel()
 
+    async def stop(self, now: Cursor) -> None:
+        """Withdraw the calls that wait, or ask whoever has the run to stop it. Look again to see whether it has."""
+        if not now.conversation.at_rest:
+            await self.store.ask_to_cancel(now.key)
+            self.cancel(now.key)
+        elif now.conversation.phase == "awaiting_approval":
+            fail(run := self.new_run(now), CANCELLED)
+            with contextlib.suppress(Conflict):
+                await run.begin()
+
     async def follow(self, cursor: Cursor, until: Until = "rest") -> AsyncIterator[list[Item]]:
         """What happens after the cursor."""
         self._following += 1

@@ -96,16 +96,23 @@ def _bucket_url(url: str) -> str:
     return url
 
 
+_StorageOptions = dict[str, Annotated[Secret, BeforeValidator(lambda it: str(it).lower() if type(it) is bool else it)]]
+
+
+def _check_options(url: str, options: _StorageOptions) -> None:
+    if options and url.startswith("file:"):
+        raise ValueError("a folder takes no options")
+
+
 class FileStorage(Section):
     """The object storage that holds the content of files."""
 
     url: Annotated[str, AfterValidator(_bucket_url)]
-    options: dict[str, Annotated[Secret, BeforeValidator(lambda it: str(it).lower() if type(it) is bool else it)]] = {}
+    options: _StorageOptions = {}
 
     @model_validator(mode="after")
     def _a_folder_has_no_options(self) -> Self:
-        if self.options and self.url.startswith("file:"):
-            raise ValueError("a folder takes no options")
+        _check_options(self.url, self.options)
         return self
 
 
@@ -113,6 +120,34 @@ class AuditSettings(Section):
     """What the records of writes and decisions keep once their conversation is gone."""
 
     keep_arguments: bool = False
+
+
+def _folder_or_bucket(place: str, info: ValidationInfo) -> str:
+    if "://" in place:
+        return _bucket_url(place)
+    return Path(info.context["folder"] if info.context else "", Path(place).expanduser()).absolute().as_uri()
+
+
+class ArchiveSettings(Section):
+    """Where old conversations and log rows go, and at what age."""
+
+    to: Annotated[
+        str,
+        Field(min_length=1),
+        BeforeValidator(lambda it: str(it) if isinstance(it, Path) else it),
+        AfterValidator(_folder_or_bucket),
+    ]
+    after: Seconds = 90 * 86400
+    options: _StorageOptions = {}
+
+    @property
+    def storage(self) -> FileStorage:
+        return FileStorage.model_construct(url=self.to, options=self.options)
+
+    @model_validator(mode="after")
+    def _is_storage(self) -> Self:
+        _check_options(self.to, self.options)
+        return self
 
 
 class Masking(Section):
@@ -192,6 +227,7 @@ class Settings(Section):
     redis: Annotated[Secret, _server_url(("redis", "rediss"), "redis", "redis")] | None = None
     files: Annotated[FileStorage | None, BeforeValidator(lambda it: {"url": it} if isinstance(it, str) else it)] = None
     retention: Seconds | None = None
+    archive: ArchiveSettings | None = None
     audit: AuditSettings = Field(default_factory=AuditSettings)
     mask: Annotated[
         Masking | None,
@@ -226,6 +262,13 @@ class Settings(Section):
         if isinstance(section, dict):
             return {name: each.on(network) for name, each in section.items()}
         return tuple(each.on(network) for each in section) if isinstance(section, tuple) else section.on(network)
+
+    @field_validator("archive")
+    @classmethod
+    def _comes_before_retention(cls, archive: ArchiveSettings | None, info: ValidationInfo) -> ArchiveSettings | None:
+        if archive and (retention := info.data.get("retention")) and retention <= archive.after:
+            raise ValueError("`retention` would delete everything before `after`: make it longer, or leave it out")
+        return archive
 
     @field_validator("webhooks")
     @classmethod

@@ -92,7 +92,7 @@ def _blank(
     note_blanking(transaction, tenant, cause, blanked)
 
 
-def _content(keep_arguments: bool) -> tuple[str, ...]:
+def content(keep_arguments: bool) -> tuple[str, ...]:
     return ("result",) if keep_arguments else ("arguments", "reason", "result")
 
 
@@ -102,7 +102,7 @@ def blank_conversation(transaction: Transaction, tenant: str, key: str, keep_arg
     nothing = "input = NULL, output = NULL, repairs = NULL, error = NULL, reason = NULL"
     transaction.change(f"UPDATE executions SET {nothing} WHERE conversation = ? AND seq IS NULL", key)
     records = rows_where(transaction, "conversation = ? AND seq IS NOT NULL", key)
-    _blank(transaction, tenant, "deleted", records, lambda _: _content(keep_arguments))
+    _blank(transaction, tenant, "deleted", records, lambda _: content(keep_arguments))
 
 
 def blank_old(transaction: Transaction, retention: float, keep_arguments: bool) -> bool:
@@ -114,7 +114,7 @@ def blank_old(transaction: Transaction, retention: float, keep_arguments: bool) 
             lock_chain(transaction, tenant)
             ids = [name for owner, name in found if owner == tenant]
             records = rows_where(transaction, f"call IN ({', '.join('?' * len(ids))})", *ids)
-            _blank(transaction, tenant, "retention", records, lambda _: _content(keep_arguments))
+            _blank(transaction, tenant, "retention", records, lambda _: content(keep_arguments))
         if found:
             return True
     return False

@@ -1,5 +1,6 @@
 """Where the content of files lies: in the store's own table, or in object storage."""
 
+import asyncio
 import contextlib
 import datetime
 import os
@@ -8,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import unquote, urlsplit
 
 from gateway.settings.base import SettingsError
 from gateway.settings.network import NetworkSettings
@@ -65,23 +67,27 @@ def _delete_some(key: str, transaction: Transaction) -> int:
 class ObjectBucket:
     """S3, Google Cloud Storage, Azure or a folder."""
 
-    def __init__(self, storage: FileStorage, network: NetworkSettings) -> None:
+    def __init__(self, storage: FileStorage, network: NetworkSettings, setting: str = "files") -> None:
         from obstore.exceptions import BaseError
         from obstore.store import from_url
 
-        self._errors = (BaseError, OSError)
+        self._errors, self._setting = (BaseError, OSError), setting
+        self._folder = Path(unquote(urlsplit(storage.url).path)) if storage.url.startswith("file:") else None
         config = {name: value.get_secret_value() for name, value in storage.options.items()}
         try:
-            local = storage.url.startswith("file:")
-            options: dict[str, Any] = {"mkdir": True} if local else _remote(config, network)
+            if self._folder:
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            options = {} if self._folder else _remote(config, network)
             self._store = from_url(storage.url, **options)
         except (*self._errors, ValueError, TypeError) as error:
-            raise SettingsError(f"files: {_first_line(error)}") from None
+            raise SettingsError(f"{setting}: {_first_line(error)}") from None
 
     async def put(self, key: str, chunks: AsyncIterator[bytes]) -> None:
         parts = _regrouped(chunks, _ROW_BYTES)
         with self._failures():
             await self._store.put_async(key, parts, chunk_size=_PART_BYTES, max_concurrency=1)
+            if self._folder:
+                await asyncio.to_thread(_make_durable, self._folder, key)
 
     async def get(self, key: str) -> AsyncIterator[bytes]:
         with self._failures(), contextlib.suppress(FileNotFoundError):
@@ -90,6 +96,9 @@ class ObjectBucket:
 
     async def delete(self, key: str) -> None:
         with self._failures(), contextlib.suppress(FileNotFoundError):
+            if self._folder:
+                # A writer that was killed leaves its content under this name.
+                await asyncio.to_thread((self._folder / f"{key}#1").unlink, missing_ok=True)
             await self._store.delete_async(key)
 
     @contextlib.contextmanager
@@ -97,7 +106,17 @@ class ObjectBucket:
         try:
             yield
         except self._errors as error:
-            raise StoreUnavailable(f"files: {_first_line(error)}") from None
+            raise StoreUnavailable(f"{self._setting}: {_first_line(error)}") from None
+
+
+def _make_durable(folder: Path, key: str) -> None:
+    """Without this, a power cut could lose a copy whose original has been deleted."""
+    for path in (Path(key), *Path(key).parents):
+        descriptor = os.open(folder / path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _remote(config: dict[str, str], network: NetworkSettings) -> dict[str, Any]:

@@ -8,6 +8,7 @@ it is blanked, `seals` holds the commitment instead: the record's hash still che
 import bisect
 import hashlib
 import json
+import re
 import secrets
 from array import array
 from collections.abc import Collection, Iterable, Mapping
@@ -30,6 +31,7 @@ _LASTING = (
 )
 _BITS = {part: 1 << place for place, part in enumerate(PARTS)}
 _BLANKED = "#"
+_STOPPED = re.compile(r"Not sent: (.+) (?:denied|left it out of) its plan\.")
 _encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
 
@@ -95,6 +97,12 @@ def blank(record: Execution, parts: Collection[str]) -> tuple[Execution, list[st
         seals |= {part: _BLANKED + _commitment(record, part, seals[part]) for part in had}
         values["seals"] = ",".join(seals.values())
     return record._replace(**values), had
+
+
+def approver_of(record: Execution) -> str | None:
+    """A step that went with a denied plan has its approver only in its error text."""
+    stopped = record.outcome == "withdrawn" and _STOPPED.fullmatch(record.error or "")
+    return stopped[1] if stopped else record.approver
 
 
 def parts_naming(record: Execution, user: str) -> set[str]:

@@ -154,6 +154,10 @@ class ConversationStore:
         )
         return RequestRow(*rows[0]) if rows else None
 
+    async def is_archived(self, request_key: str) -> bool:
+        """Whether this request led to a write, and its conversation has since moved to the archive."""
+        return bool(await select(self.database, "SELECT 1 FROM archive_requests WHERE key = ?", request_key))
+
     async def remember(self, key: str, alias: str, value: str) -> None:
         """Keep a value for as long as the conversation lives. The alias must be a digest of the tenant and user too.
 
@@ -187,7 +191,7 @@ class ConversationStore:
         def work(transaction: Transaction) -> tallies.Stored:
             if not transaction.change("UPDATE conversations SET seq = seq WHERE key = ? AND lease = ?", key, lease):
                 raise Conflict
-            return tallies.reserve(transaction, calls)
+            return tallies.reserve(transaction, key, calls)
 
         return await self._run(work)
 
@@ -348,7 +352,7 @@ def _append(transaction: Transaction, batch: Batch) -> bool:
         transaction.change("UPDATE branches SET stage = 'ended' WHERE conversation = ?", key)
     put_approvals(transaction, list(batch.approvals.values()))
     put_secrets(transaction, key, batch.secrets)
-    tallies.settle(transaction, batch.tallies)
+    tallies.settle(transaction, key, batch.tallies)
     enqueue(transaction, batch.webhooks)
     results = [(call, key, last, body) for call, body in batch.results]
     insert(transaction, "results", ("call", "conversation", "seq", "data"), results)

@@ -101,6 +101,20 @@ class Postgres:
         finally:
             last_word.acquire(blocking=False)
 
+    async def vacuum(self, always: bool) -> bool:
+        """It locks each table in turn. The planner's statistics hold common values, so they are made anew."""
+
+        def work() -> None:
+            with psycopg.connect(**self._options, autocommit=True) as connection:
+                connection.execute("VACUUM (FULL, ANALYZE)")
+
+        try:
+            if always:
+                await asyncio.to_thread(work)
+        except _UNAVAILABLE as error:
+            raise StoreUnavailable(str(error).partition("\n")[0]) from None
+        return always
+
     def use_url(self, url: str) -> None:
         try:
             self._options: dict[str, Any] = _CONNECTION | psycopg.conninfo.conninfo_to_dict(url)

@@ -7,12 +7,12 @@ from gateway.store.database import Database, Transaction, change
 
 _BATCH = 200
 # An approval may wait for longer than the retention.
-_SETTLED = (
+SETTLED = (
     "NOT EXISTS (SELECT 1 FROM approvals WHERE conversation = key AND waits_until IS NOT NULL)"
     " AND NOT EXISTS (SELECT 1 FROM branches WHERE parent = key AND stage != 'reported')"
 )
 _OLD = (
-    ("conversations", "key", f"lease_until IS NULL AND updated_at < clock() - ? AND {_SETTLED}"),
+    ("conversations", "key", f"lease_until IS NULL AND updated_at < clock() - ? AND {SETTLED}"),
     ("executions", "call", "kind = 'call' AND at < clock() - ?"),
 )
 

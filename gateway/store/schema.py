@@ -297,6 +297,52 @@ MIGRATIONS = (
     );
     CREATE INDEX secrets_of_conversation ON secrets (conversation)
     """,
+    """
+    CREATE TABLE archive_objects (
+        name TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        tenant TEXT NOT NULL,
+        owner TEXT,
+        first_at DOUBLE PRECISION NOT NULL,
+        last_at DOUBLE PRECISION NOT NULL,
+        first_seq BIGINT NOT NULL,
+        items INTEGER NOT NULL,
+        sha256 TEXT NOT NULL,
+        part_of TEXT,
+        expired INTEGER NOT NULL,
+        state TEXT NOT NULL
+    );
+    CREATE INDEX archive_objects_of_owner ON archive_objects (tenant, owner);
+    CREATE INDEX archive_objects_by_time ON archive_objects (first_at, name);
+    CREATE INDEX archive_objects_parts ON archive_objects (part_of) WHERE part_of IS NOT NULL;
+    CREATE INDEX archive_objects_unfinished ON archive_objects (name) WHERE state != 'whole';
+    CREATE TABLE archive_names (
+        object TEXT NOT NULL REFERENCES archive_objects ON DELETE CASCADE,
+        tenant TEXT NOT NULL,
+        name TEXT NOT NULL,
+        PRIMARY KEY (name, tenant, object)
+    );
+    CREATE INDEX archive_names_of_object ON archive_names (object);
+    CREATE TABLE archive_requests (
+        key TEXT PRIMARY KEY,
+        object TEXT NOT NULL REFERENCES archive_objects ON DELETE CASCADE
+    );
+    CREATE INDEX archive_requests_of_object ON archive_requests (object);
+    CREATE TABLE archive_state (
+        holder TEXT NOT NULL,
+        held_until DOUBLE PRECISION NOT NULL DEFAULT 0,
+        wanted_until DOUBLE PRECISION NOT NULL DEFAULT 0,
+        passed_at DOUBLE PRECISION NOT NULL DEFAULT 0,
+        error TEXT,
+        erasures BIGINT NOT NULL DEFAULT 0
+    );
+    INSERT INTO archive_state (holder) VALUES ('');
+    ALTER TABLE tallies ADD COLUMN tenant TEXT;
+    ALTER TABLE tallies ADD COLUMN owner TEXT;
+    UPDATE tallies SET
+        tenant = (SELECT tenant FROM executions WHERE call = tallies.call),
+        owner = (SELECT caller FROM executions WHERE call = tallies.call)
+    """,
 )
 
 

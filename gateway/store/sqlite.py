@@ -18,6 +18,7 @@ from gateway.store.database import StoreUnavailable, T, Transaction
 _Job = tuple[Callable[[Transaction], Any], "asyncio.Future[Any]"]
 _Outcome = tuple[Any, Exception | None]
 _MOST_JOBS_IN_A_COMMIT = 256
+_QUICKLY_VACUUMED_BYTES = 128 * 1024**2
 
 
 class _Transaction:
@@ -44,7 +45,7 @@ class Sqlite:
     shared = False
 
     def __init__(self, path: Path, exclusive: bool) -> None:
-        self.exclusive = exclusive
+        self.exclusive, self._path = exclusive, path
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():
@@ -86,6 +87,21 @@ class Sqlite:
         future: asyncio.Future[T] = self._loop.create_future()
         self._jobs.put((work, future))
         return await future
+
+    async def vacuum(self, always: bool) -> bool:
+        """`secure_delete` misses the copies that a row leaves when it moves from one page to another."""
+
+        def work() -> bool:
+            wanted = always or self._path.stat().st_size <= _QUICKLY_VACUUMED_BYTES
+            with contextlib.closing(sqlite3.connect(self._path, timeout=10, isolation_level=None)) as connection:
+                if wanted:
+                    connection.execute("VACUUM")
+                return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] and wanted
+
+        try:
+            return await asyncio.to_thread(work)
+        except sqlite3.Error as error:
+            raise StoreUnavailable(str(error)) from None
 
     def use_url(self, url: str) -> None:
         """A file has no password."""

@@ -1,4 +1,4 @@
-"""What each user's calls add up to, for `total` and `count`. It holds amounts only, and outlives conversations."""
+"""What each user's calls add up to, for `total` and `count`. It holds no other argument, and outlives conversations."""
 
 import json
 import zlib
@@ -15,7 +15,7 @@ Stored = dict[str, list[tuple[float, dict[str, str | None]]]]
 """By account: the age and the amounts of each call."""
 
 
-def reserve(transaction: Transaction, tallies: Mapping[str, Tally]) -> Stored:
+def reserve(transaction: Transaction, conversation: str, tallies: Mapping[str, Tally]) -> Stored:
     """Count these calls as under way, and return the others of their accounts.
 
     Both happen under one lock. Of two calls that are judged at once, one therefore always sees the other.
@@ -30,11 +30,11 @@ def reserve(transaction: Transaction, tallies: Mapping[str, Tally]) -> Stored:
         ]
         for account, window in windows.items()
     }
-    settle(transaction, {call: (tally, "open") for call, tally in tallies.items()})
+    settle(transaction, conversation, {call: (tally, "open") for call, tally in tallies.items()})
     return others
 
 
-def settle(transaction: Transaction, changes: Mapping[str, Counted]) -> None:
+def settle(transaction: Transaction, conversation: str, changes: Mapping[str, Counted]) -> None:
     for call, counted in changes.items():
         if counted is None:
             transaction.change("DELETE FROM tallies WHERE call = ?", call)
@@ -43,8 +43,10 @@ def settle(transaction: Transaction, changes: Mapping[str, Counted]) -> None:
         # An open call is dated as late as it could be sent, so that it lies in every window until it ends.
         ahead = float(LONGEST_WAIT_SECONDS if standing == "open" else 0)
         transaction.change(
-            "INSERT INTO tallies (call, account, amounts, at, keep_until) VALUES (?, ?, ?, clock() + ?, clock() + ?)"
+            "INSERT INTO tallies (call, account, amounts, at, keep_until, tenant, owner)"
+            " SELECT ?, ?, ?, clock() + ?, clock() + ?, tenant, owner FROM conversations WHERE key = ?"
             " ON CONFLICT (call) DO UPDATE"
             " SET amounts = excluded.amounts, at = excluded.at, keep_until = excluded.keep_until",
             *(call, tally.account, json.dumps(tally.amounts), ahead, ahead + max(tally.window, LONGEST_WAIT_SECONDS)),
+            conversation,
         )

@@ -20,7 +20,7 @@ from gateway.runs.approvals import Verdict
 from gateway.runs.branches import outlives_a_message
 from gateway.runs.events import ClientMessage
 from gateway.runs.phrases import phrase
-from gateway.runs.repeats import acted, judge_request, key_reused
+from gateway.runs.repeats import Derived, acted, judge_request, key_reused
 from gateway.runs.reports import branch_notices, decision_sentences, tool_names
 from gateway.runs.run import Cursor, load
 from gateway.runs.state import Conversation
@@ -123,7 +123,7 @@ class Interpreter:
         cursor = await self.gateway.conversations.ask(
             replace(self.scope, conversation=conversation),
             chat.message,
-            request_key=digest(key, conversation),
+            request_key=(str if key == name else Derived)(digest(key, conversation)),
             message_id=chat.message_id,
             earlier=earlier,
             attachments=chat.attachments,

@@ -1,0 +1,33 @@
+"""Erasing a user, for operators."""
+
+from pydantic import StrictBool
+from starlette.responses import Response
+
+from gateway.api.http import Body, RequestContext, Route, json_response
+from gateway.app.erasure import Erasure
+from gateway.auth.callers import check_reaches
+from gateway.settings.auth import Identifier
+
+
+class ErasureRequest(Body):
+    """Whom to erase. The name is in the body, since proxies log addresses."""
+
+    user: Identifier
+    tenant: Identifier | None = None
+    dry_run: StrictBool = False
+
+
+async def erase(context: RequestContext) -> Response:
+    body, gateway = await context.body(ErasureRequest), context.gateway
+    check_reaches(context.verified, tenant := body.tenant or context.verified.tenant)
+    erasure = Erasure(gateway.runner, gateway.files, gateway.settings, tenant, body.user)
+    await gateway.pipeline.executions.flush()
+    reply = {"user": body.user, "tenant": tenant, "erased": not body.dry_run}
+    if body.dry_run:
+        return json_response(reply | {"found": await erasure.preview()})
+    found = await erasure.carry_out()
+    await gateway.erasures.look()
+    return json_response(reply | {"found": found, "vacuumed": await gateway.database.vacuum(always=False)})
+
+
+ROUTES = [Route("POST", "/v1/erasures", erase, "operator")]

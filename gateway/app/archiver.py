@@ -1,0 +1,133 @@
+"""The chore that moves what is old to the archive, and applies `retention` there."""
+
+import collections
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any
+
+import structlog
+
+from gateway.domain.errors import Problem
+from gateway.domain.text import moment
+from gateway.settings.base import SettingsError
+from gateway.settings.root import Settings
+from gateway.store import audit
+from gateway.store.archive import conversations, records
+from gateway.store.archive.objects import Archive, Changed, Damaged, archive_bucket, discard, listed
+from gateway.store.database import Database, StoreUnavailable, change, select
+from gateway.store.files import Files
+
+log = structlog.get_logger()
+
+# Few passes make large objects.
+_PASSES_IN_AFTER, _LONGEST_PAUSE_SECONDS, _RETRY_SECONDS = 24, 6 * 3600, 60
+
+
+class Archiver:
+    """Replicas share the work, and the store holds how the last pass ended."""
+
+    def __init__(self, database: Database, files: Files, settings: Callable[[], Settings]) -> None:
+        self._database, self._files, self._settings = database, files, settings
+        self.is_failing = False
+
+    async def health(self) -> dict[str, Any] | None:
+        if not self._settings().archive:
+            return None
+        [(at, error)] = await select(self._database, "SELECT passed_at, error FROM archive_state")
+        return {"status": "failing" if error else "ok", "error": error, "lastPass": moment(at) if at else None}
+
+    async def when_due(self) -> None:
+        if not (wanted := self._settings().archive):
+            return
+        [(age, error)] = await select(self._database, "SELECT clock() - passed_at, error FROM archive_state")
+        self.is_failing = bool(error)
+        if age >= min(wanted.after / _PASSES_IN_AFTER, _RETRY_SECONDS if error else _LONGEST_PAUSE_SECONDS):
+            _, error = await self.move_old()
+            if error:
+                log.warning("archiving failed", cause=error)
+
+    async def move_old(self) -> tuple[collections.Counter[str], str | None]:
+        """One pass: how many of each kind it moved, and what went wrong."""
+        work = None
+        try:
+            bucket = archive_bucket(self._settings())
+            if bucket is None:
+                raise SettingsError("there is no `archive` in the settings")
+            await (work := _Pass(Archive(self._database, bucket), self._files, self._settings())).run()
+            error = work.fault
+        except (StoreUnavailable, Problem) as failure:
+            error = str(failure)
+        except SettingsError as failure:
+            error = "; ".join(failure.faults)
+        self.is_failing = bool(error)
+        await change(self._database, "UPDATE archive_state SET passed_at = clock(), error = ?", error)
+        return work.moved if work else collections.Counter(), error
+
+
+class _Pass:
+    def __init__(self, archive: Archive, files: Files, settings: Settings) -> None:
+        assert settings.archive
+        self._archive, self._files, self._settings = archive, files, settings
+        self._before = time.time() - settings.archive.after
+        self.moved: collections.Counter[str] = collections.Counter()
+        self.fault: str | None = None
+
+    async def run(self) -> None:
+        await self._expire()
+        await self._conversations()
+        await self._files.sweep()
+        async with self._batch():
+            while await self._rows("calls", lambda held: records.move_calls(held, self._before)):
+                pass
+        for tenant in await records.tenants_due(self._archive, self._before):
+            async with self._batch():
+                while await self._rows("records", partial(records.move_records, tenant=tenant, before=self._before)):
+                    pass
+        async with self._held():
+            pass  # This sweeps what the last batch left.
+
+    @contextlib.asynccontextmanager
+    async def _held(self) -> AsyncIterator[Archive]:
+        async with self._archive.held(urgent=False) as held:
+            await held.sweep()
+            yield held
+
+    @contextlib.asynccontextmanager
+    async def _batch(self) -> AsyncIterator[None]:
+        """What cannot be moved stays, and does not hold up the rest."""
+        try:
+            yield
+        except Changed:
+            pass
+        except Damaged as error:
+            self.fault = str(error)
+
+    async def _rows(self, kind: str, move: Callable[[Archive], Any]) -> int:
+        async with self._held() as held:
+            count: int = await move(held)
+        self.moved[kind] += count
+        return count
+
+    async def _conversations(self) -> None:
+        place, past = conversations.Place(), None
+        while place != past:
+            async with self._batch(), self._held() as held:
+                logs, place = await conversations.next_batch(held.database, self._before, past := place)
+                if logs:
+                    self.moved["conversations"] += await conversations.move(held, self._files, logs, self._before)
+
+    async def _expire(self) -> None:
+        if (retention := self._settings.retention) is None:
+            return
+        content = audit.content(self._settings.audit.keep_arguments)
+        old = "kind != 'files' AND expired = 0 AND last_at < clock() - ?"
+        async for entry in listed(self._archive.database, old, retention):
+            async with self._batch(), self._held() as held:
+                # Another process may have rewritten it since it was listed.
+                async for same in listed(held.database, "name = ?", entry.name):
+                    if same.kind == "audit":
+                        await records.blank(held, same._replace(expired=1), "retention", lambda _: content)
+                    else:
+                        await held.commit(partial(discard, name=same.name))

@@ -1,0 +1,133 @@
+"""Erasing a user from the store, the files and the archive. Each step can be repeated, so a crash needs only a rerun."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from functools import partial
+
+from gateway.domain.errors import Problem
+from gateway.runs.plan import is_half_done
+from gateway.runs.run import load, new_lease
+from gateway.runs.runner import CANCELLED, Runner, fail
+from gateway.settings.root import Settings
+from gateway.store import approvers, chain
+from gateway.store.archive import conversations, lease, records
+from gateway.store.archive.objects import Archive, Damaged, Listed, archive_bucket, discard, listed
+from gateway.store.conversations import TAKEOVER_SECONDS, Conflict
+from gateway.store.database import Database, change, select
+from gateway.store.erasure import UserData
+from gateway.store.files import Files
+
+PATIENCE_SECONDS = 60.0
+# Replicas store the rows of direct reads and of usage in batches.
+_LATE_ROWS_SECONDS = 0.3
+# A gateway that lives takes a run over first.
+_ORPHAN_SECONDS = TAKEOVER_SECONDS + 2
+
+
+def _incomplete(why: str) -> Problem:
+    return Problem(409, "erasure_incomplete", f"The erasure is not complete: {why}. Run it again to finish it.")
+
+
+class Erasure:
+    """It needs only the store, so it works in a gateway, beside one, and with none running."""
+
+    def __init__(self, runner: Runner, files: Files, settings: Settings, tenant: str, user: str) -> None:
+        self._runner, self._files, self._settings = runner, files, settings
+        self._database = runner.store.database
+        self._data = UserData(self._database, tenant, user)
+
+    async def preview(self) -> dict[str, int]:
+        return await self._data.count()
+
+    async def carry_out(self, ignore_missing: bool = False) -> dict[str, int]:
+        """Returns what there was, and only once none of it is left. Raises Problem or StoreUnavailable."""
+        data, give_up = self._data, time.monotonic() + PATIENCE_SECONDS
+        found = await data.count()
+        await data.delete_rows()  # Their browser tokens go first, so that they begin nothing new.
+        while True:
+            await self._stop_runs(give_up)
+            await data.delete_conversations()
+            for file_id in await data.files():
+                await self._files.delete(file_id)
+            for key in await data.decided_in():
+                await data.leave_decisions(key)
+            await data.delete_rows()
+            await data.anonymise()
+            await self._from_archive(ignore_missing)
+            await asyncio.sleep(_LATE_ROWS_SECONDS)
+            if not (left := [name for name, count in (await data.count()).items() if count]):
+                await change(self._database, "UPDATE archive_state SET erasures = erasures + 1")
+                return found
+            if "files" in left and "conversations" not in left:
+                raise _incomplete("the content of a file could not be deleted from its storage")
+            if time.monotonic() > give_up:
+                raise _incomplete(f"some are still in use: {', '.join(left)}")
+
+    async def _stop_runs(self, give_up: float) -> None:
+        """A write that is under way ends first, so that the audit has it."""
+        store = self._runner.store
+        while keys := await self._data.unsettled():
+            if time.monotonic() > give_up:
+                raise _incomplete("a conversation has not stopped; an atomic plan needs a gateway to undo it")
+            for key in keys:
+                await self._runner.stop(await load(store, key))
+            for key, until in await store.lapsed(self._settings.limits.active_runs):
+                if key in keys and until < time.time() - _ORPHAN_SECONDS:
+                    await self._end_orphan(key, until)
+            await asyncio.sleep(0.2)
+
+    async def _end_orphan(self, key: str, until: float) -> None:
+        store, holder = self._runner.store, new_lease()
+        if not is_half_done((await load(store, key)).conversation) and await store.claim(holder, [(key, until)]):
+            fail(run := self._runner.new_run(await load(store, key), holder), CANCELLED)
+            with contextlib.suppress(Conflict):
+                await run.commit()
+
+    async def _from_archive(self, ignore_missing: bool) -> None:
+        who, damage = (self._data.tenant, self._data.user), []
+        # Once this is held, a batch that was read before the store was erased has either been listed or given up.
+        async with lease.held(self._database, urgent=True) as holder:
+            if not await self._data.archived():
+                return
+            if (bucket := archive_bucket(self._settings)) is None:
+                raise _incomplete("an archive holds some of it, and the settings no longer name that archive")
+            archive = Archive(self._database, bucket, holder)
+            naming = "name IN (SELECT object FROM archive_names WHERE tenant = ? AND name = ?)"
+            async for entry in listed(self._database, naming, *who):
+                try:
+                    await self._from_object(archive, entry)
+                except Damaged as error:
+                    if ignore_missing:
+                        await archive.commit(partial(discard, name=entry.name))
+                    else:
+                        damage.append(str(error))
+            await archive.sweep()
+        if damage:
+            raise _incomplete(f"{damage[0]}. Restore it, or give it up with `toolway erase --ignore-damaged`")
+
+    async def _from_object(self, archive: Archive, entry: Listed) -> None:
+        tenant, user = self._data.tenant, self._data.user
+        if entry.owner == user:
+            await archive.check(entry)  # Deleting from the wrong bucket would succeed too.
+            await archive.commit(partial(discard, name=entry.name))
+        elif entry.kind == "conversations":
+            lines = await archive.read(entry)
+            await asyncio.to_thread(lambda: [approvers.take_out(line["events"], user) for line in lines])
+            await archive.rewrite(entry, lines, conversations.people_in(lines), lambda _: None)
+        else:
+            await records.blank(archive, entry, "erased", lambda row: chain.parts_naming(row, user) if row.tenant == tenant else ())
+
+
+class ErasureWatch:
+    """Tells a replica that someone was erased, so that it drops what it has cached."""
+
+    def __init__(self, database: Database, forget: Callable[[], None]) -> None:
+        self._database, self._forget, self._seen = database, forget, 0
+
+    async def look(self) -> None:
+        [(count,)] = await select(self._database, "SELECT erasures FROM archive_state")
+        if count != self._seen:
+            self._seen = count
+            self._forget()

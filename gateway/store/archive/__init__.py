@@ -1,0 +1,1 @@
+"""Old conversations and log rows, in a folder or object storage."""
