@@ -16,6 +16,7 @@ from gateway.api import (
     chat,
     console,
     conversations,
+    erasure,
     files,
     mcp,
     openai,
@@ -27,7 +28,6 @@ from gateway.api import (
     widget,
 )
 from gateway.api import log as execution_log
-from gateway.api import erasure
 from gateway.api.admission import admit
 from gateway.api.frontends import ag_ui, ai_sdk
 from gateway.api.http import STORE_DOWN, RequestContext, Route, problem_response

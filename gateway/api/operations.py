@@ -125,6 +125,8 @@ async def details(context: RequestContext) -> Response:
     all_well &= all(namespace["status"] == "ok" and not namespace["refused"] for namespace in namespaces.values())
     webhooks = await gateway.webhooks.health() if store else []
     all_well &= all(receiver["status"] == "ok" for receiver in webhooks)
+    archive = await gateway.archiver.health() if store else None
+    all_well &= not (archive and archive["error"])
     faults = list(dict.fromkeys(_fault_for(context.verified, fault) for fault in gateway.settings_file.faults))
     status = "failing" if not usable else "ok" if all_well and not faults else "degraded"
     body: dict[str, Any] = {

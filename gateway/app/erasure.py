@@ -1,4 +1,4 @@
-"""Erasing a user from the store, the files and the archive. Each step can be repeated, so a crash needs only a rerun."""
+"""Erasing a user from the store, the files and the archive. Each step can be repeated, so a crash needs a rerun."""
 
 import asyncio
 import contextlib
@@ -114,10 +114,13 @@ class Erasure:
             await archive.commit(partial(discard, name=entry.name))
         elif entry.kind == "conversations":
             lines = await archive.read(entry)
-            await asyncio.to_thread(lambda: [approvers.take_out(line["events"], user) for line in lines])
+            for line in lines:
+                await asyncio.to_thread(approvers.take_out, line["events"], user)
             await archive.rewrite(entry, lines, conversations.people_in(lines), lambda _: None)
         else:
-            await records.blank(archive, entry, "erased", lambda row: chain.parts_naming(row, user) if row.tenant == tenant else ())
+            await records.blank(
+                archive, entry, "erased", lambda row: chain.parts_naming(row, user) if row.tenant == tenant else ()
+            )
 
 
 class ErasureWatch:

@@ -28,7 +28,7 @@ def archive(config: options.Config = None, data_dir: options.DataDir = None) -> 
     async def run() -> None:
         async with open_store(settings, serving=False) as database:
             moved, error = await Archiver(database, Files(database, lambda: settings), lambda: settings).move_old()
-        say(f"Moved {moved['conversations']} conversations, {moved['calls']} calls and {moved['records']} audit records.")
+        say(f"Moved {moved['conversations']} conversations, {moved['calls']} calls and {moved['records']} records.")
         if error:
             complain(f"{error}; the rest stays in the store")
             raise typer.Exit(1)
@@ -62,7 +62,9 @@ async def show_conversation(archive: Archive | None, tenant: str, user: str, nam
         for event in log["events"]:
             data = event["data"]
             calls = [[call["name"], call["arguments"]] for call in data.get("calls", ())]
-            if shown := data["type"] != "spoke" and (data.get("text") or calls or data.get("decision") or data.get("result")):
+            if shown := data["type"] != "spoke" and (
+                data.get("text") or calls or data.get("decision") or data.get("result")
+            ):
                 say(f"  {moment(event['at'])}  {data['type']}  {json_text(shown)}")
         for file in log["files"]:
             say(f"  file {json_text(file['name'])} is at {file['object']}")

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import archive, erase
-from gateway.cli import call, chat, check, demo, keys, log, serve, tools
+from gateway.cli import archive, call, chat, check, demo, erase, keys, log, serve, tools
 from gateway.cli.terminal import complain
 from gateway.domain.errors import Problem
 from gateway.settings.base import SettingsError

@@ -13,13 +13,13 @@ import typer
 
 from gateway.cli import options
 from gateway.cli.archive import reading, show_conversation
-from gateway.settings.auth import DEFAULT_TENANT
-from gateway.store.archive import records
-from gateway.store.archive.objects import Archive
 from gateway.cli.terminal import say
 from gateway.cli.verify import kept_heads, verify_chains
 from gateway.domain.text import json_text, shorten
+from gateway.settings.auth import DEFAULT_TENANT
 from gateway.settings.base import SettingsError
+from gateway.store.archive import records
+from gateway.store.archive.objects import Archive
 from gateway.store.changes import Change, recent_changes
 from gateway.store.database import Database
 from gateway.store.executions import (
@@ -33,7 +33,7 @@ from gateway.store.executions import (
     pages,
 )
 from gateway.store.export import Format, export
-from gateway.store.opening import open_store, sqlite_path
+from gateway.store.opening import open_store
 
 _ROWS = 50
 # Rows are stored a little after their time, and replicas' clocks differ.
@@ -121,7 +121,9 @@ async def _write(pieces: AsyncIterable[bytes]) -> None:
         await asyncio.to_thread(sys.stdout.buffer.flush)
 
 
-async def _print_rows(database: Database, archive: Archive | None, wanted: Selection, limit: int, as_json: bool, follow: bool) -> None:
+async def _print_rows(
+    database: Database, archive: Archive | None, wanted: Selection, limit: int, as_json: bool, follow: bool
+) -> None:
     printed: set[str] = set()
     while True:
         asked_at = time.time()

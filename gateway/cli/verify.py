@@ -8,6 +8,8 @@ from gateway.cli.terminal import say
 from gateway.domain.text import json_text
 from gateway.settings.base import SettingsError
 from gateway.store import audit
+from gateway.store.archive import records
+from gateway.store.archive.objects import Archive, archived_tenants
 from gateway.store.chain import Link
 from gateway.store.database import Database
 
@@ -30,14 +32,17 @@ def kept_heads(file: Path) -> dict[str, set[Link]]:
     return heads
 
 
-async def verify_chains(database: Database, only: str | None, kept: dict[str, set[Link]], as_json: bool) -> bool:
+async def verify_chains(
+    database: Database, only: str | None, kept: dict[str, set[Link]], as_json: bool, archive: Archive | None
+) -> bool:
     """Prints each chain's faults and its head, and says whether all are whole."""
-    known = {*await audit.chained_tenants(database), *kept}
+    known = {*await audit.chained_tenants(database), *await archived_tenants(database), *kept}
     if only and only not in known:
         raise SettingsError(f"--tenant: {only} has no audit records")
     is_whole = True
     for tenant in [only] if only else sorted(known):
-        verdict = await audit.verify(database, tenant, kept.get(tenant, ()))
+        heads = kept.get(tenant, ())
+        verdict = await (records.verify(archive, tenant, heads) if archive else audit.verify(database, tenant, heads))
         is_whole &= not verdict.faults
         _print(verdict, as_json)
     if not as_json:
@@ -46,13 +51,13 @@ async def verify_chains(database: Database, only: str | None, kept: dict[str, se
 
 
 def _print(verdict: audit.Verdict, as_json: bool) -> None:
-    tenant, records, link, faults = verdict
+    tenant, count, link, faults = verdict
     # The head of a broken chain is not one to keep.
     head = None if faults else f"{link.seq}:{link.hash}"
     if as_json:
         found = [fault._asdict() for fault in faults]
-        return say(json_text({"tenant": tenant, "records": records, "head": head, "faults": found}))
+        return say(json_text({"tenant": tenant, "records": count, "head": head, "faults": found}))
     name = f"tenant {json_text(tenant)}:"
     for fault in faults[:_MOST_FAULTS_SHOWN]:
         say(f"{name} {fault.what}")
-    return say(f"{name} records {records}, " + (f"head {head}" if head else f"faults {len(faults)}"))
+    return say(f"{name} records {count}, " + (f"head {head}" if head else f"faults {len(faults)}"))

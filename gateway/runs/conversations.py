@@ -185,7 +185,11 @@ class Conversations:
                 aliases |= repeats.write_record(scope, call, "unknown")
             # Two copies of a request derive the same key, so the store lets only one of them start.
             cursor = await self._start(
-                call, prepared, request_key or repeats.Derived(digest(alias, latest and latest_id)), reason, aliases=aliases
+                call,
+                prepared,
+                request_key or repeats.Derived(digest(alias, latest and latest_id)),
+                reason,
+                aliases=aliases,
             )
             if not (cursor.scope and cursor.scope.conversation) or cursor.run or request_key:
                 return cursor

@@ -59,7 +59,7 @@ class Database(Protocol):
         """Do `work` in one durable transaction, off the event loop. An exception rolls it back."""
 
     async def vacuum(self, always: bool) -> bool:
-        """Rewrite the files without what was deleted, and say whether it did. Unless `always`, only if that is quick."""
+        """Rewrite the files without what was deleted, and say whether it did. Unless `always`, only if it is quick."""
 
     def use_url(self, url: str) -> None:
         """For the same database under a new user or password. Open connections stay. Raises SettingsError."""

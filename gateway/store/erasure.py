@@ -16,7 +16,7 @@ TABLES: dict[str, Literal["deleted", "with its parent", "anonymised", "names nob
     "archive_objects": "deleted",
     **dict.fromkeys(("events", "snapshots", "approvals", "requests", "aliases", "results"), "with its parent"),
     **dict.fromkeys(("feedback", "branches", "file_uses", "file_chunks"), "with its parent"),
-    **dict.fromkeys(("archive_names", "archive_requests"), "with its parent"),
+    **dict.fromkeys(("secrets", "archive_names", "archive_requests"), "with its parent"),
     **dict.fromkeys(("executions", "model_requests", "user_usage"), "anonymised"),
     **dict.fromkeys(("changes", "chains", "tenant_usage", "archive_state", "schema_version"), "names nobody"),
 }
@@ -84,7 +84,8 @@ class UserData:
     async def delete_conversations(self) -> None:
         """Only settled ones: any other may have a write that the audit has yet to hear of."""
         settled = f"{_OWNED} AND lease_until IS NULL AND state IN ('idle', 'failed')"
-        sql = f"DELETE FROM conversations WHERE {settled} AND key IN (SELECT key FROM conversations WHERE {settled} LIMIT 50)"
+        some = f"SELECT key FROM conversations WHERE {settled} LIMIT 50"
+        sql = f"DELETE FROM conversations WHERE {settled} AND key IN ({some})"
         await self._repeat(lambda transaction: transaction.change(sql, *(self.tenant, self.user) * 2))
 
     async def files(self) -> list[str]:
@@ -144,7 +145,9 @@ class UserData:
         approvers.take_out(values, self.user)
         for (name, before), after in zip(rows, map(json_text, values), strict=True):
             if after != before:
-                transaction.change(f"UPDATE {table} SET data = ? WHERE conversation = ? AND {column} = ?", after, key, name)
+                transaction.change(
+                    f"UPDATE {table} SET data = ? WHERE conversation = ? AND {column} = ?", after, key, name
+                )
 
     async def _repeat(self, step: Callable[[Transaction], int]) -> None:
         while await self.database.run(step):

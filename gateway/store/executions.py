@@ -142,7 +142,9 @@ def _fingerprint(tool: str, result: Result) -> str:
     if isinstance(detail, dict):
         detail = next((detail[key] for key in ("detail", "message", "error", "title") if key in detail), "")
     pattern = _PARTICULARS.sub("#", shorten(detail if isinstance(detail, str) else "", 300))
-    return digest(tool, result.outcome, result.status, "" if result.outcome in ("denied", "withdrawn") else pattern)[:12]
+    return digest(tool, result.outcome, result.status, "" if result.outcome in ("denied", "withdrawn") else pattern)[
+        :12
+    ]
 
 
 def rows_where(transaction: Transaction, clause: str, *values: object) -> list[Execution]:
@@ -175,7 +177,11 @@ class Selection:
 
     def takes(self, row: Execution) -> bool:
         """As `where`, for a row from an archive."""
-        kinds = {"all": [row.kind], "calls": ["call", "write"], "audit": ["write", "decision", "removal"]}
+        kinds: dict[str, list[str]] = {
+            "all": [row.kind],
+            "calls": ["call", "write"],
+            "audit": ["write", "decision", "removal"],
+        }
         return (
             all(getattr(row, column) == value for column, value in self.equal.items())
             and row.at >= self.since

@@ -1,15 +1,25 @@
-"""Files in MinIO, behind two replicas on PostgreSQL."""
+"""Files and archives in MinIO, behind two replicas on PostgreSQL."""
 
+import asyncio
+import gzip
+import json
 import os
 
+import httpx
 import pytest
 from obstore.store import from_url
+from starlette.requests import Request
+from starlette.responses import Response
 
 from benchmarks import files as benchmark
+from gateway.app.erasure import Erasure
+from gateway.store.archive import records
+from tests.support.commands import started
 from tests.support.files import attachment, handle, parts, take_files, upload
 from tests.support.programs import find_program, running
 from tests.support.scripted_model import call
-from tests.support.sockets import free_port
+from tests.support.sockets import free_port, serving
+from tests.support.stored import archiver, count, live_a_little
 
 pytestmark = pytest.mark.real
 USER, PASSWORD = "toolway", "a-password-for-tests"
@@ -96,3 +106,58 @@ async def test_a_large_file_is_never_held_whole(tmp_path, postgres, minio, place
     added, _ = await benchmark.measure(tmp_path, **settings.get(place, {}))
     print(f"{place}: {added:.0f} MB")
     assert added < benchmark.TARGET
+
+
+class Doorman:
+    """Passes requests on to MinIO. It can answer as a full bucket does, or hold back the reply to one request."""
+
+    def __init__(self, address):
+        self.address, self.is_full, self.stall_at, self.stalled = address, False, None, asyncio.Event()
+
+    async def __call__(self, scope, receive, send):
+        request = Request(scope, receive)
+        body = await request.body()
+        if self.is_full and request.method == "PUT":
+            return await Response("<Error><Code>XMinioStorageFull</Code></Error>", 507)(scope, receive, send)
+        async with httpx.AsyncClient(base_url=self.address, trust_env=False, verify=False) as client:
+            target = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+            reply = await client.request(request.method, target, headers=request.headers.raw, content=body)
+        if self.stall_at and request.method == self.stall_at[0] and self.stall_at[1] in target:
+            self.stall_at = None
+            self.stalled.set()
+            return await receive()
+        return await Response(reply.content, reply.status_code, reply.headers)(scope, receive, send)
+
+
+async def test_an_archive_outlasts_a_full_bucket_and_kills_and_forgets_a_user(world, postgres, minio, tmp_path):
+    shared = {"store": postgres.new_database(), "files": {"url": "s3://files/live", "options": minio}}
+    client, doorman = await world.start(**shared), Doorman(minio["endpoint"])
+    await live_a_little(world, client, "zelda", "quince")
+    await live_a_little(world, client, "bob", "plums")
+
+    def stored():
+        store = from_url("s3://files/old", config=minio, client_options={"allow_http": True})
+        found = {each["path"]: bytes(store.get(each["path"]).bytes()) for each in store.list().collect()}
+        return b"".join(gzip.decompress(data) if name.endswith(".gz") else data for name, data in found.items())
+
+    async def kill_at(stall_at, *command):
+        doorman.stall_at = stall_at
+        async with started(tmp_path, *command):
+            await asyncio.wait_for(doorman.stalled.wait(), 60)
+        doorman.stalled.clear()
+
+    async with serving(doorman, lifespan="off") as url:
+        archive = {"to": "s3://files/old", "after": "0.1s", "options": minio | {"endpoint": url}}
+        (tmp_path / "toolway.yaml").write_text(json.dumps(shared | {"archive": archive}))
+        doorman.is_full = True
+        mover = archiver(client, archive["to"], options=archive["options"])
+        assert "507" in (await mover.move_old())[1] and await count(client, "conversations") == 2
+        doorman.is_full = False
+        await kill_at(("PUT", "/audit/"), "archive")
+        assert (await mover.move_old())[1] is None
+        assert [stored().count(it) for it in (b"file of quince", b"slow quince", b'"kind":"write"')] == [1, 1, 2]
+        assert sizes(minio, "s3://files/live") == []
+        await kill_at(("DELETE", "/old/"), "erase", "--user", "zelda", "--yes")
+        await Erasure(client.gateway.runner, client.gateway.files, mover.settings, "default", "zelda").carry_out()
+        assert b"zelda" not in stored() and b"quince" not in stored() and b"file of plums" in stored()
+        assert not (await records.verify(mover.archive, "default", ())).faults

@@ -38,7 +38,9 @@ class Place(NamedTuple):
 async def next_batch(database: Database, before: float, past: Place) -> tuple[list[Json], Place]:
     """Some logs of the next user who has old ones, and the place to go on from. That is `past` at the end."""
     place = ", ".join(Place._fields)
-    leaves_with_parent = "SELECT 1 FROM branches b JOIN conversations p ON p.key = b.parent WHERE b.conversation = c.key"
+    leaves_with_parent = (
+        "SELECT 1 FROM branches b JOIN conversations p ON p.key = b.parent WHERE b.conversation = c.key"
+    )
     sql = (
         f"SELECT {place} FROM conversations c WHERE {_DUE} AND ({place}) > (?, ?, ?, ?)"
         f" AND NOT EXISTS ({leaves_with_parent}) ORDER BY {place} LIMIT {_MOST_CONVERSATIONS}"
@@ -120,7 +122,9 @@ def _family(key: str, before: float, locking: str, transaction: Transaction) -> 
         if not (log := next(rows(_HEADING, f"conversations WHERE key = ? AND {_DUE}", each, before), None)):
             return []
         log["branch_of"] = None if each == key else key
-        log |= {table: list(rows(columns, f"{table} WHERE conversation = ?", each)) for table, columns in _PARTS.items()}
+        log |= {
+            table: list(rows(columns, f"{table} WHERE conversation = ?", each)) for table, columns in _PARTS.items()
+        }
         used = "id IN (SELECT file FROM file_uses WHERE conversation = ?)"
         logs.append(log | {"files": list(rows(_FILE, f"files WHERE state = 'whole' AND {used}", each))})
     return logs

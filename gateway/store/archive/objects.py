@@ -84,6 +84,10 @@ async def has_objects(database: Database) -> bool:
     return bool(await select(database, "SELECT 1 FROM archive_objects LIMIT 1"))
 
 
+async def archived_tenants(database: Database) -> list[str]:
+    return [tenant for (tenant,) in await select(database, "SELECT DISTINCT tenant FROM archive_names")]
+
+
 def discard(transaction: Transaction, name: str) -> None:
     """Nobody reads this object or its files any more, and `sweep` deletes them."""
     transaction.change("UPDATE archive_objects SET state = 'gone' WHERE name = ? OR part_of = ?", name, name)

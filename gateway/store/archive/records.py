@@ -36,7 +36,9 @@ async def move_calls(archive: Archive, before: float) -> int:
 
 async def tenants_due(archive: Archive, before: float) -> list[str]:
     first = "SELECT 1 FROM executions WHERE tenant = chains.tenant AND seq = chains.anchor_seq + 1 AND at < ?"
-    return [name for (name,) in await select(archive.database, f"SELECT tenant FROM chains WHERE EXISTS ({first})", before)]
+    return [
+        name for (name,) in await select(archive.database, f"SELECT tenant FROM chains WHERE EXISTS ({first})", before)
+    ]
 
 
 async def move_records(archive: Archive, tenant: str, before: float) -> int:
@@ -72,7 +74,9 @@ async def blank(
     before = await _rows(archive, entry)
     changed = await asyncio.to_thread(lambda: [chain.blank(row, parts_of(row)) for row in before])
     rows, lost = [row for row, _ in changed], {row.seq: had for row, had in changed if row.seq}
-    await archive.rewrite(entry, _lines(rows), _people_in(rows), lambda it: audit.note_blanking(it, entry.tenant, cause, lost))
+    await archive.rewrite(
+        entry, _lines(rows), _people_in(rows), lambda it: audit.note_blanking(it, entry.tenant, cause, lost)
+    )
 
 
 async def latest(archive: Archive, wanted: Selection, limit: int) -> list[Execution]:

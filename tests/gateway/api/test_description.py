@@ -111,6 +111,7 @@ async def test_real_replies_fit_the_document(world, provider):
     [fact] = (await send("GET", "/v1/memory"))["memory"]
     await send("DELETE", f"/v1/memory/{fact['id']}", status=204)
     await send("DELETE", "/v1/cache", status=204)
+    await send("POST", "/v1/erasures", {"user": "nobody"})
     await send("DELETE", "/v1/conversations/c", status=204)
 
     world.bank.replies.append(JSONResponse({"detail": "no"}, 404))
