@@ -37,7 +37,8 @@ NAMES = {
     "tenant": ["acme", "*"],
     **{name: ["ann"] for name in ("user", "userId", "approver")},
     **{name: ["c"] for name in ("conversationId", "threadId")},
-    **{name: [True] for name in ("approved", "confirm")},
+    "approved": [True],
+    "dryRun": [False, True],
     "Idempotency-Key": ["once"],
     "POST /mcp": MCP,
 }
@@ -77,7 +78,8 @@ async def stored(gateway):
     names = "SELECT name FROM sqlite_master WHERE type = 'table'"
     if database.shared:
         names = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
-    tables = [name for (name,) in await select(database, names)]
+    # That one row holds the archive's lease and a count of all erasures, and belongs to no tenant.
+    tables = [name for (name,) in await select(database, names) if name != "archive_state"]
     return {repr((table, row)) for table in tables for row in await select(database, f"SELECT * FROM {table}")}
 
 
