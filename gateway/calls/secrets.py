@@ -4,6 +4,7 @@ From then on `Call.arguments` has placeholders, so whatever stores, logs or show
 secrets. The values travel in `Call.secrets`, which is never written as JSON.
 """
 
+import ast
 import difflib
 import re
 from collections.abc import Callable, Mapping
@@ -85,6 +86,16 @@ def without_echoes(result: Result, secrets: Secrets | None) -> Result:
     return replace(
         result, **said, job=job, files=tuple(replace(it, name=secrets.scrub(it.name)) for it in result.files)
     )
+
+
+def without_literals(error: str, code: str, secrets: Secrets) -> str:
+    """A script may fail before it shows which of its texts is the secret, so its error quotes none."""
+    try:
+        constants = (node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant))
+        texts = {secrets.placeholder(it): it for it in constants if isinstance(it, str)}
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "The code is not valid Python."
+    return str(Secrets(secrets.salt, texts).scrub(error))
 
 
 def unquoted(message: str) -> str:

@@ -13,6 +13,7 @@ from gateway.agent.scripts.files import ScriptFiles
 from gateway.agent.scripts.pages import Incomplete, pages
 from gateway.agent.scripts.writes import Writes, refusal
 from gateway.calls.planning import StepRejected
+from gateway.calls.secrets import without_literals
 from gateway.domain.calls import Result
 from gateway.domain.text import json_bytes, json_text, shorten
 from gateway.settings.root import ScriptSettings
@@ -207,10 +208,10 @@ class Script:
 
     def _at(self, line: int | None, error: object) -> str:
         lines = self.code.split("\n")
+        if secrets := self.context.call.secrets:
+            return (f"At line {line}: " if line else "") + without_literals(str(error), self.code, secrets)
         if line is None or line > len(lines):
             return str(error)
-        if self.context.call.secrets:
-            return f"At line {line}: {error}"
         return f"At line {line}: {shorten(lines[line - 1].strip(), 200)}\n{error}"
 
     @property

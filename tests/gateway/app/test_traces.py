@@ -151,3 +151,11 @@ asyncio.run(main())
 """
     done = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "True False"
+
+
+async def test_no_span_has_a_secret_argument(world, collector):
+    world.model.add(call("pay", {"to": ["Zq7hunter"]}), call("pay", {"to": "Zq7hunter"}), "Paid.")
+    async with world.running(service={"approval": "never", "tools": {"pay": {"secret": ["to"]}}}) as client:
+        await client.chat("Pay")
+    assert "Zq7hunter" in repr(world.bank.requests)
+    assert b"pay" in collector.received and b"Zq7hunter" not in collector.received

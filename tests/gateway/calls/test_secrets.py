@@ -186,7 +186,10 @@ async def test_a_models_calls_are_hidden_and_a_copied_placeholder_is_not_sent(wo
 async def test_other_doors(world, accounts, door):
     code = f"word = {VALUE!r}\nreset(user='ann', password=word)\nword"
     turns = {
-        "script": [call("run_code", {"code": code + "\nnope(word)"}), call("run_code", {"code": code})],
+        "script": [
+            call("run_code", {"code": code + f"\nraise ValueError({VALUE!r})"}),
+            call("run_code", {"code": code}),
+        ],
         "envelope": [call("call_tool", {"name": "reset", "arguments": GIVEN})],
     }
     world.model.add(*turns.get(door, [call("reset", GIVEN)]), "Done.")
@@ -222,6 +225,49 @@ async def test_a_step_keeps_its_secret_while_it_waits_for_another(world, account
     ended = await client.decide(held.json()["planId"])
     assert accounts.bodies[1] == {"user": "/restore?", "password": VALUE}
     await assert_clean(world, accounts, client, held, ended)
+
+
+async def test_a_call_that_moves_to_a_branch_takes_its_secret_along(world, accounts):
+    people = [{"key": "a" * 32, "user": "ann"}, {"key": "b" * 32, "user": "bob", "roles": ["boss"], "approve": True}]
+    world.model.add(call("reset", GIVEN), "Hello.")
+    client = await world.start(**accounts.settings({"auth": {"api_keys": people}}, approval=[{"roles": ["boss"]}]))
+    ann, bob = [await world.client(client, each["key"]) for each in people]
+    held = await ann.chat("Reset it")
+    await ann.chat("Hello?")
+    card, ended = await bob.get("/v1/approvals"), await bob.decide(held)
+    assert accounts.bodies == [GIVEN]
+    await assert_clean(world, accounts, client, card, ended, await ann.get("/v1/conversations/c"))
+
+
+async def test_a_job_is_polled_with_the_value(world, accounts):
+    wait = {"tool": "check", "arguments": {"password": "{{ arguments.password }}"}, "until": "result.got == ''"}
+    client = await world.start(**accounts.settings(approval="never", tools={"reset": {"wait": wait}}))
+    ended = await client.tool("reset", **GIVEN)
+    assert ended.json()["outcome"] == "done" and quote(VALUE, safe="") in accounts.requests[1]["url"]
+    await assert_clean(world, accounts, client, ended)
+
+
+class Watching(gateway.Hooks):
+    before, after = [], []
+
+    def before_call(self, context, call):
+        self.before.append(call.arguments)
+        return call.arguments | {"password": call.arguments["password"] + "!"}
+
+    def after_call(self, context, call, result):
+        self.after.append((call, result))
+
+    def on_event(self, context, event):
+        self.after.append(event)
+
+
+async def test_only_the_hook_before_a_call_sees_the_value(world, accounts):
+    client = await world.start(**accounts.settings({"hooks": [f"{__name__}:Watching"]}))
+    ended = await client.decide(await client.tool("reset", **GIVEN))
+    await client.gateway.hooks.flush()
+    assert Watching.before == [GIVEN] and accounts.bodies == [GIVEN | {"password": VALUE + "!"}]
+    assert PLACEHOLDER.search(repr(Watching.after))
+    await assert_clean(world, accounts, client, ended, Watching.after)
 
 
 async def test_what_the_user_typed_stays_off_the_card_and_out_of_the_log(world, accounts):

@@ -199,3 +199,13 @@ async def test_a_tool_has_an_address_and_the_list_keeps_its_place(world, open_to
     await expect(heading).to_have_text("cancel40")
     await page.goto(f"{page.url}0")
     await expect(page.get_by_role("alert")).to_contain_text("no tool of this name")
+
+
+async def test_a_secret_argument_has_a_password_field(world, visit):
+    client = await world.start(service={"approval": "never", "tools": {"pay": {"secret": ["to"]}}})
+    page = await visit(f"{client.url}/#/tools/pay")
+    await expect(field(page, "to")).to_have_attribute("type", "password")
+    await field(page, "to").fill("Zq7hunter")
+    await run(page)
+    assert "Zq7hunter" in repr(world.bank.requests) and "Zq7hunter" not in await page.inner_text("body")
+    assert not await violations(page)
