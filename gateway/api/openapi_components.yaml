@@ -289,6 +289,7 @@ schemas:
     properties:
       {name: *text, description: *text, method: *text, path: *text, service: *text, effect: {enum: [read, write]}, inputSchema: *object,
         fullSchema: {type: object, description: Only where one tool is read. `inputSchema` is the compact one that models see.},
+        secret: {type: array, items: {type: string}, description: "The names of the fields that the setting `secret` marks."},
         bodyTakesFile: {type: boolean, description: "Only where one tool is read. Whether `body` may be `file:ID`."}}
   OpenAIRequest:
     examples:
