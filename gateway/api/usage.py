@@ -28,8 +28,7 @@ _MOST_DAYS, _MOST_BUDGETS = 366, 20
 
 
 def _start(text: str) -> float:
-    # In a query, an offset's plus sign that was not escaped arrives as a space.
-    return min(max(0, instant(text.replace(" ", "+") if "T" in text else text)), 2**37) if text else 0
+    return min(max(0, instant(text)), 2**37) if text else 0
 
 
 class UsageQuery(Body):

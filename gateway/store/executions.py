@@ -157,7 +157,8 @@ def instant(text: str) -> float:
     with contextlib.suppress(ValueError):
         return float(time.time() - TypeAdapter(Seconds).validate_python(text))
     try:
-        given = datetime.fromisoformat(text)
+        # In a query, an offset's plus sign that was not escaped arrives as a space.
+        given = datetime.fromisoformat(text.replace(" ", "+") if "T" in text else text)
     except ValueError:
         raise ValueError("expected a time such as 15m, 2h or 7d, or a date such as 2026-03-01") from None
     return given.replace(tzinfo=given.tzinfo or UTC).timestamp()

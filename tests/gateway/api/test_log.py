@@ -134,7 +134,7 @@ async def test_operators_page_through_their_own_tenants_only(world, store_settin
     assert [json.loads(line)["call"] for line in exported.splitlines()] == seen[::-1]
     assert (await command(world, store_settings, "--export", "jsonl", "--tenant", "a")).stdout == exported
     assert (await one.get("/v1/log/export?limit=2")).text.splitlines() == exported.splitlines()[-2:]
-    assert [row["tenant"] for row in await rows(several, since="1970-01-01T08:20+08:00")] == ["b"]
+    assert [row["tenant"] for row in await rows(several, since="1970-01-01T08:20 08:00")] == ["b"]
     assert [row["tenant"] for row in await rows(several, outcome="failed", until="1970-01-01T00:20")] == ["a"] * 3
     for client, query, times, more in ((one, "", 3, False), (several, "", 4, False), (several, "?among=2", 2, True)):
         found = (await client.get(f"/v1/log/errors{query}")).json()
