@@ -42,7 +42,7 @@ class Vault:
 
 
 def passing_vault() -> Vault:
-    """For a command that stores nothing."""
+    """For a command that stores no secret."""
     keys = [os.urandom(32)]
     return Vault(lambda: keys)
 

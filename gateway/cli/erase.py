@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway.app.erasure import Erasure
+from gateway.auth.vault import passing_vault
 from gateway.cli import options
 from gateway.cli.terminal import say, typed
 from gateway.runs.run import Run
@@ -53,7 +54,7 @@ def erase(
 
     async def run() -> None:
         async with open_store(settings, serving=False) as database:
-            runner = Runner(ConversationStore(database), lambda: settings, _take_no_step)
+            runner = Runner(ConversationStore(database), lambda: settings, _take_no_step, passing_vault())
             erasure = Erasure(runner, Files(database, lambda: settings), settings, tenant, user)
             lines = [f"{count:>8}  {_WORDS[name]}" for name, count in (await erasure.preview()).items() if count]
             whose = f"{user} in the tenant {tenant}"

@@ -13,7 +13,7 @@ export function erasureView({ me }) {
   async function send(body, show) {
     fill(result, h("p.muted", t.working));
     try {
-      fill(result, show(await request("v1/erasures", { method: "POST", body })));
+      fill(result, show(await request("v1/erasures", { body: JSON.stringify(body) })));
     } catch (error) {
       fill(result, problemBox(error.message));
     }

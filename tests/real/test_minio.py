@@ -157,7 +157,7 @@ async def test_an_archive_outlasts_a_full_bucket_and_kills_and_forgets_a_user(wo
         assert (await mover.move_old())[1] is None
         assert [stored().count(it) for it in (b"file of quince", b"slow quince", b'"kind":"write"')] == [1, 1, 2]
         assert sizes(minio, "s3://files/live") == []
-        await kill_at(("DELETE", "/old/"), "erase", "--user", "zelda", "--yes")
+        await kill_at(("PUT", "/audit/"), "erase", "--user", "zelda", "--yes")
         await Erasure(client.gateway.runner, client.gateway.files, mover.settings, "default", "zelda").carry_out()
         assert b"zelda" not in stored() and b"quince" not in stored() and b"file of plums" in stored()
         assert not (await records.verify(mover.archive, "default", ())).faults
