@@ -35,6 +35,7 @@ from gateway.calls.jobs import JobFollower
 from gateway.calls.masks import Masker, has_placeholder
 from gateway.calls.nested import NestedCalls, Progress
 from gateway.calls.results import shape, with_page
+from gateway.calls.stand_ins import StandIns
 from gateway.catalog import facts, policy
 from gateway.catalog.entries import Entry
 from gateway.catalog.policy import Allow, Deny, Hold
@@ -101,7 +102,8 @@ class Prepared:
 
     @property
     def lacks_user_token(self) -> bool:
-        return self.entry.service_settings.auth.needs_user_token and not self.scope.caller.has_fresh_token
+        needs_one = self.entry.service_settings.auth.needs_user_token and not self.scope.stand_in
+        return needs_one and not self.scope.caller.has_fresh_token
 
     @property
     def approval_digest(self) -> str:
@@ -311,6 +313,7 @@ class Pipeline(Preparer):
     def __post_init__(self) -> None:
         self.last_success: dict[str, dict[str, float]] = {}
         """When each tool last worked, by tenant."""
+        self.stand_ins = StandIns()
         self.on_send: list[Callable[[Call], None]] = []
         self.on_record: list[Callable[[Scope, Call], None]] = []
 
@@ -328,15 +331,22 @@ class Pipeline(Preparer):
         assert (fence or not entry.writes) and not prepared.references
         for observer in self.on_send:
             observer(call)
+        if (stood_in := await self.stand_ins.reply(prepared, call)) and fence:
+            # The run goes on as it would after a real write.
+            await fence.enter(Intent(prepared.digest, time.time()), 0)
+            fence.sent = True
 
         async def carry_out() -> Result:
             nested = NestedCalls(self, scope, call.id, until, fence, progress, depth + 1, call.secrets)
             try:
-                result = await _Delivery(prepared, call, self, until, fence, nested).run()
+                result = stood_in or await _Delivery(prepared, call, self, until, fence, nested).run()
             finally:
                 await nested.stop()
             result, arguments = nested.told_in(result), secrets.revealed(call).arguments
-            result = replace(result, unshaped=result) if prepared.is_poll else with_job(result, entry, arguments)
+            if prepared.is_poll:
+                result = replace(result, unshaped=result)
+            elif not stood_in:
+                result = with_job(result, entry, arguments)
             if entry.paging and result.outcome == "done":
                 result = with_page(result, entry.tool.page(arguments, result, entry.paging, prepared.by_link))
             inner = (*nested.secrets, *(step.secrets for step in result.steps))
@@ -348,10 +358,9 @@ class Pipeline(Preparer):
                 return result
             return await asyncio.to_thread(shape, result, entry.settings.fields, Masker(masking) if masking else None)
 
-        result = await (
-            carry_out() if prepared.is_poll else self.cache.through(entry, scope, prepared.action, carry_out)
-        )
-        if result.outcome in ("done", "accepted") and not prepared.is_poll:
+        is_apart = prepared.is_poll or scope.stand_in is not None
+        result = await (carry_out() if is_apart else self.cache.through(entry, scope, prepared.action, carry_out))
+        if result.outcome in ("done", "accepted") and not is_apart:
             self.last_success.setdefault(scope.caller.tenant, {})[entry.name] = started
         if not entry.only_relays:
             result = await self.hooks.after_call(scope, call, entry, result)

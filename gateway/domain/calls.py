@@ -54,6 +54,8 @@ class Scope:
     """A run's working memory, which has events of its own."""
     user_memory: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The facts that are kept about the user. Each run reads them afresh."""
+    stand_in: str | None = None
+    """Names what answers its calls in place of the services. No write of such a scope is ever sent."""
 
 
 @dataclass(frozen=True, slots=True)

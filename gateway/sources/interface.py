@@ -23,6 +23,7 @@ from gateway.domain.calls import Call, Page, Result, Scope
 from gateway.domain.files import File
 from gateway.domain.resilience import Health
 from gateway.settings.services import Paging, ServiceSettings
+from gateway.sources.examples import sample_of
 
 Json = dict[str, Any]
 
@@ -169,6 +170,10 @@ class Tool(ABC):
     def reply_schema(self) -> Json | None:
         """The JSON Schema of a successful result, if the source gives one."""
         return None
+
+    def example(self) -> Result:
+        """A successful result, made up from what the source says of the tool."""
+        return Result("done", 200, sample_of(self.reply_schema) if self.reply_schema else None)
 
     def inputs(self) -> Iterator[Input]:
         return self.signature.inputs()

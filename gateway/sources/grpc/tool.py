@@ -17,7 +17,6 @@ from gateway.settings.services import Paging
 from gateway.settings.sources import GrpcService
 from gateway.sources import credentials, paging
 from gateway.sources.credentials import Credentials, Placed, without_credentials
-from gateway.sources.examples import sample_of
 from gateway.sources.grpc.channels import Channels, Metadata, Unreachable, as_metadata, is_ready, stream, unary
 from gateway.sources.grpc.messages import Decoder, encode
 from gateway.sources.grpc.replies import Reply, failed_reply
@@ -98,7 +97,7 @@ class GrpcAction:
         client, user_token = self.tool.client, context.scope.caller.token
         if client.settings.mock:
             await context.begin()
-            return Attempt(Result("done", 200, sample_of(self.tool.returns)))
+            return Attempt(self.tool.example())
         try:
             placed = await client.credentials.for_operation((), {})
             if client.settings.auth.needs_user_token:

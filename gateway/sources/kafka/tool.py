@@ -55,6 +55,9 @@ class KafkaTool(Tool):
     def reply_schema(self) -> Json | None:
         return self.message.answer.response.schema if self.message.answer else None
 
+    def example(self) -> Result:
+        return example_result(self.message.answer.response) if self.message.answer else Result("accepted", 202)
+
     def prepare(self, arguments: Mapping[str, Any], bound: Mapping[str, Any], files: Mapping[str, File]) -> "Send":
         message = self.message
         record, parameters = message.signature.record(arguments, bound)
@@ -118,7 +121,7 @@ class Send:
             return await _reporting(self._send(context), context)
         await context.begin()
         if answer:
-            return Attempt(example_result(answer.response))
+            return Attempt(self.tool.example())
         return Attempt(Result("accepted", 202, {"topic": self.record.topic, "partition": 0, "offset": 0}))
 
     async def _send(self, context: CallContext) -> Attempt:

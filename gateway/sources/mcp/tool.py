@@ -12,6 +12,7 @@ from discovery.open_objects import WholeSignature
 from discovery.ordering import sorted_keys
 from discovery.signatures import ObjectSignature
 from discovery.sources.access import without_secrets
+from gateway.domain.calls import Result
 from gateway.domain.files import File
 from gateway.domain.text import digest, json_text
 from gateway.settings.sources import McpService
@@ -70,6 +71,9 @@ class McpTool(Tool):
     def reply_schema(self) -> Json | None:
         return self.response.schema if self.response else None
 
+    def example(self) -> Result:
+        return example_result(self.response)
+
     def prepare(self, arguments: Mapping[str, Any], bound: Mapping[str, Any], files: Mapping[str, File]) -> "McpAction":
         return McpAction(self, self.signature.value(arguments, bound))
 
@@ -94,7 +98,7 @@ class McpAction:
         tool, service, settings = self.tool, self.tool.service, self.tool.service.settings
         if settings.mock:
             await context.begin()
-            return Attempt(example_result(tool.response))
+            return Attempt(tool.example())
         user_token = context.scope.caller.token if settings.auth.needs_user_token else None
         if settings.auth.needs_user_token and not user_token:
             return replace(context.no_reply("cannot be called: the user's token is missing"), again="no")

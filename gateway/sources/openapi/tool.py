@@ -48,6 +48,9 @@ class HttpTool(Tool):
     def reply_schema(self) -> Json | None:
         return self.signature.response.schema if self.signature.response else None
 
+    def example(self) -> Result:
+        return example_result(self.signature.response)
+
     def file_pointers(self, arguments: Mapping[str, Any]) -> dict[str, str]:
         return file_pointers(self.signature, arguments)
 
@@ -137,7 +140,7 @@ class HttpAction:
         tool, client, user_token = self.tool, self.tool.client, context.scope.caller.token
         if client.settings.mock:
             await context.begin()
-            return Attempt(example_result(tool.signature.response))
+            return Attempt(tool.example())
         if tool.lacks_address:
             return Attempt(Result("failed", error=f"The document of {client.name} names no server: set its base_url."))
         if client.reads.closed:
