@@ -151,4 +151,4 @@ async def test_the_command_asks_first_and_ends_the_run_of_a_killed_gateway(world
         await asyncio.gather(sending, return_exceptions=True)
     assert (await run_toolway(tmp_path, "erase", "--user", "zelda", "--yes")).out.endswith("Erased.\n")
     assert not re.search(b"zelda|quince", bytes_under(tmp_path / "data"))
-    assert "pay  unknown" in (await run_toolway(tmp_path, "log")).out
+    assert "pay unknown" in (await run_toolway(tmp_path, "log")).out
