@@ -47,5 +47,5 @@ export function erasureView({ me }) {
     h("label.stack", t.erase.tenant, tenant),
     h("div", h("button", t.erase.look)),
   );
-  return h("div.page", header(t.erasure), h("div.column", form, result));
+  return h("div.page", header(t.erasure), h("div.column", h("div.stack", form, result)));
 }

@@ -37,6 +37,7 @@ PLACES = {
     "Constant": "settings.md#services",
     "ScriptSettings": "scripts.md#limits",
     "FileStorage": "files.md#storage",
+    "ArchiveSettings": "archive.md#settings",
     "Paging": "scripts.md#paging",
     "Wait": "jobs.md#the-wait-setting",
     "ModelSettings": "models.md#settings",
