@@ -24,7 +24,7 @@ class RunMeter:
     async def admit(self) -> None:
         # Only a retry finds anything to store: a turn begins with a commit.
         await patiently(self.run.store_usage)
-        if self.budgets.are_set:
+        if self.budgets.are_set and self.run.purpose == ANSWER:
             await patiently(partial(self.budgets.check, self.run.scope.caller))
 
     def charge(self, charge: Charge) -> None:
@@ -32,7 +32,8 @@ class RunMeter:
         who = scope.caller.tenant, account_of(scope.caller), scope.agent or ""
         # An id that begins with the time keeps the store's index growing at one end.
         name = f"{now:011x}{secrets.token_hex(8)}"
-        record = UsageRecord(name, now, scope.trace.id, charge.outcome, *who, charge.model, ANSWER, charge.used)
+        what = charge.model, self.run.purpose, charge.used
+        record = UsageRecord(name, now, scope.trace.id, charge.outcome, *who, *what)
         self.run.usage.append(record)
         for observer in self.observers:
             observer(scope, record)

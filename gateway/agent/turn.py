@@ -161,9 +161,8 @@ class TurnReader:
 
     async def _count_writes(self, writes: list[_Draft]) -> None:
         """The user's message has paid for one of them."""
-        limits = self._pipeline.tools.settings().limits
         try:
-            await self._pipeline.rates.spend(limits, self._run.scope.caller, len(writes) - 1)
+            await self._pipeline.spend(self._run.scope, len(writes) - 1)
         except Problem as problem:
             for draft in writes:
                 draft.refusal = Result("refused", error=problem.detail)

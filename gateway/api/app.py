@@ -17,6 +17,7 @@ from gateway.api import (
     console,
     conversations,
     erasure,
+    experiments,
     files,
     mcp,
     openai,
@@ -55,6 +56,7 @@ _DOORS = (
     operations,
     execution_log,
     usage,
+    experiments,
     console,
     widget,
 )

@@ -10,12 +10,10 @@ from starlette.responses import Response
 from gateway.api import chat, live, views
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.api.sse import EventStream
-from gateway.auth.callers import check_reaches
 from gateway.domain.errors import Problem, not_found
 from gateway.domain.text import moment, printable
 from gateway.runs.run import Cursor, load
 from gateway.runs.search import search
-from gateway.settings.auth import Identifier
 from gateway.store import feedback
 
 
@@ -120,32 +118,6 @@ async def give_feedback(context: RequestContext) -> Response:
     return Response(status_code=204)
 
 
-class FeedbackQuery(Body):
-    """Whose ratings an operator of several tenants wants."""
-
-    tenant: Identifier | None = None
-
-
-async def compare_versions(context: RequestContext) -> Response:
-    database = context.gateway.database
-    tenant = context.query(FeedbackQuery, only_known=True).tenant or context.verified.tenant
-    check_reaches(context.verified, tenant)
-    versions = [
-        {"agent": tally.agent, "promptVersion": tally.version or None, "good": tally.good, "bad": tally.bad}
-        for tally in await feedback.tallies(database, tenant)
-    ]
-    comments = [
-        {
-            "agent": each.agent,
-            "promptVersion": each.version or None,
-            "rating": "good" if each.good else "bad",
-            "comment": each.comment,
-        }
-        for each in await feedback.latest_comments(database, tenant)
-    ]
-    return json_response({"versions": versions, "comments": comments})
-
-
 ROUTES = [
     Route("GET", "/v1/conversations", list_conversations, "chat"),
     Route("GET", "/v1/conversations/{id}", get_conversation, "chat"),
@@ -153,5 +125,4 @@ ROUTES = [
     Route("GET", "/v1/conversations/{id}/events", events, "chat"),
     Route("POST", "/v1/conversations/{id}/cancel", cancel, "chat"),
     Route("POST", "/v1/conversations/{id}/feedback", give_feedback, "chat"),
-    Route("GET", "/v1/feedback", compare_versions, "operator"),
 ]

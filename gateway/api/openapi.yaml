@@ -253,13 +253,68 @@ paths:
   /v1/feedback:
     get:
       operationId: compareVersions
-      parameters: [{name: tenant, in: query, description: By default the caller's., schema: {type: string, maxLength: 256}}]
-      summary: Give operators the ratings of each prompt version
+      parameters:
+        - {name: tenant, in: query, description: By default the caller's., schema: {type: string, maxLength: 256}}
+        - &totalsSince {name: since, in: query, description: A duration or a date or moment., schema: {type: string, examples: [7d]}}
+      summary: Give operators the ratings and the totals of each prompt version
       responses:
         "200":
-          description: The counts, and the latest comments.
-          content: {application/json: {schema: {type: object, required: [versions, comments]}}}
+          description: The rated versions, the totals of all, and the latest comments.
+          content: {application/json: {schema: {type: object, required: [versions, totals, comments]}}}
         default: *problem
+  /v1/shadows:
+    get:
+      operationId: listShadows
+      summary: Give operators the totals of each agent beside its shadow's
+      parameters: [&shadowTenant {name: tenant, in: query, schema: {type: string, minLength: 1, maxLength: 256}}, *totalsSince]
+      responses:
+        "200":
+          description: One entry for each agent and candidate.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [shadows]
+                properties:
+                  shadows:
+                    type: array
+                    items: {type: object, required: [agent, candidate, share, compared, agreed, real, shadow, ratings, dropped]}
+        default: *problem
+  /v1/shadows/comparisons:
+    get:
+      operationId: listComparisons
+      summary: Show operators real answers beside their shadows', newest first
+      parameters:
+        - *shadowTenant
+        - *totalsSince
+        - {name: only, in: query, schema: {enum: [all, disagreed, unrated], default: all}}
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: string, pattern: "^[0-9]{1,40}$"}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 20}}
+      responses:
+        "200":
+          description: One page. It has `next` if there is another.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [comparisons]
+                properties:
+                  comparisons:
+                    type: array
+                    items: {type: object, required: [id, at, tenant, traceId, message, agrees, rating, real, shadow]}
+                  next: {type: string}
+        default: *problem
+  /v1/shadows/comparisons/{comparison_id}/rating:
+    post:
+      operationId: rateComparison
+      summary: Let operators say which of the two answers is better
+      parameters: [{name: comparison_id, in: path, required: true, schema: {type: string}}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [rating], additionalProperties: false, properties: {rating: {enum: [real, shadow, same]}}}
+      responses: {"204": {description: It is stored.}, default: *problem}
   /v1/log:
     get:
       operationId: listLog

@@ -15,7 +15,7 @@ from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.api.views import Json
 from gateway.domain.errors import Problem
 from gateway.domain.text import moment
-from gateway.domain.usage import ANSWER, ERASED, GUESTS, Used, money
+from gateway.domain.usage import ANSWER, ERASED, GUESTS, SHADOW, Used, money
 from gateway.runs.budgets import Holder, Standing, period_of, standings, user_allowance
 from gateway.settings.auth import Identifier
 from gateway.settings.budgets import Allowance, BudgetSettings
@@ -31,11 +31,14 @@ def _start(text: str) -> float:
     return min(max(0, instant(text)), 2**37) if text else 0
 
 
+Since = Annotated[float, BeforeValidator(_start)]
+
+
 class UsageQuery(Body):
     """Whose usage to add up, since when, and by what."""
 
     by: Grouping = "user"
-    since: Annotated[float, BeforeValidator(_start)] = 0
+    since: Since = 0
     tenant: Identifier | None = None
     user: Identifier | None = None
     purpose: Identifier = ANSWER
@@ -51,6 +54,8 @@ async def usage(context: RequestContext) -> Response:
         raise Problem(403, "forbidden", "This caller may not see that tenant's usage.")
     if not operates and query.user not in (None, caller.user):
         raise Problem(403, "forbidden", "Another user's usage needs one of the roles in `auth.operator_roles`.")
+    if not operates and query.purpose == SHADOW:
+        raise Problem(403, "forbidden", "The usage of shadows needs one of the roles in `auth.operator_roles`.")
     tenants, user = [query.tenant] if query.tenant else tenants, query.user if operates else caller.user
     chosen = Selection(round(query.since * 1000), tenants, user, query.purpose)
     first_day = (int(time.time() * 1000) // DAY_MS - _MOST_DAYS + 1) * DAY_MS

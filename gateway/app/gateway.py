@@ -16,6 +16,7 @@ from gateway.agent.scripts.workers import Workers
 from gateway.agent.search.tools import ToolSearch
 from gateway.app.archiver import Archiver
 from gateway.app.erasure import ErasureWatch
+from gateway.app.experiments import Experiments
 from gateway.app.metrics import Metrics
 from gateway.app.settings_file import SettingsFile, settings_faults
 from gateway.app.telemetry import observe
@@ -52,6 +53,7 @@ from gateway.store.browser_tokens import BrowserTokens
 from gateway.store.changes import ChangeLog
 from gateway.store.conversations import LEASE_SECONDS, ConversationStore
 from gateway.store.database import Database, StoreUnavailable
+from gateway.store.experiments import Totals
 from gateway.store.files import Files, object_bucket
 from gateway.store.opening import open_store
 from gateway.store.outbox import Outbox
@@ -107,8 +109,9 @@ class Gateway:
         self.webhooks = Webhooks(Outbox(database), self.tools.settings)
         self.archiver = Archiver(database, self.files, self.tools.settings)
         self.erasures = ErasureWatch(database, cache.clear_local)
+        self.experiments = Experiments(self)
         self.metrics = Metrics(self)
-        results = StoredResults(self.runner.store)
+        self.results = results = StoredResults(self.runner.store)
         self.scripts = Workers(self.pipeline, lambda scope: {"result_of": partial(results.body, scope)})
         builtins = Builtins(
             self._search,
@@ -149,6 +152,7 @@ class Gateway:
         self.cluster.refresh()
         self.callers.configure(settings.auth)
         self.models.reconfigure(settings.models)
+        self.experiments.models.reconfigure(settings.models)
         self.pipeline.cache.clear_local()
         self.changes.note_settings(settings)
         self._rates.redis_url = _redis_url(settings)
@@ -187,6 +191,7 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
         stack.push_async_callback(gateway.scripts.aclose)
         stack.push_async_callback(gateway.webhooks.aclose)
         stack.push_async_callback(_last_flush, gateway.changes)
+        stack.push_async_callback(_last_flush, gateway.experiments.totals)
         if not serving:
             await gateway.registry.read_once()
         chores = await _serve(gateway) if serving else []
@@ -195,6 +200,7 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
         stack.push_async_callback(gateway.hooks.flush)
         await stack.enter_async_context(gateway.closing)
         stack.push_async_callback(gateway.runner.drain, DRAIN_SECONDS)
+        stack.push_async_callback(gateway.experiments.aclose)
         yield gateway
 
 
@@ -206,6 +212,7 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         await gateway.runner.store.release_all()
     gateway.changes.note_settings(gateway.settings)
     registry.on_change.append(partial(gateway.changes.note, "catalog"))
+    gateway.experiments.attach()
     registry.watch()
 
     async def take_over() -> None:
@@ -220,6 +227,7 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         _repeat(partial(branches.report_all, gateway.runner), 1),
         _repeat(gateway.webhooks.keep_sending, 0.5),
         _repeat(gateway.changes.flush, 1),
+        _repeat(gateway.experiments.totals.flush, 1),
         _repeat(partial(roll_up, gateway.database), 1),
         _repeat(gateway.delete_old, 60),
         _repeat(gateway.archiver.when_due, 1),
@@ -239,9 +247,9 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
-async def _last_flush(changes: ChangeLog) -> None:
+async def _last_flush(waiting: ChangeLog | Totals) -> None:
     with contextlib.suppress(StoreUnavailable):
-        await changes.flush()
+        await waiting.flush()
 
 
 async def _stop(tasks: list[asyncio.Task[None]]) -> None:

@@ -54,6 +54,9 @@ class Metrics(Collector):
         self.cost = counter("model_cost", "What requests cost, in the currency of the prices", "agent model")
         self.budget_refusals = counter("budget_refusals", "Times that a spent budget kept a model unasked", "budget")
         self.context_tokens = histogram("context_tokens", "Size of a model's input", "agent model", _TOKENS)
+        self.shadows = counter("shadows", "Shadows that were compared or dropped", "agent candidate outcome")
+        self.shadow_tokens = counter("shadow_tokens", "Tokens that shadows used", "agent model direction")
+        self.shadow_cost = counter("shadow_cost", "What shadows cost, in the currency of the prices", "agent model")
         self.reloads = counter("catalog_reloads", "Loads and changes of a service's tools", "source")
 
     def text(self) -> bytes:

@@ -16,6 +16,7 @@ from gateway.domain.calls import Call, Scope
 from gateway.domain.text import shorten
 from gateway.domain.usage import COST_DIGITS, UsageRecord
 from gateway.runs import events as ev
+from gateway.runs.comparisons import ending
 from gateway.runs.feed import Recorded
 from gateway.runs.state import Conversation, Phase
 from sidecar.proxy.spans import open_exporter
@@ -113,7 +114,7 @@ class Telemetry:
             self._stretches[key] = stretch
 
     def _on_rest(self, state: Conversation, stretch: _Stretch, at: float) -> None:
-        scope, outcome, version = state.scope, _chat_outcome(state), state.exchange.prompt_version or ""
+        scope, outcome, version = state.scope, ending(state), state.exchange.prompt_version or ""
         agent, seconds = self._agent(scope), at - stretch.started
         self._metrics.chats(agent, scope.door, version, outcome).inc()
         if outcome not in ("expired", "cancelled"):
@@ -193,15 +194,6 @@ def _approval_step(event: ev.CallEvent, call: Call) -> str | None:
         case ev.Finished(result=result) if call.hold and not call.decision:
             return "expired" if result.outcome == "expired" else "withdrawn"
     return None
-
-
-def _chat_outcome(state: Conversation) -> str:
-    exchange = state.exchange
-    if state.phase == "failed" and exchange.failure:
-        return exchange.failure.code
-    if state.phase == "idle" and exchange.answer:
-        return "fallback" if exchange.answer.fallback else exchange.answer.stop
-    return state.phase
 
 
 @contextlib.asynccontextmanager

@@ -105,7 +105,7 @@ class NestedCalls:
         call, writes = Call(new_call_id(), name, {} if is_secret else arguments), False
         result = Result("failed", error="Stopped: the call that it belongs to has ended.")
         try:
-            await self.pipeline.rates.spend(self.pipeline.tools.settings().limits, self.scope.caller)
+            await self.pipeline.spend(self.scope)
             call, prepared = await self.pipeline.check(name, text, self.scope, known=self.known)
             self.secrets += [call.secrets] if call.secrets else []
             prepared = self._admit(prepared, link)

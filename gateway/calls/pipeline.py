@@ -315,7 +315,14 @@ class Pipeline(Preparer):
         """When each tool last worked, by tenant."""
         self.stand_ins = StandIns()
         self.on_send: list[Callable[[Call], None]] = []
+        self.on_reply: list[Callable[[Prepared, Result], None]] = []
+        """Told of each shaped result, before any hook has seen it."""
         self.on_record: list[Callable[[Scope, Call], None]] = []
+
+    async def spend(self, scope: Scope, requests: int = 1) -> None:
+        """Count a run's further calls against its caller's rate limits, unless it has a stand-in. Raises Problem."""
+        if not scope.stand_in:
+            await self.rates.spend(self.tools.settings().limits, scope.caller, requests)
 
     async def send(
         self,
@@ -337,6 +344,8 @@ class Pipeline(Preparer):
             fence.sent = True
 
         async def carry_out() -> Result:
+            if stood_in and stood_in.cached:
+                return stood_in
             nested = NestedCalls(self, scope, call.id, until, fence, progress, depth + 1, call.secrets)
             try:
                 result = stood_in or await _Delivery(prepared, call, self, until, fence, nested).run()
@@ -362,6 +371,8 @@ class Pipeline(Preparer):
         result = await (carry_out() if is_apart else self.cache.through(entry, scope, prepared.action, carry_out))
         if result.outcome in ("done", "accepted") and not is_apart:
             self.last_success.setdefault(scope.caller.tenant, {})[entry.name] = started
+        for listener in self.on_reply:
+            listener(prepared, replace(result, seconds=time.time() - started))
         if not entry.only_relays:
             result = await self.hooks.after_call(scope, call, entry, result)
         return replace(result, seconds=time.time() - started)
@@ -424,7 +435,7 @@ class _Delivery:
                 await asyncio.sleep(wait)
         finally:
             bulkhead.calls -= 1
-        if attempt.health:
+        if attempt.health and not self.scope.stand_in:
             bulkhead.report(self._entry.name, attempt.health)
         return result
 

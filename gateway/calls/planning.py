@@ -65,9 +65,7 @@ class PlanDraft:
 
     async def count(self, paid: int) -> None:
         """Each step counts against the caller's rate limits, but for those `paid` already. Raises Problem."""
-        await self.pipeline.rates.spend(
-            self.pipeline.tools.settings().limits, self.scope.caller, len(self.steps) - paid
-        )
+        await self.pipeline.spend(self.scope, len(self.steps) - paid)
 
     def finish(self, atomic: bool, script: str | None = None, takes_up_from: float | None = None) -> tuple[Call, ...]:
         label = PlanLabel(self.id, atomic, script, takes_up_from)

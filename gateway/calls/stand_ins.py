@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from gateway.calls.pipeline import Prepared
 
 StandIn = Callable[["Prepared", Call], Awaitable[Result | None]]
-"""Gives the reply to a call that is valid, permitted and approved. None has a read sent to its service after all."""
+"""Gives the reply to a call that is valid, permitted and approved. None has a read sent to its service after all.
+
+A reply that is marked `cached` has been shaped already.
+"""
 
 _NO_WRITES = Result("refused", error="Not sent: this run sends no writes.")
 _GONE = Result("refused", error="Not sent: this run's calls were being answered by a stand-in, which has gone.")

@@ -56,6 +56,7 @@ const ICONS = {
   services: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
   log: "M5 3h14v18H5zM9 8h6M9 12h6M9 16h3",
   usage: "M4 20h16M7 16v-5M12 16V5M17 16V9",
+  experiments: "M9 3h6M10 3v6l-5 10a1 1 0 0 0 1 2h12a1 1 0 0 0 1-2L14 9V3M8 15h8",
   file: "M19 11l-7.5 7.5a4.5 4.5 0 0 1-6.4-6.4l8-8a3 3 0 0 1 4.3 4.3l-8 8a1.5 1.5 0 0 1-2.2-2.2L14 7.5",
   erasure: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   warning: "M12 4l9 16H3zM12 10v4M12 17h.01",

@@ -8,6 +8,7 @@ import { chatView } from "./chat-views.js";
 import { fill, h, icon } from "./dom.js";
 import { erasureView } from "./erasure.js";
 import { exact } from "./exact.js";
+import { experimentsView } from "./experiments.js";
 import { historyView } from "./history.js";
 import { logView } from "./log.js";
 import { servicesView } from "./services.js";
@@ -31,6 +32,7 @@ export function showShell(me, signOut, signal) {
   if (me.kind !== "browser") views.set("tools", toolsView).set("usage", usageView);
   if (me.operator) views.set("services", servicesView);
   if (me.operator) views.set("log", logView);
+  if (me.operator) views.set("experiments", experimentsView);
   if (me.operator) views.set("erasure", erasureView);
   const link = (name) => h("a", { href: `#/${name}` }, icon(name), h("span", t[name]));
   const links = new Map([...views.keys()].map((name) => [name, link(name)]));

@@ -78,11 +78,11 @@ function report({ usage, more, total, days, budgets, chosen }, me) {
 }
 
 export function usageView({ me, signal }) {
-  const choices = { days: 30, measure: "tokens", by: me.operator ? "user" : "agent" };
+  const choices = { purpose: "answer", days: 30, measure: "tokens", by: me.operator ? "user" : "agent" };
 
   async function load(signal) {
     const chosen = { ...choices, days: Number(choices.days) };
-    const query = new URLSearchParams({ by: chosen.by, since: lastDays(chosen.days)[0], limit: MOST_ROWS });
+    const query = new URLSearchParams({ purpose: chosen.purpose, by: chosen.by, since: lastDays(chosen.days)[0], limit: MOST_ROWS });
     return { ...(await request(`v1/usage?${query}`, { signal })), chosen };
   }
 
@@ -97,6 +97,7 @@ export function usageView({ me, signal }) {
     choice("days", [7, 30, 90], words.lastDays),
     choice("measure", Object.keys(MEASURES), (name) => words[name]),
     choice("by", me.operator ? ["user", "tenant", "agent", "model"] : ["agent", "model"], (name) => words.by[name]),
+    me.operator && choice("purpose", ["answer", "shadow"], (name) => words.purposes[name]),
   );
   return h("div.page", header(t.usage), h("div.column.stack", controls, element));
 }

@@ -6,6 +6,7 @@ export default {
   history: "History",
   tools: "Tools",
   usage: "Usage",
+  experiments: "Experiments",
   budgetSpent: (when) => `The usage budget is spent for now. You can ask again from ${when}.`,
   services: "Services",
   log: "Log",

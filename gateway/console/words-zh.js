@@ -8,6 +8,7 @@ export default {
   history: "历史",
   tools: "工具",
   usage: "用量",
+  experiments: "实验",
   budgetSpent: (when) => `用量额度已用完，${when} 起可以再次提问。`,
   services: "服务",
   log: "日志",

@@ -36,6 +36,8 @@ class Context:
     """The conversation's working memory: up to 4 KB of JSON. Changes are stored with its next event."""
     user_memory: tuple[str, ...] = ()
     """The facts that are kept about the user across conversations, if the agent has `user_memory`."""
+    dry_run: bool = False
+    """Set in a shadow or an evaluation, whose writes are never sent. Code that finds it set should change nothing."""
     _call: Callable[[str, dict[str, Any]], Any] | None = field(default=None, repr=False, compare=False)
 
     def call(self, tool: str, arguments: Mapping[str, Any] | None = None, /, **named: Any) -> Any:

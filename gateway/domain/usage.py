@@ -9,6 +9,7 @@ COST_DIGITS = 12
 """A cost is counted in units of 10^-12. A price for a million tokens may have six decimals, so none is rounded."""
 ANSWER = "answer"
 """The purpose of a request that is made for a user. Only these count against budgets."""
+SHADOW = "shadow"
 # No user's name holds a control character.
 GUESTS, ERASED = "\tguests", "\terased"
 

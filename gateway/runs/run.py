@@ -22,7 +22,7 @@ from gateway.calls.pipeline import Prepared
 from gateway.calls.secrets import is_sealed
 from gateway.domain.calls import NestedCall, Result, Scope
 from gateway.domain.text import json_text, printable, shorten
-from gateway.domain.usage import UsageRecord
+from gateway.domain.usage import ANSWER, UsageRecord
 from gateway.runs import events as ev
 from gateway.runs.feed import CallProgress, Feed, Recorded
 from gateway.runs.indexes import index, secrets_to_keep
@@ -98,6 +98,9 @@ def new_lease() -> str:
 
 class Run:
     """A conversation's working state, for the process that holds its lease."""
+
+    purpose = ANSWER
+    """What its requests to models are counted as."""
 
     def __init__(
         self,

@@ -277,7 +277,7 @@ class Runner:
         structlog.contextvars.bind_contextvars(trace=scope.trace.id, agent=scope.agent, conversation=scope.conversation)
         try:
             await run.commit()
-            await self._advance(run)
+            await self.advance(run)
             await run.commit()
             if not run.conversation.at_rest:
                 await self.store.release([(run.key, run.lease)])
@@ -294,7 +294,8 @@ class Runner:
             except StoreUnavailable as error:
                 log.error("usage rows lost", rows=len(run.usage), cause=str(error))
 
-    async def _advance(self, run: Run) -> None:
+    async def advance(self, run: Run) -> None:
+        """Take steps until the run rests, within its agent's time."""
         budget = self._settings().agent(run.scope.agent).timeout
         run.deadline = time.time() + budget
         try:

@@ -104,6 +104,13 @@ class ServiceNames(tuple[str, ...]):
         return super().__contains__(name) or super().__contains__("*." + str(name).partition(".")[2])
 
 
+class Shadow(Section):
+    """A candidate agent, and the share of messages that it gets too."""
+
+    agent: str
+    share: Annotated[float, Field(ge=0, le=1)]
+
+
 class AgentSettings(Section):
     """An agent: a model, a prompt and the tools that it may use."""
 
@@ -120,6 +127,7 @@ class AgentSettings(Section):
     prompts: dict[VersionName, PromptVersion] = {}
     fallback: Fallback = Field(default_factory=Fallback)
     rules: tuple[Rule, ...] = ()
+    shadow: Shadow | None = None
     expose: Literal["details", "names"] = "details"
     max_steps: PositiveInt = 10
     max_corrections: NonNegativeInt = 3

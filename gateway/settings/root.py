@@ -88,6 +88,7 @@ class Limits(Section):
     file_expiry: Seconds = 24 * 3600
     message_length: PositiveInt = 32_000
     active_runs: PositiveInt = 1000
+    active_shadows: PositiveInt = 8
 
 
 def _bucket_url(url: str) -> str:
@@ -316,6 +317,10 @@ class Settings(Section):
                     yield f"agents.{name}.model: there is no model named {model!r}"
             if any(self.models[model].script for model in agent.model[1:] if model in self.models):
                 yield f"agents.{name}.model: a mock model cannot stand in for another"
+            if agent.shadow and agent.shadow.agent not in self.agents:
+                yield f"agents.{name}.shadow.agent: there is no agent named {agent.shadow.agent!r}"
+            elif agent.shadow and agent.shadow.agent == name:
+                yield f"agents.{name}.shadow.agent: an agent cannot be its own shadow; name another"
             for service in agent.services or ():
                 if service in (*self.services, FUNCTIONS) or (self.kubernetes and self.kubernetes.could_find(service)):
                     continue

@@ -98,6 +98,7 @@ def context_of(scope: Scope, call: Callable[[str, dict[str, Any]], Any] | None =
         trace=scope.trace.id,
         memory=scope.memory,
         user_memory=scope.user_memory,
+        dry_run=scope.stand_in is not None,
         _call=call,
     )
 

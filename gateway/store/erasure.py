@@ -13,6 +13,8 @@ from gateway.store.usage import anonymise_usage
 
 TABLES: dict[str, Literal["deleted", "with its parent", "anonymised", "names nobody"]] = {
     **dict.fromkeys(("conversations", "files", "user_memory", "browser_tokens", "tallies", "outbox"), "deleted"),
+    "comparisons": "with its parent",
+    "experiment_totals": "names nobody",
     "archive_objects": "deleted",
     **dict.fromkeys(("events", "snapshots", "approvals", "requests", "aliases", "results"), "with its parent"),
     **dict.fromkeys(("feedback", "branches", "file_uses", "file_chunks"), "with its parent"),

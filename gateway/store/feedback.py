@@ -45,12 +45,12 @@ async def ratings(database: Database, key: str) -> dict[int, bool]:
     return {seq: bool(good) for seq, good in rows}
 
 
-async def tallies(database: Database, tenant: str) -> list[Tally]:
+async def tallies(database: Database, tenant: str, since: float) -> list[Tally]:
     sql = (
-        "SELECT agent, version, sum(good), sum(1 - good) FROM feedback WHERE tenant = ?"
+        "SELECT agent, version, sum(good), sum(1 - good) FROM feedback WHERE tenant = ? AND at >= ?"
         " GROUP BY agent, version ORDER BY agent, version"
     )
-    return [Tally(*row) for row in await select(database, sql, tenant)]
+    return [Tally(*row) for row in await select(database, sql, tenant, since)]
 
 
 async def latest_comments(database: Database, tenant: str) -> list[Feedback]:

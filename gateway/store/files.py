@@ -137,6 +137,27 @@ class Files:
         raise StoreUnavailable("files: this file is in object storage, which the settings no longer name")
 
 
+class UnsavedFiles(Files):
+    """Reads the files that are stored, and only measures one that it is to save."""
+
+    def __init__(self, stored: Files) -> None:
+        self.objects, self._table = stored.objects, stored._table
+        self._database, self._settings = stored._database, stored._settings
+
+    async def save(
+        self,
+        owner: Caller,
+        name: str,
+        content_type: str,
+        content: bytes | AsyncIterator[bytes],
+        conversation: str | None = None,
+    ) -> File:
+        (name, media_type, charset), meter = label(name, content_type), _Meter(self._settings().limits.file_size)
+        async for _ in meter.passing(content):
+            pass
+        return File(secrets.token_hex(10), name, media_type, meter.size, meter.hash.hexdigest(), charset)
+
+
 class _Meter:
     """Counts and hashes content on its way, and stops it at the limit."""
 

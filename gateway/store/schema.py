@@ -343,6 +343,36 @@ MIGRATIONS = (
         tenant = (SELECT tenant FROM executions WHERE call = tallies.call),
         owner = (SELECT caller FROM executions WHERE call = tallies.call)
     """,
+    """
+    CREATE TABLE comparisons (
+        id TEXT PRIMARY KEY,
+        conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        tenant TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL,
+        agent TEXT NOT NULL,
+        version TEXT NOT NULL,
+        candidate TEXT NOT NULL,
+        candidate_version TEXT NOT NULL,
+        agrees INTEGER NOT NULL,
+        data TEXT NOT NULL,
+        rating TEXT
+    );
+    CREATE INDEX comparisons_of_conversation ON comparisons (conversation);
+    CREATE INDEX comparisons_of_tenant ON comparisons (tenant, id);
+    CREATE TABLE experiment_totals (
+        tenant TEXT NOT NULL,
+        day INTEGER NOT NULL,
+        agent TEXT NOT NULL,
+        version TEXT NOT NULL,
+        candidate TEXT NOT NULL,
+        candidate_version TEXT NOT NULL,
+        name TEXT NOT NULL,
+        amount BIGINT NOT NULL,
+        PRIMARY KEY (tenant, day, agent, version, candidate, candidate_version, name)
+    );
+    CREATE INDEX feedback_of_tenant ON feedback (tenant, at)
+    """,
 )
 
 

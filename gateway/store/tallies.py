@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 from gateway.domain.plans import Tally
@@ -20,18 +20,23 @@ def reserve(transaction: Transaction, conversation: str, tallies: Mapping[str, T
 
     Both happen under one lock. Of two calls that are judged at once, one therefore always sees the other.
     """
-    windows = {tally.account: tally.window for tally in tallies.values()}
-    for lock in sorted({zlib.crc32(account.encode()) | 1 << 32 for account in windows}):
+    for lock in sorted({zlib.crc32(tally.account.encode()) | 1 << 32 for tally in tallies.values()}):
         transaction.lock(lock)
+    others = counted(transaction, tallies, without=tallies)
+    settle(transaction, conversation, {call: (tally, "open") for call, tally in tallies.items()})
+    return others
+
+
+def counted(transaction: Transaction, tallies: Mapping[str, Tally], without: Collection[str]) -> Stored:
+    """The calls in the accounts of these tallies."""
+    windows = {tally.account: tally.window for tally in tallies.values()}
     sql = "SELECT call, clock() - at, amounts FROM tallies WHERE account = ? AND at >= clock() - ?"
-    others = {
+    return {
         account: [
-            (age, json.loads(data)) for call, age, data in transaction.rows(sql, account, window) if call not in tallies
+            (age, json.loads(data)) for call, age, data in transaction.rows(sql, account, window) if call not in without
         ]
         for account, window in windows.items()
     }
-    settle(transaction, conversation, {call: (tally, "open") for call, tally in tallies.items()})
-    return others
 
 
 def settle(transaction: Transaction, conversation: str, changes: Mapping[str, Counted]) -> None:

@@ -20,6 +20,7 @@ _PARTS = {
     "events": ("seq", "at", "data"),
     "results": ("seq", "call", "data"),
     "feedback": ("seq", "at", "agent", "version", "good", "comment"),
+    "comparisons": ("seq", "at", "agrees", "rating", "data"),
     "requests": ("key", "digest"),
 }
 _FILE = ("id", "name", "type", "size", "sha256", "charset")

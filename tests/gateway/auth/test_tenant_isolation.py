@@ -12,6 +12,7 @@ from gateway.store.database import select
 from gateway.store.usage import roll_up
 from tests.support.routes import operations
 from tests.support.scripted_model import call
+from tests.support.shadows import comparisons, rested
 
 STRONG = {"user": "ann", "approve": True, "act_for_users": True, "roles": ["manager", "operator"]}
 KEYS = [
@@ -42,7 +43,7 @@ NAMES = {
     "Idempotency-Key": ["once"],
     "POST /mcp": MCP,
 }
-IDS = {"id", "callId", "planId"}
+IDS = {"id", "callId", "planId", "comparison_id"}
 WHOLE_GATEWAY = {"GET /metrics"}
 """Its totals move with every tenant's work."""
 
@@ -71,9 +72,12 @@ async def seed(world, owner):
     return NAMES | ids | {"trace": [asked["traceId"]], "Mcp-Session-Id": [session]}
 
 
-async def stored(gateway):
+async def stored(client):
     """Every row of every table, once the gateway's own background work is done."""
+    gateway = client.gateway
     await gateway.pipeline.executions.flush()
+    await rested(client)
+    await gateway.experiments.totals.flush()
     await roll_up(database := gateway.database)
     names = "SELECT name FROM sqlite_master WHERE type = 'table'"
     if database.shared:
@@ -88,7 +92,10 @@ def send(client, request):
 
 
 async def sweep(world, stranger_is="operator", **settings):
-    gateway = await world.start(auth={"api_keys": KEYS}, service=SERVICE, agent={"user_memory": True}, **settings)
+    # The candidate answers by a rule, and so takes none of the model's turns.
+    agents = {"candidate": {"rules": [{"pattern": ".*", "reply": "Hello"}]}}
+    agent = {"user_memory": True, "shadow": {"agent": "candidate", "share": 1}}
+    gateway = await world.start(auth={"api_keys": KEYS}, service=SERVICE, agent=agent, agents=agents, **settings)
     owner, stranger, backend = [await world.client(gateway, key["key"]) for key in KEYS]
     if stranger_is == "browser":
         asked = {"tenant": "globex", "userId": "ann", "roles": STRONG["roles"], "approve": True}
@@ -105,7 +112,9 @@ async def sweep(world, stranger_is="operator", **settings):
     await gateway.gateway.changes.flush()
     unseeded = await views()
     known = await seed(world, owner)
-    before = await stored(gateway.gateway)
+    owner.gateway = gateway.gateway
+    known["comparison_id"] = [(await comparisons(owner))[0]["id"]]
+    before = await stored(gateway)
     for request, text in (await views()).items():
         assert text == unseeded[request], f"seen by {request}"
 
@@ -124,7 +133,7 @@ async def sweep(world, stranger_is="operator", **settings):
         hidden = {204} if route.path.endswith("/stream") else {403, 404}
         assert route not in by_id or statuses <= hidden, f"seen by {route}: {statuses}"
 
-    after = await stored(gateway.gateway)
+    after = await stored(gateway)
     changed = [*(before - after), *(row for row in after - before if "acme" in row)]
     assert not changed, f"changed: {changed}"
     assert "private" not in str([world.model.requests, world.bank.requests]), "seen by the model or the service"
@@ -158,7 +167,7 @@ async def test_a_token_stays_in_its_tenant_though_its_key_reaches_all(world):
 @pytest.mark.parametrize(
     ("target", "name", "leak", "finding"),
     [
-        (feedback, "tallies", lambda database, _, tallies=feedback.tallies: tallies(database, "acme"), "seen by"),
+        (feedback, "tallies", lambda database, *_, tallies=feedback.tallies: tallies(database, "acme", 0), "seen by"),
         (Caller, "tenants", None, "seen by"),
         ("gateway.auth.callers", "check_reaches", lambda *_: None, "changed"),
     ],

@@ -1,0 +1,1 @@
+"""Shadows: a candidate agent answers a share of real messages too, unseen and without effect."""

@@ -1,0 +1,29 @@
+// For operators: how a change has done beside what it would replace.
+
+import { fill, h } from "./dom.js";
+import { words } from "./experiments-words.js";
+import { header } from "./parts.js";
+import { shadowsSection, versionsSection } from "./shadows.js";
+import { lastDays } from "./usage-chart.js";
+import { t } from "./words.js";
+
+/** Each takes `{me, query, signal}` and gives an element. `query` has the chosen `tenant` and `since`. */
+const SECTIONS = [versionsSection, shadowsSection];
+
+export function experimentsView({ me, signal }) {
+  const days = h("select", [7, 30, 90].map((count) => h("option", { value: count, selected: count === 30 }, words.lastDays(count))));
+  const [tenant, content] = [h("input", { value: me.tenant, maxlength: 256, autocomplete: "off" }), h("div.stack")];
+  let leaving;
+
+  function show() {
+    leaving?.abort();
+    leaving = new AbortController();
+    const query = { tenant: tenant.value.trim() || me.tenant, since: lastDays(Number(days.value))[0] };
+    fill(content, SECTIONS.map((section) => section({ me, query, signal: AbortSignal.any([signal, leaving.signal]) })));
+  }
+
+  const field = (label, control) => h("label.field", h("span.label", label), control);
+  const choices = h("div.usage-choices", { onchange: show }, field(words.period, days), field(words.tenant, tenant));
+  show();
+  return h("div.page", header(t.experiments), h("div.column.stack", choices, content));
+}
