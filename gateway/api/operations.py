@@ -75,7 +75,8 @@ def _last_change(recorded: tuple[Change, bool] | None, tools: ServiceTools) -> d
     change, is_first = recorded
     detail = {"added": sorted(entry.name for entry in tools.entries)} if is_first else json.loads(change.detail)
     names = {kind: detail.get(kind, []) for kind in ("added", "removed", "changed")}
-    return {"changedAt": moment(change.at), "change": names}
+    found = {key: detail[key] for key in ("breaking", "differences", "unlisted") if key in detail}
+    return {"changedAt": moment(change.at), "change": names, **({"diff": found} if found else {})}
 
 
 async def alive(context: RequestContext) -> Response:

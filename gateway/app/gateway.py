@@ -81,6 +81,7 @@ class Gateway:
         self.callers = Callers(settings.auth if serving else None, BrowserTokens(database))
         issuer, self.hooks = Issuer(settings.issuer, self.keys), HookRunner(load_hooks(settings))
         self.registry = Registry(settings, issuer, Path(settings.data_dir, "documents") if serving else None)
+        self.registry.faults_beyond = lambda catalog: settings_faults(self.settings, catalog)
         self.cluster = Cluster(self.registry, lambda: self.settings)
         self.tools = Tools(self.registry, lambda: self.settings)
         cache, executions, self._rates = ReadCache(redis), ExecutionLog(database), Rates(redis)

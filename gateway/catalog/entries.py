@@ -176,6 +176,8 @@ class ServiceTools:
     void_rules: tuple[str, ...] = ()
     """The warnings about approval rules that can never be true. They fail `toolway check`, but stop no gateway."""
     description: str = ""
+    findings: tuple[str, ...] = ()
+    """The warnings that are about the settings, and not about the document."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,15 +262,17 @@ def service_tools(
     harmless = {key: message for key, message in idle.items() if discovered and key not in matched}
     faults += [message for key, message in idle.items() if key not in harmless]
     findings = list(review(settings, [(entry.tool, entry.settings, entry.writes) for entry in entries]))
+    remarks = [*_idle_patterns(found.tools, settings), *harmless.values(), *(it.message for it in findings)]
     return ServiceTools(
         tuple(entries),
         (*found.skipped, *unfit),
-        (*found.warnings, *_idle_patterns(found.tools, settings), *harmless.values(), *(it.message for it in findings)),
+        (*found.warnings, *remarks),
         tuple(f"services.{name}.{fault}" for fault in faults),
         matched.union((f"tools.{key}" for key in used), (f"bind.{key}" for key in bound)),
         discovered,
         tuple(it.message for it in findings if it.fails_check),
         found.description,
+        tuple(f"services.{name}.{remark}" for remark in remarks),
     )
 
 

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
 
 from gateway.auth.issuer import Issuer
+from gateway.catalog.diff import Difference, compare_tools, for_the_record, in_order, misfits
 from gateway.catalog.entries import Catalog, ServiceTools, differences, service_tools, why_empty, withhold_new
 from gateway.catalog.instances import Instance, new_bulkhead, open_instances
 from gateway.catalog.precedence import Precedence
@@ -45,6 +46,8 @@ class Service:
     watcher: asyncio.Task[None] | None = None
     matched: frozenset[str] = frozenset()
     """As in its tools, but kept when the document moves."""
+    differences: Sequence[Difference] = ()
+    """From the service that it took over from."""
 
     @property
     def uid(self) -> str | None:
@@ -67,6 +70,8 @@ class Registry:
         self.services = {name: self._open(name, service) for name, service in settings.services.items()}
         self.on_change: list[Callable[[str, str, object, str], None]] = []
         """Told the service, the document's address, what changed, and the new version."""
+        self.faults_beyond: Callable[[Catalog], Iterable[str]] = lambda catalog: ()
+        """What else in the settings does not fit a catalog, such as an agent's rules."""
         self._first_tries = [service.tried for service in self.services.values()]
         self._precedence = Precedence()
         self._retiring: set[asyncio.Task[None]] = set()
@@ -142,7 +147,8 @@ class Registry:
                 tools, earlier = catalog.services.get(name, ServiceTools()), before.get(name, ServiceTools())
                 if tools is not earlier:
                     change = {"tools": len(tools.entries), **differences(earlier, tools, compare=False)}
-                    self._announce(name, "the settings", change, tools)
+                    found = new[name].differences if name in new else compare_tools(earlier, ServiceTools())
+                    self._announce(name, "the settings", change, tools, found)
             self.watch()
 
     async def aclose(self) -> None:
@@ -173,6 +179,8 @@ class Registry:
             tools = withhold_new(tools, offered, same_settings=False) if tools.faults else tools
         elif offered.entries and not tools.entries and (causes := why_empty(snapshot, service.settings)):
             raise SettingsError(f"services.{service.name}: no tool would be left: {cause}" for cause in causes)
+        same_document = bool(snapshot.version) and snapshot.version == old.version
+        service.differences = await asyncio.to_thread(compare_tools, offered, tools, same_document)
         service.tools, service.matched, service.version = tools, tools.matched, snapshot.version
         service.tried.set()
 
@@ -218,30 +226,38 @@ class Registry:
     async def _accept(self, service: Service, snapshot: Snapshot) -> None:
         first, before = service.tools is None, service.tools or ServiceTools()
 
-        def build() -> tuple[ServiceTools, dict[str, list[str]]]:
+        def build() -> tuple[ServiceTools, dict[str, list[str]], list[Difference]]:
             tools = service.apply_settings(snapshot)
+            found = [] if first else compare_tools(before, tools)
             tools = withhold_new(tools, before) if tools.faults else tools
-            return tools, differences(before, tools)
+            return tools, differences(before, tools), found
 
-        tools, change = await asyncio.to_thread(build)
+        tools, change, found = await asyncio.to_thread(build)
         service.tools, service.matched, service.violations = tools, tools.matched, snapshot.violations
         service.version = snapshot.version
-        self.catalog = self._assemble(self.services, self._functions)
+        earlier, self.catalog = self.catalog, self._assemble(self.services, self._functions)
         if service.watcher is None:
             return
         for fault in tools.faults:
             log.error("settings do not fit the document; new tools are withheld", service=service.name, fault=fault)
-        if first or any(change.values()):
+        if any(it.breaking for it in found):
+            faults = await asyncio.to_thread(list, (list(self.faults_beyond(it)) for it in (earlier, self.catalog)))
+            found = in_order([*found, *misfits(*faults)])
+        if first or found or any(change.values()):
             counts = {"tools": len(tools.entries), "skipped": len(tools.skipped), "warnings": len(tools.warnings)}
-            self._announce(service.name, snapshot.origin, counts | ({} if first else change), tools)
+            self._announce(service.name, snapshot.origin, counts | ({} if first else change), tools, found)
 
-    def _announce(self, name: str, origin: str, change: Mapping[str, object], tools: ServiceTools) -> None:
+    def _announce(
+        self, name: str, origin: str, change: Mapping[str, object], tools: ServiceTools, found: Sequence[Difference]
+    ) -> None:
         # A start and a reload must give the same tools the same version, or each would go on record as a change.
         document = self.services[name].version if name in self.services else ""
         version = digest([entry.name for entry in tools.entries], document)
         log.info("tools changed" if "added" in change else "tools loaded", service=name, **change)
+        if breaking := sum(it.breaking for it in found):
+            log.warning("a change can break an agent: see `toolway log --changes`", service=name, changes=breaking)
         for listener in self.on_change:
-            listener(name, origin, change, version)
+            listener(name, origin, {**change, **(for_the_record(found) if found else {})}, version)
 
 
 def function_tools(settings: Settings) -> Mapping[str, ServiceTools]:

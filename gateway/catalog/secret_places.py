@@ -81,16 +81,20 @@ class SecretPlaces:
         return self._applying(it for schema in self._applying(schemas) for it in _member(schema, step))
 
     def _applying(self, schemas: Iterable[Any]) -> list[Json]:
-        """These, and every schema that they refer to or combine."""
-        found, pending = dict[int, Json](), list(schemas)
-        while pending:
-            if isinstance(schema := pending.pop(), dict) and id(schema) not in found:
-                found[id(schema)] = schema
-                pending += [it for keyword in ("allOf", "anyOf", "oneOf") for it in schema.get(keyword, ())]
-                pending += [schema.get("then"), schema.get("else"), *schema.get("dependentSchemas", {}).values()]
-                if "$ref" in schema:
-                    pending.append(self._signature.schema.get("$defs", {}).get(schema["$ref"].removeprefix(PREFIX)))
-        return list(found.values())
+        return applying(schemas, self._signature.schema)
+
+
+def applying(schemas: Iterable[Any], whole: Json) -> list[Json]:
+    """These, and every schema that they refer to or combine."""
+    found, pending = dict[int, Json](), list(schemas)
+    while pending:
+        if isinstance(schema := pending.pop(), dict) and id(schema) not in found:
+            found[id(schema)] = schema
+            pending += [it for keyword in ("allOf", "anyOf", "oneOf") for it in schema.get(keyword, ())]
+            pending += [schema.get("then"), schema.get("else"), *schema.get("dependentSchemas", {}).values()]
+            if "$ref" in schema:
+                pending.append(whole.get("$defs", {}).get(schema["$ref"].removeprefix(PREFIX)))
+    return list(found.values())
 
 
 _PLAIN = ("string", "number", "integer", "boolean")

@@ -95,10 +95,13 @@ async def read_sources(settings: Settings) -> AsyncIterator[Registry]:
     logs.configure(plain=True, level=logging.WARNING)
     if not settings.services and not settings.functions.modules:
         raise SettingsError("name a SOURCE, or list `services` in toolway.yaml")
-    issuer = Issuer(settings.issuer, KeyRing(settings)) if key_path(settings).exists() else None
-    async with contextlib.aclosing(Registry(settings, issuer)) as registry:
+    async with contextlib.aclosing(Registry(settings, existing_issuer(settings))) as registry:
         await registry.read_once()
         yield registry
+
+
+def existing_issuer(settings: Settings) -> Issuer | None:
+    return Issuer(settings.issuer, KeyRing(settings)) if key_path(settings).exists() else None
 
 
 def require_usable(registry: Registry) -> None:

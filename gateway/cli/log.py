@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 import time
 from collections.abc import AsyncIterable
@@ -13,6 +14,7 @@ import typer
 
 from gateway.cli import options
 from gateway.cli.archive import reading, show_conversation
+from gateway.cli.diff import difference_line
 from gateway.cli.terminal import say
 from gateway.cli.verify import kept_heads, verify_chains
 from gateway.domain.text import json_text, shorten
@@ -164,4 +166,8 @@ def _error_line(error: CommonError) -> str:
 
 
 def _change_line(change: Change) -> str:
-    return f"{_when(change.at)}  {change.kind} {change.subject}  from {change.source}  {_one_line(change.detail, 200)}"
+    detail = json.loads(change.detail)
+    found, unlisted = detail.pop("differences", ()), detail.pop("unlisted", 0)
+    head = f"{_when(change.at)}  {change.kind} {change.subject}  from {change.source}"
+    lines = [*map(difference_line, found), *([f"and {unlisted} more"] if unlisted else ())]
+    return "\n    ".join([f"{head}  {_one_line(json_text(detail), 200)}", *lines])

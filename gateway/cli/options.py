@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -17,6 +17,7 @@ from gateway.settings.root import Settings
 from gateway.store.opening import sqlite_path
 
 SOURCE_HELP = "A file, a document's URL or a service's root URL, optionally as NAME=SOURCE."
+UNNAMED = "api"
 _PLACES = ("store", "data_dir", "signing_key")
 
 Config = Annotated[
@@ -121,12 +122,23 @@ def _section(data: dict[str, Any], key: str) -> dict[str, Any]:
     return section
 
 
-def _add_source(services: dict[str, Any], source: str, base_url: str | None) -> str:
-    named = re.fullmatch(r"([A-Za-z][\w-]*)=(.+)", source, re.ASCII)
+def service_kinds(config: Path | None) -> dict[str, bool]:
+    """For each service in the settings file, whether it has an OpenAPI document."""
+    services = _section(read_file(path), "services") if (path := settings_file(config)) else {}
+    return {name: not isinstance(service, dict) or "openapi" in service for name, service in services.items()}
+
+
+def source_name(source: str, services: Collection[str]) -> str | None:
+    """The service that a SOURCE names, if it names one."""
     if source in services and not Path(source).is_file():
-        name, address = source, None
-    else:
-        name, address = named.groups() if named else ("api", source)
+        return source
+    named = re.fullmatch(r"([A-Za-z][\w-]*)=.+", source, re.ASCII)
+    return named[1] if named else None
+
+
+def _add_source(services: dict[str, Any], source: str, base_url: str | None) -> str:
+    named = source_name(source, services)
+    name, address = (named, source[len(named) + 1 :]) if named else (UNNAMED, source)
     service = _section(services, name)
     if address:
         service["openapi"] = _location(address)

@@ -7,6 +7,8 @@ import { badge, bullets, empty, header, moment } from "./parts.js";
 import { refreshing } from "./refreshing.js";
 import { locale, t } from "./words.js";
 
+const SHOWN = 8;
+
 const count = (number) => number.toLocaleString(locale);
 const figure = (label, ...value) => h("div.figure", h("div.label", label), h("div", value));
 const toned = (tone, status) => h(`span.badge.${tone}`, t.status[status]);
@@ -57,6 +59,20 @@ const tenantFigure = (service) => ([tenant, calls]) =>
     calls.lastCall && h("div.muted.small", when(calls.lastCall.at)),
   );
 
+/** What the last change does to agents. */
+function differences({ breaking, differences, unlisted }) {
+  const lines = (breaks) =>
+    differences
+      .filter((each) => each.breaking === breaks)
+      .map(({ kind, message }) => `${t.difference[kind] ?? kind} · ${message}`);
+  return [
+    breaking > 0 && finding("warn", t.breakingChanges(count(breaking)), lines(true).slice(0, SHOWN).map(exact)),
+    breaking > SHOWN && fold(t.allBreakingChanges, lines(true)),
+    fold(t.harmlessChanges, lines(false)),
+    unlisted > 0 && h("p.muted.small", t.unlistedChanges(count(unlisted))),
+  ];
+}
+
 const serviceCard = ([name, service]) =>
   card(
     `service ${name}`,
@@ -77,6 +93,7 @@ const serviceCard = ([name, service]) =>
       h("div.figures", Object.entries(service.tenants).map(tenantFigure(service))),
     fold(t.skippedOperations, service.skipped.map(({ method, path, reason }) => `${method} ${path}\n    ${reason}`)),
     fold(t.warnings, service.warnings),
+    service.diff && differences(service.diff),
     ["added", "changed", "removed"].map((kind) => fold(t.change[kind], service.change[kind])),
   );
 
