@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gateway.agent import rules
+from gateway.agent import answers, rules
+from gateway.agent.answer_text import AnswerWatch
 from gateway.agent.briefing import Briefing
 from gateway.agent.meter import RunMeter
 from gateway.agent.pictures import latest_pictures
@@ -25,6 +26,7 @@ from gateway.models.retries import Refit
 from gateway.models.stream import Stream
 from gateway.models.types import Finish, ModelError, Prompt, estimate_tokens
 from gateway.runs import events as ev
+from gateway.runs.answers import held_to_schemas
 from gateway.runs.budgets import Budgets, BudgetSpent, budget_problem
 from gateway.runs.conversations import NO_MODEL
 from gateway.runs.phrases import phrase
@@ -96,15 +98,16 @@ class Agent:
 
     def _refuse_if_too_long(self, run: Run) -> bool:
         """Some servers silently drop the start of an oversized request, which holds the prompt."""
-        message = run.conversation.exchange.asked.text
-        if too_long := estimate_tokens(message) > self._budget(run.scope).window:
-            run.add(ev.Drafted(phrase("too_long", message), "gateway", "refused"))
+        asked = run.conversation.exchange.asked
+        tokens = estimate_tokens(asked.text + answers.instructions(asked.answer_schemas))
+        if too_long := tokens > self._budget(run.scope).window:
+            _add(run, ev.Drafted(phrase("too_long", asked.text), "gateway", "refused"))
         return too_long
 
     async def _plan(self, run: Run) -> None:
         agent, exchange = self.settings().agent(run.scope.agent), run.conversation.exchange
         if exchange.rule:
-            run.add(self._after_calls(run))
+            _add(run, self._after_calls(run))
         elif not exchange.steps and await self._follow_rule(run, as_fallback=False):
             return
         elif self.settings().models_of(agent):
@@ -113,10 +116,11 @@ class Agent:
             try:
                 run.add(await self.briefing.open(run.conversation, run.scope, agent, self._budget(run.scope)))
             except Refused as refusal:
-                run.add(ev.Drafted(str(refusal), "gateway", "refused"))
+                _add(run, ev.Drafted(str(refusal), "gateway", "refused"))
         else:
-            run.add(
-                ev.Drafted(rules.help_text(agent.rules, exchange.asked.text) if agent.rules else NO_MODEL, "gateway")
+            _add(
+                run,
+                ev.Drafted(rules.help_text(agent.rules, exchange.asked.text) if agent.rules else NO_MODEL, "gateway"),
             )
 
     async def _follow_rule(self, run: Run, as_fallback: bool) -> bool:
@@ -128,12 +132,12 @@ class Agent:
         rule, groups = matched
         match = ev.RuleMatch(rule.reply, groups, rule.remember, as_fallback)
         if rule.steps:
-            run.add(*await rules.plan_events(self.pipeline, scope, rule, match, context))
+            _add(run, *await rules.plan_events(self.pipeline, scope, rule, match, context))
             return True
         if rule.tool is None:
             rules.remember(match, context | groups, scope.memory)
             text = templates.render(rule.reply, context | groups)
-            run.add(ev.Drafted(text, "rule", fallback="rules" if as_fallback else None))
+            _add(run, ev.Drafted(text, "rule", fallback="rules" if as_fallback else None))
             return True
         name = short_or_full_name(rule.tool, self.pipeline.tools.offered(scope).values())
         call, checked = await self.pipeline.check(name, rules.arguments_text(rule, groups, context), scope)
@@ -149,8 +153,10 @@ class Agent:
         await run.commit()
         pictures = await latest_pictures(run.conversation, self.pipeline.files, self._budget(run.scope))
         started, prompt = time.monotonic(), self._prompt(run, pictures)
-        holds_text = bool(self.pipeline.hooks.hooks["check_answer"])
-        turn = TurnReader(run, self.pipeline, holds_text)
+        schemas = run.conversation.exchange.asked.answer_schemas
+        watch = AnswerWatch(schemas[0], bool(prompt.tools)) if schemas else None
+        holds_text = bool(watch or self.pipeline.hooks.hooks["check_answer"])
+        turn = TurnReader(run, self.pipeline, holds_text, watch)
         try:
             finish = await self._read_turn(run, prompt, turn, partial(self._prompt, run, pictures))
             await self._conclude(run, turn, finish, time.monotonic() - started)
@@ -174,7 +180,7 @@ class Agent:
         if _has_acted(exchange):
             done = [call for call in exchange.calls if call.intent and call.outcome == "done"]
             told = [phrase("done", message, tool=tool_names(done))] if done else []
-            run.add(ev.Drafted(" ".join([*told, failure.detail]), "gateway", "budget_exceeded"))
+            _add(run, ev.Drafted(" ".join([*told, failure.detail]), "gateway", "budget_exceeded"))
         elif not await self._follow_rule(run, as_fallback=True):
             run.add(failure)
 
@@ -215,6 +221,10 @@ class Agent:
         return stream.finish
 
     async def _conclude(self, run: Run, turn: TurnReader, finish: Finish, seconds: float) -> None:
+        if turn.answer:
+            agent = self.settings().agent(run.scope.agent)
+            run.add(*await answers.conclude(run, turn, finish, seconds, agent, self.pipeline.hooks))
+            return
         refusal = None
         try:
             text = turn.text and await self.pipeline.hooks.check_answer(run.scope, turn.text)
@@ -243,13 +253,13 @@ class Agent:
             return True
         seconds = fallback.recent_answer
         if seconds and (recent := await _recent_answer(run, seconds)):
-            run.add(recent)
+            _add(run, recent)
         elif fallback.reply:
             text = templates.render(fallback.reply, self.briefing.template_context(run.scope))
-            run.add(ev.Drafted(text, "gateway", fallback="reply"))
+            _add(run, ev.Drafted(text, "gateway", fallback="reply"))
         elif fallback.rules:
-            run.add(ev.Drafted(rules.help_text(agent.rules, exchange.asked.text), "gateway", fallback="rules"))
-        return run.conversation.phase == "answering"
+            _add(run, ev.Drafted(rules.help_text(agent.rules, exchange.asked.text), "gateway", fallback="rules"))
+        return run.conversation.phase != "thinking"
 
     async def _call(self, run: Run) -> None:
         exchange = run.conversation.exchange
@@ -259,7 +269,7 @@ class Agent:
         if any(call.result and call.result.memory for call in run.conversation.calls):
             await self._recall(run)
         if not run.conversation.at_rest:
-            run.add(self._after_calls(run))
+            _add(run, self._after_calls(run))
 
     def _after_calls(self, run: Run) -> ev.Event:
         exchange, agent = run.conversation.exchange, self.settings().agent(run.scope.agent)
@@ -276,6 +286,11 @@ class Agent:
         return ev.Thinking()
 
 
+def _add(run: Run, *events: ev.Event) -> None:
+    """For events that may hold an answer which the model did not write."""
+    run.add(*(held_to_schemas(run.conversation.exchange, event) for event in events))
+
+
 def _has_acted(exchange: Exchange) -> bool:
     return any(call.intent or call.decision for call in exchange.calls)
 
@@ -290,8 +305,9 @@ def _bad_turns_in_a_row(exchange: Exchange) -> int:
 
 def _alias(conversation: Conversation, anywhere: bool) -> str:
     scope, question = conversation.scope, " ".join(conversation.exchange.asked.text.casefold().split())
+    schemas = conversation.exchange.asked.answer_schemas
     reader = (scope.caller.tenant, scope.caller.user, sorted(scope.caller.roles), scope.agent)
-    return digest("answer", reader, None if anywhere else scope.conversation, question)
+    return digest("answer", reader, None if anywhere else scope.conversation, question, *schemas)
 
 
 def _keep_answer(run: Run) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import cachetools
 
-from gateway.agent import contents
+from gateway.agent import answers, contents
 from gateway.agent.prompt import Budget, Pictures, all_fit, build_prompt, those_that_fit
 from gateway.agent.search.tools import ToolSearch
 from gateway.calls.hooks import HookRunner
@@ -86,6 +86,9 @@ class Briefing:
         # The date comes last, so that all before it stays in the provider's cache. The time would change each turn.
         now = self._now(scope)
         facts = f"{self._overviews[key]}Today is {now:%A, %Y-%m-%d} ({now.tzinfo})."
+        facts += answers.instructions(conversation.exchange.asked.answer_schemas)
+        if answers.is_last_try(conversation.exchange, self.catalog.settings().agent(scope.agent)):
+            tools = []
         # A fact may be older than the mask that would now have refused it.
         remembered = [masked(self.catalog.settings().mask, fact) for fact in scope.user_memory]
         return build_prompt(conversation, tools, budget, facts, pictures, remembered)

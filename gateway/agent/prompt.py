@@ -25,6 +25,7 @@ from gateway.models.types import (
     count_pictures,
     estimate_tokens,
 )
+from gateway.runs.answers import as_one
 from gateway.runs.reports import PlanReport, plans_in
 from gateway.runs.state import Conversation, Exchange, Step
 from gateway.settings.models import ModelSettings
@@ -124,7 +125,8 @@ def build_prompt(
     specs = tuple(map(tool_spec, tools))
     calls = (call for exchange in (*past, conversation.exchange) for call in exchange.calls)
     turns = user_memory.with_facts([*history, *current], remembered, calls, budget.user_memory)
-    return Prompt(system, tuple(turns), specs, conversation.scope.trace.parent())
+    schema = as_one(conversation.exchange.asked.answer_schemas)
+    return Prompt(system, tuple(turns), specs, conversation.scope.trace.parent(), schema)
 
 
 def tool_spec(entry: Entry) -> ToolSpec:
@@ -141,7 +143,7 @@ def _latest(groups: list[list[Turn]], room: int, block: int) -> list[Turn]:
         if dropped >= block or start >= len(groups) - 1:
             excess, dropped = excess - dropped, 0
     kept = [turn for group in groups[start:] for turn in group]
-    while start and kept and not isinstance(kept[0], UserTurn):
+    while start and kept and not (isinstance(kept[0], UserTurn) and not kept[0].is_correction):
         del kept[0]
     return kept
 
@@ -210,8 +212,9 @@ def _turns(exchange: Exchange, pictures: Pictures) -> Iterator[Turn]:
         calls = tuple(map(_as_written, own))
         if step.spoke is None:
             yield AssistantTurn("", calls)
-        elif calls or step.spoke.text:
-            yield AssistantTurn(step.spoke.text, calls, step.spoke.reasoning, step.spoke.opaque)
+        elif calls or step.spoke.text or step.was_rejected:
+            yield AssistantTurn(step.spoke.text or step.spoke.withheld, calls, step.spoke.reasoning, step.spoke.opaque)
+            yield from [UserTurn(step.spoke.correction, is_correction=True)] if step.was_rejected else ()
         planned = [plan for plan in plans_in(step.calls) if plan.steps[0].plan] if len(own) < len(step.calls) else []
         plans = {plan.steps[0].script or plan.steps[-1].id: plan for plan in planned}
         yield from (_tool_turn(call, pictures, plans.get(call.id)) for call in own)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import parsing
+from gateway.agent.answer_text import AnswerWatch
 from gateway.calls.envelope import Unwrapper
 from gateway.calls.pipeline import Pipeline, Prepared, invalid, repair_notes
 from gateway.calls.secrets import may_hold_secrets
@@ -61,7 +62,8 @@ class _Draft:
 class TurnReader:
     """Takes a turn's chunks, and ends with its calls as events."""
 
-    def __init__(self, run: Run, pipeline: Pipeline, holds_text: bool) -> None:
+    def __init__(self, run: Run, pipeline: Pipeline, holds_text: bool, answer: AnswerWatch | None = None) -> None:
+        self.answer = answer
         self.first_chunk_at: float | None = None
         """By the monotonic clock."""
         self._run, self._pipeline, self._holds_text = run, pipeline, holds_text
@@ -91,9 +93,14 @@ class TurnReader:
                 (self._text if isinstance(chunk, Text) else self._reasoning).append(chunk.text)
                 if not (self._holds_text and isinstance(chunk, Text)):
                     self._run.feed.publish(chunk)
+                if self.answer and isinstance(chunk, Text) and not self._drafts:
+                    return self.answer.feed(chunk.text)
             case Restart():
                 self._reasoning.clear()
                 self.drop_calls()
+                if self.answer:
+                    self._text.clear()
+                    self.answer.restart()
             case CallStart():
                 draft = self._drafts[chunk.index] = _Draft(Call(new_call_id(), "", {}, chunk.index))
                 return self._attempt(draft, lambda: self._begin(draft, chunk.name))

@@ -9,15 +9,17 @@ from starlette.responses import Response
 
 from gateway.api import views
 from gateway.api.http import Body, Reason, RequestContext, Route, accepted_or_problem, json_response, problem_document
-from gateway.api.markdown import StreamedMarkdown
+from gateway.api.markdown import StreamedMarkdown, json_block
 from gateway.api.sse import EventStream, event, retell
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
+from gateway.models.adapter import is_json
 from gateway.models.types import Reasoning, Text
 from gateway.runs import branches
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece, CallProgress
 from gateway.runs.run import Cursor, load
 from gateway.runs.runner import Until
+from gateway.runs.state import Exchange
 from gateway.runs.updates import (
     BranchEnded,
     CallAccepted,
@@ -92,9 +94,10 @@ def stream(
     context: RequestContext, cursor: Cursor, text_shown: int = 0, until: Until = "rest"
 ) -> AsyncGenerator[bytes]:
     narrator, viewer = Narrator(cursor.conversation.seq, text_shown), context.caller()
-    markdown = _Markdown() if context.query(StreamQuery, only_known=True).markdown else None
+    markdown = _Markdown(cursor.conversation.latest) if context.query(StreamQuery, only_known=True).markdown else None
 
     def word(updates: Iterable[Update]) -> list[bytes]:
+        updates = markdown.following(updates) if markdown else updates
         told = (each for update in updates for each in _events(update, context.file_link, viewer))
         events = [event({"type": name, **data}, name) for name, data in (markdown.among(told) if markdown else told)]
         # Only the last event of an item has an id, so that a client which resumes never misses the others.
@@ -109,13 +112,19 @@ def stream(
 class _Markdown:
     """Adds a `markdown` event after the `text` events that it renders."""
 
-    def __init__(self) -> None:
-        self._text = StreamedMarkdown()
+    def __init__(self, exchange: Exchange | None) -> None:
+        self._text, self._exchange = StreamedMarkdown(), exchange
+
+    def following(self, updates: Iterable[Update]) -> Iterator[Update]:
+        for update in updates:
+            self._exchange = update.exchange if isinstance(update, Heard) else self._exchange
+            yield update
 
     def among(self, events: Iterable[Named]) -> Iterator[Named]:
         for name, data in events:
             if name == "text":
-                self._text.add(data["text"])
+                is_answer = self._exchange and self._exchange.asked.answer_schemas and is_json(data["text"])
+                self._text.add(json_block(data["text"]) if is_answer else data["text"])
             elif name in ("step", "notice", "rewind", "done", "error"):
                 whole, self._text = self._text.whole(), StreamedMarkdown()
                 yield from [("markdown", whole)] if whole else ()

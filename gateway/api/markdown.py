@@ -4,9 +4,12 @@ A node is text, or `[tag, attributes, ...children]`. Raw HTML stays text. An ima
 would send its address, and whatever an injected instruction put there, to a stranger.
 """
 
+import json
 import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
+
+from discovery import exact_json
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -24,6 +27,12 @@ def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+
+
+def json_block(text: str) -> str:
+    """A JSON answer as Markdown. No line of indented JSON can close the fence."""
+    indented = json.dumps(exact_json.loads(text), cls=exact_json.ExactEncoder, indent=2, ensure_ascii=False)
+    return f"```json\n{indented}\n```"
 
 
 class StreamedMarkdown:

@@ -156,6 +156,7 @@ schemas:
     properties:
       conversationId: *text
       agentMessage: *text
+      answer: {description: "The value that the agent's `answer_schema` validated, if it has one and has answered."}
       requiresConfirmation: &flag {type: boolean}
       pendingToolCalls: &pending {type: array, items: {$ref: "#/components/schemas/HeldCall"}}
       toolCalls: &calls {type: array, items: &call {$ref: "#/components/schemas/Call"}}

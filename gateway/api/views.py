@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
+from discovery import exact_json
 from gateway.catalog import policy
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, NestedCall, Result
@@ -25,7 +26,7 @@ Link = Callable[[File, Caller], str]
 """The URL of a file that this user owns."""
 
 _MOST_QUESTIONS = 32
-_FAILURE_STATUS = {"model_unavailable": 502, "timeout": 504, "interrupted": 500, "internal": 500}
+_FAILURE_STATUS = {"model_unavailable": 502, "invalid_answer": 502, "timeout": 504, "interrupted": 500, "internal": 500}
 
 
 def result(value: Result) -> Json:
@@ -176,6 +177,8 @@ def agent_message(conversation: Conversation) -> str:
     exchange = conversation.exchange
     if exchange.asked.branch and conversation.phase != "awaiting_approval":
         return " ".join(branch_notices(conversation.calls, exchange.asked.text))
+    if exchange.answer and exchange.asked.answer_schemas:
+        return exchange.answer.text
     if exchange.answer:
         paragraphs = [exchange.answer.text]
     else:
@@ -193,6 +196,11 @@ def reply(conversation: Conversation, link: Link, viewer: Caller) -> Json:
     return {
         "conversationId": conversation.scope.conversation,
         "agentMessage": agent_message(conversation),
+        **(
+            {"answer": exact_json.loads(exchange.answer.text)}
+            if exchange.answer and exchange.asked.answer_schemas
+            else {}
+        ),
         "requiresConfirmation": bool(pending),
         "pendingToolCalls": pending,
         "toolCalls": [call(each) for each in exchange.calls if each.result],
@@ -239,7 +247,7 @@ def messages(exchanges: Iterable[Exchange], link: Link) -> Iterator[Json]:
         asked = exchange.asked
         attached = files_member(asked.files, link, asked.scope.caller)
         yield {"role": "user", "content": asked.text, "traceId": asked.scope.trace.id, **attached}
-        for step in exchange.steps:
+        for step in (it for it in exchange.steps if not it.was_rejected):
             message: Json = {"role": "assistant", "content": step.spoke.text if step.spoke else ""}
             if step.spoke and step.spoke.reasoning:
                 message["reasoning"] = step.spoke.reasoning

@@ -15,6 +15,7 @@ from gateway.models.adapter import WireRequest
 from gateway.models.failure import Failure
 from gateway.models.pictures import in_user_turns, without_pictures
 from gateway.models.quirks import quirks_of
+from gateway.models.structured import format_fields
 from gateway.models.types import Prompt, count_pictures
 from gateway.settings.models import ModelSettings, Quirks
 
@@ -44,6 +45,10 @@ class Endpoint:
         self._secrets.update(word for value in self._headers.values() for word in value.split())
 
     def request(self, prompt: Prompt) -> WireRequest:
+        request = self._adapted(prompt)
+        return replace(request, body=request.body | format_fields(self.settings, self.quirks, prompt))
+
+    def _adapted(self, prompt: Prompt) -> WireRequest:
         adapter = _ADAPTERS[self.settings.api]
         if count_pictures(prompt.turns):
             prompt = in_user_turns(prompt) if self.quirks.images else without_pictures(prompt)

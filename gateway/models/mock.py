@@ -88,7 +88,7 @@ class MockStream:
     def _next_turn(self) -> ScriptedTurn:
         message, taken = "", 0
         for turn in self._prompt.turns:
-            if isinstance(turn, UserTurn):
+            if isinstance(turn, UserTurn) and not turn.is_correction:
                 message, taken = turn.text.rpartition("</context>\n\n")[2], 0
             taken += isinstance(turn, AssistantTurn)
         try:

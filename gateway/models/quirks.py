@@ -20,6 +20,8 @@ _KNOWN: list[tuple[str, str, dict[str, Any]]] = [
         {"output_limit_field": "max_completion_tokens", "max_description": 1024, "key_header": "api-key"},
     ),
     ("", r"^(gpt-[5-9]|o[1-9]\b)", {"output_limit_field": "max_completion_tokens"}),
+    (r"(^|\.)api\.(openai|anthropic)\.com$|\.openai\.azure\.(com|us|cn)$", "", {"structured_output": "always"}),
+    ("", r"^(openai/|anthropic/)?(gpt-[4-9]|o[1-9]\b|claude)", {"structured_output": "always"}),
     ("", r"^gpt-[34]", {"encrypted_reasoning": False}),
     (r"\.googleapis\.com$", "gemini", {"needs_signature": True}),
     ("", "gemini", {"schema_subset": True, "max_tools": 512, "late_signature": True}),
@@ -32,6 +34,10 @@ _KNOWN: list[tuple[str, str, dict[str, Any]]] = [
 ]
 
 _UNKNOWN = r"(?=.*(?:extra.(?:inputs|forbidden|param)|unknown|unrecogni[sz]ed|unsupported|not (?:allowed|supported)))"
+# A refusal of one schema says nothing of the next.
+_FORMAT = (
+    r"(?!.*(?:invalid schema|format\.schema))(?=.*(?:response.(?:format|mime)|output_config|text\.format|json mode))"
+)
 # A proxy or a deployment's own name hides the provider. Each row: a pattern for its refusal, and what that shows.
 _REFUSALS: list[tuple[str, dict[str, Any]]] = [
     (r".*use 'max_completion_tokens'", {"output_limit_field": "max_completion_tokens"}),
@@ -39,6 +45,8 @@ _REFUSALS: list[tuple[str, dict[str, Any]]] = [
     (_UNKNOWN + ".*stream_options", {"stream_usage": False}),
     (_UNKNOWN + ".*cache_control", {"prompt_cache": False}),
     (_UNKNOWN + ".*eager_input_streaming", {"eager_arguments": False}),
+    (_FORMAT + ".*(tool|function.call)", {"structured_output": "without_tools"}),
+    (_FORMAT + f"({_UNKNOWN}|.*unavailable)", {"structured_output": "never"}),
     (r".*(unexpected role 'user' after|roles must alternate)", {"alternating_roles": True}),
     (r".*(function_declarations\[|functionDeclaration )", {"schema_subset": True}),
     (r".*missing a .?thought_signature", {"needs_signature": True, "late_signature": True}),

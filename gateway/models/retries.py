@@ -9,6 +9,7 @@ from gateway.domain.resilience import backoff
 from gateway.models.endpoint import Endpoint
 from gateway.models.failure import Dropped, Failure, TooLong, Unreadable
 from gateway.models.quirks import shown_by
+from gateway.models.structured import format_fields
 from gateway.models.types import AssistantTurn, Prompt, UserTurn, count_pictures
 from gateway.settings.models import ModelSettings
 
@@ -39,7 +40,7 @@ class Retries:
             return 0
         if isinstance(failure, Unreadable):
             self.prompt = replace(self.prompt, turns=(*self.prompt.turns, UserTurn(failure.reminder)))
-        elif self._adapt(failure):
+        elif self._drop_format(failure) or self._adapt(failure):
             return 0
         settings = self.endpoint.settings
         if not failure.retry or self._used >= settings.retries:
@@ -53,6 +54,18 @@ class Retries:
         """The quirks that were tried have worked, so other turns may have them."""
         if self._quirks:
             self._shared.learn(self._quirks)
+
+    def _drop_format(self, failure: Failure) -> bool:
+        """The server may have refused structured output, or this schema. The prompt has it in words too."""
+        endpoint, shown = self.endpoint, shown_by(str(failure))
+        # llama.cpp answers 500 to a schema that it cannot turn into a grammar.
+        is_suspect = failure.about_request or any(word in str(failure).lower() for word in ("schema", "grammar"))
+        if not is_suspect or not format_fields(endpoint.settings, endpoint.quirks, self.prompt):
+            return False
+        if not self._try_quirks(shown):
+            self.endpoint = copy.copy(endpoint)
+            self.endpoint.quirks = endpoint.quirks.model_copy(update={"structured_output": "never"})
+        return True
 
     def _adapt(self, failure: Failure) -> bool:
         """Change what the server may have refused. A picture that it cannot read must not end the conversation."""

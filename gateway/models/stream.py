@@ -128,7 +128,8 @@ class Stream:
             raise ModelError(f"No model could answer ({'; '.join(problems)})")
 
     async def _receive(self, endpoint: Endpoint, prompt: Prompt) -> AsyncGenerator[Chunk, None]:
-        shown = "".join(self._shown)
+        # Nobody has seen a JSON answer yet, and joining two tries could change a value.
+        shown = "".join(self._shown) if prompt.answer_schema is None else ""
         splice = Splice(shown) if shown.strip() else None
         self._attempt = attempt = ModelRequest(endpoint, continued(prompt, shown) if splice else prompt)
         request, decoder = attempt.request, attempt.decoder

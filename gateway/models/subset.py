@@ -151,12 +151,12 @@ def read_back(text: str, schema: Json) -> str:
         return text
 
 
-def _takes_text(schema: Any) -> bool:
+def takes_text(schema: Any) -> bool:
     def below(choice: Json) -> Iterator[Any]:
         yield from choice.get("properties", {}).values()
         yield from [choice.get("items")] if choice["type"] == "array" else []
 
-    return any(_is_text(choice) or any(map(_takes_text, below(choice))) for choice in alternatives(schema))
+    return any(_is_text(choice) or any(map(takes_text, below(choice))) for choice in alternatives(schema))
 
 
 class JsonTextDecoder(Rereader):
@@ -179,7 +179,7 @@ class JsonTextDecoder(Rereader):
                 continue
             if isinstance(chunk, CallStart):
                 out += [self._release(at) for at, (_, parts) in list(self._held.items()) if is_json("".join(parts))]
-                if (schema := self._schemas.get(chunk.name)) and _takes_text(schema):
+                if (schema := self._schemas.get(chunk.name)) and takes_text(schema):
                     self._held[chunk.index] = schema, []
             out.append(chunk)
         return out

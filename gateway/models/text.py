@@ -48,9 +48,12 @@ def request(settings: ModelSettings, quirks: Quirks, prompt: Prompt) -> WireRequ
             to_json({"name": it.name, "description": it.description, "arguments": it.parameters}) for it in prompt.tools
         )
         system = f"{system}\n\n{_FORMAT.format(tools=tools)}".lstrip()
+        system += "" if prompt.answer_schema is None else '\nThe JSON answer goes inside "final_answer".'
     # The chat templates of many such models refuse two messages in a row from one side.
     chat = openai_chat.request(settings, quirks, Prompt(system, alternating(_as_text(prompt))))
-    decoder = TextDecoder(openai_chat.ChatDecoder(settings, quirks), offers_tools=bool(prompt.tools))
+    decoder = TextDecoder(
+        openai_chat.ChatDecoder(settings, quirks), bool(prompt.tools), prompt.answer_schema is not None
+    )
     return dataclasses.replace(chat, decoder=decoder)
 
 
@@ -78,11 +81,11 @@ def _as_text(prompt: Prompt) -> list[UserTurn | AssistantTurn]:
 class TextDecoder(Rereader):
     """A reply that does not open with a JSON object is taken as the answer itself."""
 
-    def __init__(self, inner: Decoder, offers_tools: bool) -> None:
+    def __init__(self, inner: Decoder, offers_tools: bool, answers_in_json: bool = False) -> None:
         super().__init__(inner)
         self._opening = ""
         self._prose = False
-        self._offers_tools = offers_tools
+        self._offers_tools, self._answers_in_json = offers_tools, answers_in_json
         self._action: _Action | None = None
 
     def opaque(self) -> Json | None:
@@ -113,7 +116,7 @@ class TextDecoder(Rereader):
         if not self._begun:
             text, self._opening = (self._opening + text).lstrip(), ""
             if self._offers_tools and _OPENS_OBJECT.match(text):
-                self._action, text = _Action(), "{" + text.partition("{")[2]
+                self._action, text = _Action(self._answers_in_json), "{" + text.partition("{")[2]
             elif len(text) < 64 and _MAY_OPEN_OBJECT.fullmatch(text):
                 self._opening = text
                 return []
@@ -127,7 +130,9 @@ class TextDecoder(Rereader):
 class _Action:
     """One `{"thought", "action", "action_input"}` or `{"final_answer"}`, with its members in any order."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_be_the_answer: bool) -> None:
+        self._may_be_the_answer = may_be_the_answer
+        self._written: list[str] = []
         self._envelope = Envelope(raw={"action_input"})
         self._held = {"action": "", "action_input": "", "final_answer": ""}
         self._ended: set[str] = set()
@@ -137,6 +142,7 @@ class _Action:
 
     def feed(self, text: str) -> list[Chunk]:
         out: list[Chunk] = []
+        self._written.append(text)
         for segment in _SEGMENTS.findall(text):
             if self._envelope.complete:
                 self._after = self._after or segment.strip()
@@ -167,6 +173,8 @@ class _Action:
             out.append(Text(_unquoted(self._held["action_input"])))
         elif "final_answer" in self._ended and self._held["final_answer"] != "null":
             out.append(Text(self._held["final_answer"]))
+        elif self._may_be_the_answer:
+            out.append(Text("".join(self._written)))
         else:
             raise Unreadable(_MALFORMED, _REMINDER)
         return True

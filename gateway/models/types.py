@@ -51,6 +51,8 @@ class UserTurn:
 
     text: str
     pictures: tuple[Picture, ...] = ()
+    is_correction: bool = False
+    """The gateway wrote it, to have an answer given again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +88,8 @@ class Prompt:
     turns: tuple[Turn, ...]
     tools: tuple[ToolSpec, ...] = ()
     traceparent: str | None = None
+    answer_schema: dict[str, Any] | None = None
+    """For the provider's structured output. The system prompt has it in words."""
 
     def tokens(self) -> int:
         """An estimate."""
@@ -158,7 +162,10 @@ class BadCall:
 
 @dataclass(frozen=True, slots=True)
 class Restart:
-    """The stream broke and another attempt follows: forget its calls and reasoning. Its text stands."""
+    """The stream broke and another attempt follows: forget its calls and reasoning. Its text stands.
+
+    Where the answer has a schema, the text begins again too.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from gateway.domain.identity import Caller
 from gateway.domain.text import printable, shorten
 from gateway.runs import events as ev
 from gateway.runs import exposure
+from gateway.runs.answers import held_to_schemas
 from gateway.runs.indexes import Approval
 from gateway.runs.phrases import phrase
 from gateway.runs.plan import abandon_calls
@@ -160,7 +161,9 @@ class Approvals:
                 names = tool_names(run.conversation.open_calls)
                 abandon_calls(run, "expired", EXPIRED)
                 text = phrase("expired", run.conversation.exchange.asked.text, tool=names)
-                run.add(ev.Drafted(text, "gateway", "expired"), ev.Answered())
+                run.add(held_to_schemas(run.conversation.exchange, ev.Drafted(text, "gateway", "expired")))
+                if run.conversation.phase == "answering":
+                    run.add(ev.Answered())
                 with contextlib.suppress(Conflict):
                     await run.begin()
 

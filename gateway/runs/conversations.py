@@ -18,7 +18,7 @@ from gateway.domain.errors import Problem, busy, not_found
 from gateway.domain.files import Attachment, File, Inline, mark_of
 from gateway.domain.identity import Caller
 from gateway.domain.text import digest, json_text, printable, shorten
-from gateway.runs import branches, exposure, repeats
+from gateway.runs import answers, branches, exposure, repeats
 from gateway.runs import events as ev
 from gateway.runs.approvals import Approvals
 from gateway.runs.feed import Item, Recorded
@@ -76,6 +76,7 @@ class Conversations:
         replaces: bool = False,
         page: object = None,
         seen: int | None = None,
+        answer_schema: answers.Json | None = None,
     ) -> Cursor:
         """`replaces` says that the message is an edit of the latest, whose calls must then not wait on.
 
@@ -85,6 +86,7 @@ class Conversations:
             raise Problem(413, "too_large", f"`context` may have {_LONGEST_PAGE} characters as JSON.")
         await self._rates.spend(self._settings().limits, scope.caller)
         text = self._checked_message(scope, text, len(attachments))
+        schemas = answers.schemas_for(self.agent(scope.caller, scope.agent or ""), answer_schema)
         said = tuple(replace(each, text=self._cleaned(each.text)) for each in earlier)
         content = digest(scope.agent, scope.conversation, text, *map(mark_of, attachments))
         # A repeat must neither store its files again, nor fail because one has since been deleted.
@@ -102,7 +104,9 @@ class Conversations:
                 raise Problem(409, "unseen_approval", "A call waits for approval, and this message would withdraw it.")
             abandon_calls(run, "withdrawn", "Not run: the user sent a new message instead of approving.")
             shown = None if page is None else visible_text(looking_at)
-            run.add(ev.Asked(scope, text, message_id, said, files=files, reason=reason, page=shown))
+            run.add(
+                ev.Asked(scope, text, message_id, said, files=files, reason=reason, page=shown, answer_schemas=schemas)
+            )
 
         cursor = await self.begin(scope, add, request_key, content)
         if cursor.run and cursor.run.conversation.branches:
@@ -111,10 +115,10 @@ class Conversations:
                 await self._approvals.carry_on(scope.caller, scope.door, cursor.key)
         return cursor
 
-    async def redo(self, scope: Scope) -> Cursor:
+    async def redo(self, scope: Scope, answer_schema: answers.Json | None = None) -> Cursor:
         """Answer the conversation's latest message again. What it wrote stands, and is not written again."""
         await self._rates.spend(self._settings().limits, scope.caller)
-        self.agent(scope.caller, scope.agent or "")
+        schemas = answers.schemas_for(self.agent(scope.caller, scope.agent or ""), answer_schema)
         await self._tools.settle()
 
         def add(run: Run) -> None:
@@ -122,7 +126,7 @@ class Conversations:
                 raise not_found("conversation")
             _check_free(run, scope)
             abandon_calls(run, "withdrawn", "Not run: the user asked for another answer instead of approving.")
-            run.add(ev.Regenerated(scope))
+            run.add(ev.Regenerated(scope, schemas))
 
         return await self.begin(scope, add)
 

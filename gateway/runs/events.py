@@ -64,6 +64,8 @@ class Asked:
     """What the user was looking at, as JSON. The client's page gave it, so it is data and proves nothing."""
     branch: str | None = None
     """Set if this log is a branch of the scope's conversation: it only makes calls, and then reports there."""
+    answer_schemas: tuple[dict[str, Any], ...] = ()
+    """The answer is one JSON value that fits them all: the request's schema, and the agent's as it then was."""
     type: Literal["asked"] = "asked"
 
 
@@ -72,6 +74,7 @@ class Regenerated:
     """The latest message is to be answered again. The steps up to its last write stand."""
 
     scope: Scope
+    answer_schemas: tuple[dict[str, Any], ...] = ()
     type: Literal["redone"] = "redone"
 
 
@@ -96,6 +99,10 @@ class ModelResponded:
     usage: Usage = field(default_factory=Usage)
     model: str | None = None
     seconds: float = 0
+    withheld: str = ""
+    """What it wrote in place of a valid JSON answer: words before calls, or a rejected try. Only the model sees it."""
+    correction: str = ""
+    """What it is told of a rejected try."""
     type: Literal["spoke"] = "spoke"
 
 
@@ -241,7 +248,9 @@ class Answered:
 class Failed:
     """The exchange ended without an answer."""
 
-    code: Literal["model_unavailable", "timeout", "cancelled", "interrupted", "internal", "budget_exceeded"]
+    code: Literal[
+        "model_unavailable", "timeout", "cancelled", "interrupted", "internal", "budget_exceeded", "invalid_answer"
+    ]
     detail: str
     renews_at: float | None = None
     """Of the budget that is spent."""

@@ -40,7 +40,7 @@ def _concealed_report(report: ev.Reported) -> ev.Reported:
 
 def _without_reasoning(spoke: ev.ModelResponded) -> ev.ModelResponded:
     # Reasoning quotes arguments and results freely.
-    return replace(spoke, reasoning="")
+    return replace(spoke, reasoning="", withheld="", correction="")
 
 
 def concealed_exchange(exchange: Exchange) -> Exchange:

@@ -15,6 +15,12 @@ _PHRASES = {
         "I stopped because I could not make a valid tool call. Please rephrase the request.",
         "无法生成有效的工具调用，因此停止。请换一种说法。",
     ),
+    "invalid_answer": ("There is no answer that fits the JSON Schema.", "未能得到符合 JSON Schema 的回答。"),
+    "hook_broke_answer": ("A check_answer hook changed it.", "check_answer 钩子修改了回答。"),
+    "fallback_unfit": (
+        "The model is unavailable, and the fallback answer does not fit the JSON Schema.",
+        "模型暂不可用，且备用回答不符合 JSON Schema。",
+    ),
     "user_budget": (
         "Your usage budget is spent. It renews at {when}.",
         "您的用量额度已用完，将于 {when} 恢复。",

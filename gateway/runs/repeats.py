@@ -116,7 +116,9 @@ class EarlierWrites:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, exchange = conversation, conversation.exchange
-        kept = (each for step in exchange.steps[: exchange.steps_kept] for each in step.calls)
+        # To correct an answer is to give it again, too.
+        rejected = (number for number, step in enumerate(exchange.steps) if step.was_rejected)
+        kept = (each for step in exchange.steps[: max([exchange.steps_kept, *rejected])] for each in step.calls)
         standing = [each for each in kept if each.intent and each.outcome in STANDING_OUTCOMES]
         self._answered = {*map(_content, standing), *(each.intent.digest for each in standing if each.intent)}
         self._answered_tools = {each.name for each in standing}

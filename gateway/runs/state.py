@@ -87,6 +87,11 @@ class Step:
             object.__setattr__(self, "places", {call.id: place for place, call in enumerate(self.calls)})
 
     @property
+    def was_rejected(self) -> bool:
+        """Whether it gave an answer that did not fit its schema."""
+        return bool(self.spoke and self.spoke.correction)
+
+    @property
     def own_calls(self) -> list[Call]:
         """Without the steps that its scripts planned, and without undos."""
         return [call for call in self.calls if not call.script and not (call.plan and call.undoes)]
@@ -275,9 +280,12 @@ def _exchange_after(before: Conversation, event: ev.Event) -> Exchange:
         case ev.Added(after, calls):
             end = exchange.steps[-1].places[after] + 1
             return _with_calls(exchange, before.calls[:end] + calls + before.calls[end:])
-        case ev.Regenerated(scope):
+        case ev.Regenerated(scope, schemas):
             wrote = [number for number, step in enumerate(exchange.steps, 1) if any(call.intent for call in step.calls)]
-            kept, asked = exchange.steps[: max(wrote, default=0)], replace(exchange.asked, scope=scope)
+            kept, asked = (
+                exchange.steps[: max(wrote, default=0)],
+                replace(exchange.asked, scope=scope, answer_schemas=schemas),
+            )
             again = Exchange(asked, exchange.seq, steps=kept, steps_kept=len(kept))
             return replace(again, rule=exchange.rule if kept else None, news=exchange.news + exchange.reports)
         case ev.CallerReturned(caller):

@@ -4,9 +4,10 @@ import re
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from gateway.settings import templates
+from gateway.settings.answer_schema import usable
 from gateway.settings.base import Pattern, Seconds, Section, Template, Templates, Words
 
 DEFAULT_PROMPT = (
@@ -129,6 +130,7 @@ class AgentSettings(Section):
     rules: tuple[Rule, ...] = ()
     shadow: Shadow | None = None
     expose: Literal["details", "names"] = "details"
+    answer_schema: Annotated[dict[str, JsonValue], AfterValidator(usable)] | None = None
     max_steps: PositiveInt = 10
     max_corrections: NonNegativeInt = 3
     timeout: Seconds = 600

@@ -35,6 +35,7 @@ class Quirks(Section):
     eager_arguments: bool = True
     prompt_cache: bool = True
     images: bool = True
+    structured_output: Literal["always", "without_tools", "never"] = "without_tools"
 
 
 class ModelSettings(Outbound):

@@ -27,7 +27,8 @@ def messages(exchanges: Iterable[Exchange], conversation: Conversation, link: Li
     for exchange in exchanges:
         answer = answer_id(exchange)
         yield {"id": question_id(exchange), "role": "user", "content": _question(exchange, link)}
-        yield from (notice(answer, text) for text in dict.fromkeys(opening_notices(exchange)))
+        in_words = not exchange.asked.answer_schemas
+        yield from (notice(answer, text) for text in dict.fromkeys(opening_notices(exchange)) if in_words)
         for number, step in enumerate(exchange.steps):
             text = step.spoke.text if step.spoke else ""
             if step.spoke and step.spoke.reasoning:
@@ -42,8 +43,8 @@ def messages(exchanges: Iterable[Exchange], conversation: Conversation, link: Li
             yield from (tool_message(call) for call in step.calls if call.result)
         if exchange.answer and exchange.answer.by != "model" and exchange.answer.text:
             yield _assistant(block_id(answer, len(exchange.steps)), exchange.answer.text)
-        yield from (notice(answer, text) for text in last_notices(exchange, conversation))
-        if links := views.markdown_links(exchange, link):
+        yield from (notice(answer, text) for text in last_notices(exchange, conversation) if in_words)
+        if in_words and (links := views.markdown_links(exchange, link)):
             yield notice(answer, links)
 
 
@@ -154,6 +155,8 @@ class AgUiWriter(Writer):
         yield {"type": "TOOL_CALL_RESULT", **result}
 
     def notice(self, text: str) -> Events:
+        if self.answers_in_json:
+            return  # They all come at the end.
         message = {"messageId": notice(self._answer, text)["id"]}
         yield {"type": "TEXT_MESSAGE_START", **message, "role": "assistant"}
         yield {"type": "TEXT_MESSAGE_CONTENT", **message, "delta": text}
@@ -163,6 +166,13 @@ class AgUiWriter(Writer):
         # No other event can mend repaired arguments, remove a dropped call, or mark a result as an error.
         if self.playback.cursor:
             yield self._snapshot(conversation.exchange, conversation)
+        if self.answers_in_json:
+            exchange = conversation.exchange
+            links = views.markdown_links(exchange, self.link)
+            for text in filter(
+                None, dict.fromkeys([*opening_notices(exchange), *last_notices(exchange, conversation), links])
+            ):
+                yield {"type": "CUSTOM", "name": "notice", "value": {"text": text}}
         usage = self._usage(conversation.exchange)
         finished = {"type": "RUN_FINISHED", **self._run, **usage}
         if problem := views.failure(conversation):

@@ -10,7 +10,7 @@ from gateway.api.views import Json, Link
 from gateway.domain.calls import Call, Result
 from gateway.domain.errors import Problem
 from gateway.domain.files import File
-from gateway.domain.text import json_text, shorten
+from gateway.domain.text import digest, json_text, shorten
 from gateway.runs.state import Conversation, Exchange
 from gateway.runs.updates import opening_notices
 
@@ -37,7 +37,8 @@ def _metadata(exchange: Exchange) -> Json:
 
 
 def parts(exchange: Exchange, conversation: Conversation, at_rest: bool) -> Iterator[Json]:
-    yield from map(_text, dict.fromkeys(opening_notices(exchange)))
+    notice = _notice_data if exchange.asked.answer_schemas else _text
+    yield from map(notice, dict.fromkeys(opening_notices(exchange)))
     for step in exchange.steps:
         yield {"type": "step-start"}
         if step.spoke and step.spoke.reasoning:
@@ -48,7 +49,7 @@ def parts(exchange: Exchange, conversation: Conversation, at_rest: bool) -> Iter
     if exchange.answer and exchange.answer.by != "model" and exchange.answer.text:
         yield from ({"type": "step-start"}, _text(exchange.answer.text))
     if at_rest or exchange.answer or exchange.failure:
-        yield from map(_text, last_notices(exchange, conversation))
+        yield from map(notice, last_notices(exchange, conversation))
 
 
 def tool_part(call: Call, at_rest: bool) -> Json:
@@ -95,6 +96,11 @@ def _text(text: str, kind: str = "text") -> Json:
     return {"type": kind, "text": text, "state": "done"}
 
 
+def _notice_data(text: str) -> Json:
+    """A client keeps one part for each id."""
+    return {"type": "data-notice", "id": digest(text), "data": {"text": text}}
+
+
 # Without `providerExecuted`, the client would offer the call to its own `onToolCall`.
 _OURS = {"dynamic": True, "providerExecuted": True}
 _FINISH_REASONS = {"complete": "stop", "cut_off": "length", "refused": "content-filter"}
@@ -123,6 +129,9 @@ class UIMessageWriter(Writer):
                     yield from self.begin_step()
             elif part["type"] == "dynamic-tool":
                 yield from _catch_up(part, states.pop(part["toolCallId"], None))
+            elif part["type"] == "data-notice":
+                self.noticed.add(part["data"]["text"])
+                yield part
             elif part["text"] not in texts:
                 self.noticed.add(part["text"])
                 yield from self._whole(part["type"], part["text"])
@@ -164,7 +173,7 @@ class UIMessageWriter(Writer):
         yield from _output(tool_part(call, at_rest=False))
 
     def notice(self, text: str) -> Events:
-        yield from self._whole("text", text)
+        yield from [_notice_data(text)] if self.answers_in_json else self._whole("text", text)
 
     def rest(self, conversation: Conversation) -> Events:
         exchange = conversation.exchange

@@ -38,6 +38,8 @@ class Writer(ABC):
     def __init__(self, playback: Playback, link: Link) -> None:
         self.playback, self.link = playback, link
         self.step = -1
+        self.answers_in_json = False
+        """Notices then go as data, so that the text is the answer alone."""
         self.noticed: set[str] = set()
         self._block: Kind | None = None
         self._text_is_over = self._calls_are_over = True
@@ -116,6 +118,7 @@ class Writer(ABC):
 
     def _begin(self, exchange: Exchange) -> Events:
         self._begun, self.step = True, len(exchange.steps) - 1
+        self.answers_in_json = bool(exchange.asked.answer_schemas)
         self._ended = {call.id for call in exchange.calls if call.result}
         yield from self.begin(exchange)
         for call in exchange.calls:

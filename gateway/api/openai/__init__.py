@@ -1,5 +1,7 @@
 """The OpenAI-compatible door: `model` names an agent, and the gateway runs its tools."""
 
+import asyncio
+
 from starlette.responses import Response
 
 from gateway.api.http import RequestContext, Route, json_response
@@ -15,7 +17,8 @@ from gateway.settings.auth import is_identifier
 
 async def complete(context: RequestContext) -> Response:
     body, headers = await context.body(CompletionRequest), context.http.headers
-    chat = read_chat(body)
+    # Checking a large schema would hold up the streams.
+    chat = await asyncio.to_thread(read_chat, body) if body.response_format else read_chat(body)
     user = body.user or body.safety_identifier or headers.get("x-openwebui-user-id") or None
     if user and not is_identifier(user):
         detail = "`user` has at most 256 characters, and no control character."
@@ -25,7 +28,7 @@ async def complete(context: RequestContext) -> Response:
     chat_id = headers.get("x-chat-id") or headers.get("x-openwebui-chat-id")
     interpreter = Interpreter(context.gateway, Places(context.gateway.conversations, scope, user, chat_id), scope, chat)
     if text := chore_reply(chat):
-        answer = Answer(None, None, (text,))
+        answer = Answer(None, None, (text,), is_chore=True)
     else:
         answer = await interpreter.take(context.request_key, headers.get("x-stainless-retry-count", "0") != "0")
     completion = Completion(context, interpreter, answer)

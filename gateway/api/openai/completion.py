@@ -29,7 +29,7 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 def error_body(problem: Problem) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(problem.status, "server_error" if problem.status >= 500 else "invalid_request_error")
     error = {"message": problem.detail, "type": kind, "param": problem.members.get("param"), "code": problem.code}
-    return {"error": error}
+    return {"error": error | {key: problem.members[key] for key in problem.members.keys() & {"tool_calls"}}}
 
 
 def error_response(problem: Problem) -> Response:
@@ -46,10 +46,14 @@ class Completion:
         self._text: list[str] = []
         self._paragraph_ended = False
         self._rest: Conversation | None = None
+        self._in_json = bool(interpreter.answer_schemas) and not answer.is_chore
+        """Text is then kept back until the end, and only a valid answer becomes content."""
+        self._paragraphs_told: list[str] = []
 
     async def whole(self) -> Response:
         reasoning = [piece.text async for pieces in self._pieces() for piece in pieces if isinstance(piece, Reasoning)]
         message = {"role": "assistant", "content": "".join(self._text), "refusal": None}
+        message |= {"content": None, **self._json_message()} if self._in_json else {}
         message |= {"reasoning_content": "".join(reasoning)} if reasoning else {}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
         return json_response({**self._head, "object": "chat.completion", "choices": [choice], "usage": self._usage()})
@@ -62,10 +66,13 @@ class Completion:
         yield start + b'"role":"assistant","content":""}}]}\n\n'
         try:
             async for pieces in self._pieces():
-                yield b"".join([openings[type(piece)] + json_bytes(piece.text) + b"}}]}\n\n" for piece in pieces])
+                shown = [it for it in pieces if isinstance(it, Reasoning)] if self._in_json else pieces
+                yield b"".join([openings[type(piece)] + json_bytes(piece.text) + b"}}]}\n\n" for piece in shown])
         except (Problem, StoreUnavailable) as error:
             yield event(error_body(self._context.problem(error)))
         else:
+            if self._in_json:
+                yield event({**head, "choices": [{"index": 0, "finish_reason": None, "delta": self._json_message()}]})
             last = event({**head, "choices": [{"index": 0, "finish_reason": self._finish_reason(), "delta": {}}]})
             usage = event({**head, "choices": [], "usage": self._usage()}) if with_usage else b""
             yield last + usage + b"data: [DONE]\n\n"
@@ -73,6 +80,11 @@ class Completion:
     async def _pieces(self) -> AsyncIterator[list[Text | Reasoning]]:
         """Raises Problem if the run fails."""
         source, told = self._answer.source, list(self._answer.opening)
+        # An approval need not repeat the format of the message that it belongs to.
+        state, place = source.conversation if isinstance(source, Cursor) else source, self._answer.place
+        goes_on = state and state.phase not in ("idle", "failed") and place and place.seq == state.exchange.seq
+        if state and (goes_on or state is source):
+            self._in_json |= bool(state.exchange.asked.answer_schemas)
         if told:
             yield list(self._paragraphs(*told))
         if isinstance(source, Cursor):
@@ -121,7 +133,8 @@ class Completion:
                 detail = " ".join([failure.detail, *told, *outcomes])
                 # The gateway has done its own retrying.
                 headers = {**failure.headers, "X-Should-Retry": "false"}
-                raise Problem(failure.status, failure.code, detail, headers=headers)
+                made = [{"id": it.id, "name": it.name, "outcome": it.outcome} for it in exchange.calls]
+                raise Problem(failure.status, failure.code, detail, members={"tool_calls": made}, headers=headers)
             closing += self._paragraphs(*outcomes, exchange.failure.detail if exchange.failure else "")
             closing += self._paragraphs(views.markdown_links(exchange, self._context.file_link))
             caller, waiting = request.scope.caller, [call for call in rest.calls if call.waiting]
@@ -129,8 +142,21 @@ class Completion:
                 await request.places.remember(request.places.of_code(code), place)
                 closing += self._paragraphs(question(code, calls, caller, exchange))
         if place:
-            await request.places.remember_reply(request.chat, "".join(self._text), place)
+            await request.places.remember_reply(request.chat, self._json_answer() or "".join(self._text), place)
         return closing
+
+    def _json_answer(self) -> str | None:
+        exchange = self._rest.exchange if self._rest else None
+        if self._in_json and exchange and exchange.asked.answer_schemas and self._request.has_its_format(exchange):
+            return exchange.answer.text if exchange.answer else None
+        return None
+
+    def _json_message(self) -> dict[str, Any]:
+        """SDKs parse the content, and leave a refusal be. So that is the place for words such as an approval's."""
+        if (answer := self._json_answer()) is None:
+            return {"refusal": "".join(self._text)}
+        notices = [text for text in self._paragraphs_told if text != answer]
+        return {"content": answer, **({"notices": notices} if notices else {})}
 
     def _said(self, piece: Text) -> Text:
         if self._paragraph_ended and self._text:
@@ -141,6 +167,7 @@ class Completion:
 
     def _paragraphs(self, *texts: str) -> Iterator[Text]:
         for text in filter(None, texts):
+            self._paragraphs_told.append(text)
             self._paragraph_ended = True
             yield self._said(Text(text))
             self._paragraph_ended = True

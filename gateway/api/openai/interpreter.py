@@ -16,6 +16,7 @@ from gateway.catalog import policy
 from gateway.domain.calls import Call, Scope
 from gateway.domain.errors import OutcomeUnknown, Problem, not_found
 from gateway.domain.text import digest, moment
+from gateway.runs.answers import Json, schemas_for
 from gateway.runs.approvals import Verdict
 from gateway.runs.branches import outlives_a_message
 from gateway.runs.events import ClientMessage
@@ -23,7 +24,7 @@ from gateway.runs.phrases import phrase
 from gateway.runs.repeats import Derived, acted, judge_request, key_reused
 from gateway.runs.reports import branch_notices, decision_sentences, tool_names
 from gateway.runs.run import Cursor, load
-from gateway.runs.state import Conversation
+from gateway.runs.state import Conversation, Exchange
 
 _PATIENCE_SECONDS = 30
 
@@ -35,6 +36,7 @@ class Answer:
     place: Place | None
     source: Cursor | Conversation | None
     opening: tuple[str, ...] = ()
+    is_chore: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,15 @@ class Interpreter:
         return answer
 
     @property
+    def answer_schemas(self) -> tuple[Json, ...]:
+        agent = self.gateway.settings.agent(self.scope.agent)
+        return schemas_for(agent, self.chat.answer_schema)
+
+    def has_its_format(self, exchange: Exchange) -> bool:
+        """Whether the exchange's answer is held to what this request asks for."""
+        return self.chat.answer_schema in (None, *exchange.asked.answer_schemas)
+
+    @property
     def _by_words(self) -> str:
         """The name that a later request's history leads to. Clients do not all send earlier files again."""
         return self.places.of_request((*self.chat.history, ClientMessage("user", self.chat.message)))
@@ -88,7 +99,7 @@ class Interpreter:
             answer, before = await self._ask(name, name, end)
             if before is None:
                 return answer
-        if before.exchange.asked.message_id != self.chat.message_id:
+        if before.exchange.asked.message_id != self.chat.message_id or not self.has_its_format(before.exchange):
             raise key_reused()
         return await self._retell(before)
 
@@ -98,11 +109,14 @@ class Interpreter:
         same_system = before.place.system == digest(self.chat.system)
         unasked = is_retry or any(map(policy.may_write_unasked, self.gateway.tools.offered(self.scope).values()))
         judge = partial(judge_request, match="message" if same_chat else "content", retry=True, writes_unasked=unasked)
-        if judge(before) == "attach" and not same_system:
+        same_format = before.exchange.asked.answer_schemas == self.answer_schemas
+        if judge(before) == "attach" and not (same_system and same_format):
             before = await self._rested(before)
         ruling, tools = judge(before), sent_tools(before.exchange)
         if ruling == "new" or (ruling == "redo" and not tools and not same_system):
             return None
+        if ruling == "replay" and not same_format and before.is_latest:
+            ruling = "redo"
         answer = await self._retell(before, ruling)
         if ruling == "attach" or not tools or any(call.waiting for call in before.exchange.calls):
             return answer
@@ -128,6 +142,7 @@ class Interpreter:
             earlier=earlier,
             attachments=chat.attachments,
             replaces=bool(end and end.later),
+            answer_schema=chat.answer_schema,
         )
         state = (cursor.run or await load(self.gateway.conversations.store, cursor.key)).conversation
         begun = [each for each in (*state.past, state.latest) if each and each.seq > cursor.conversation.seq]
@@ -203,9 +218,10 @@ class Interpreter:
                 return Answer(found.place, found.now)
             case "redo":
                 scope = replace(self.scope, conversation=found.place.conversation)
-                return Answer(found.place, await conversations.redo(scope))
+                return Answer(found.place, await conversations.redo(scope, self.chat.answer_schema))
         if not found.is_latest:
-            state = replace(state, phase="idle", latest=replace(found.exchange, failure=None))
+            failure = found.exchange.failure if found.exchange.asked.answer_schemas else None
+            state = replace(state, phase="idle", latest=replace(found.exchange, failure=failure))
         elif resumed := await self.gateway.approvals.carry_on(self.scope.caller, "openai", found.now.key):
             return Answer(found.place, resumed)
         return Answer(found.place, conversations.exposed(state))

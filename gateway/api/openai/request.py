@@ -12,7 +12,10 @@ from gateway.api.attachments import from_base64, from_url
 from gateway.domain.errors import Problem
 from gateway.domain.files import Attachment, mark_of
 from gateway.domain.text import digest, json_text, printable, shorten
+from gateway.models.structured import ANY_OBJECT
+from gateway.runs.answers import fits
 from gateway.runs.events import ClientMessage
+from gateway.settings.answer_schema import usable_from_a_client
 
 # Chat UIs send these unasked. They label a request or tune its answer, which the model's own settings do.
 _IGNORED = frozenset(
@@ -33,7 +36,7 @@ _OWN_TOOLS = "the agent chooses and runs its own tools, and never calls the clie
 _ONLY_TEXT = "the answer is plain text"
 _REFUSED = {
     **dict.fromkeys(("tool_choice", "function_call", "web_search_options"), _OWN_TOOLS),
-    **dict.fromkeys(("response_format", "modalities", "audio", "logprobs", "top_logprobs"), _ONLY_TEXT),
+    **dict.fromkeys(("modalities", "audio", "logprobs", "top_logprobs"), _ONLY_TEXT),
     "n": "there is one answer, as a second could repeat a write",
     "stop": "it could cut off a request for approval",
 }
@@ -41,7 +44,6 @@ _DEFAULTS = {
     "n": 1,
     "tool_choice": "auto",
     "function_call": "auto",
-    "response_format": {"type": "text"},
     "modalities": ["text"],
 }
 
@@ -85,6 +87,7 @@ class _Part(_Lenient):
 class _Message(_Lenient):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[_Part] | None = None
+    refusal: str | None = None
 
     @property
     def parts(self) -> list[_Part]:
@@ -98,7 +101,7 @@ class _Message(_Lenient):
     def text(self) -> str:
         if isinstance(self.content, list):
             return "\n".join(part.text for part in self.content if part.type == "text")
-        return self.content or ""
+        return self.content or self.refusal or ""
 
 
 class _StreamOptions(_Lenient):
@@ -116,6 +119,7 @@ class CompletionRequest(_Lenient):
     stream_options: _StreamOptions | None = None
     user: str | None = None
     safety_identifier: str | None = None
+    response_format: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,7 @@ class Chat:
     history: tuple[ClientMessage, ...]
     message: str
     attachments: tuple[Attachment, ...] = ()
+    answer_schema: dict[str, Any] | None = None
 
     @cached_property
     def marks(self) -> list[str]:
@@ -155,7 +160,30 @@ def read_chat(request: CompletionRequest) -> Chat:
         for each in before
         if each.role in ("user", "assistant") and (each.text.strip() or (each.role == "user" and each.has_files))
     ]
-    return Chat("\n\n".join(system).strip(), tuple(history), last.text, tuple(attachments))
+    return Chat(
+        "\n\n".join(system).strip(),
+        tuple(history),
+        last.text,
+        tuple(attachments),
+        _answer_schema(request.response_format or {"type": "text"}),
+    )
+
+
+def _answer_schema(wanted: dict[str, Any]) -> dict[str, Any] | None:
+    match wanted:
+        case {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            return ANY_OBJECT
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema), **rest}}:
+            note = {"description": rest["description"]} if rest.get("description") else {}
+            try:
+                return usable_from_a_client(note | schema)
+            except ValueError as error:
+                detail = f"The schema in `response_format` cannot be used: {printable(str(error))}."
+        case _:
+            detail = "`response_format` has the type `text`, `json_object`, or `json_schema` with `json_schema.schema`."
+    raise Problem(400, "invalid_request", detail, members={"param": "response_format"})
 
 
 def _check_parameters(parameters: Mapping[str, Any]) -> None:
@@ -190,6 +218,13 @@ def chore_reply(chat: Chat) -> str | None:
 
     These quote the chat, so an agent could take one for the user's wish and act on it again. None reaches the agent.
     """
+    reply = _chore_reply(chat)
+    if reply and chat.answer_schema is not None and not fits([chat.answer_schema], reply):
+        raise _unsupported("response_format", "The gateway answers a UI's own requests itself, and not in this format.")
+    return reply
+
+
+def _chore_reply(chat: Chat) -> str | None:
     message = chat.message
     if message.startswith("### Task:") and "<chat_history>" in message:
         # Open WebUI reads one member, according to the chore.
@@ -198,7 +233,8 @@ def chore_reply(chat: Chat) -> str | None:
         # Open WebUI, in its legacy mode, asks before each message which of its own tools to run.
         return json_text({"tool_calls": []})
     if _LIBRECHAT.search(message[:_OPENING]) or _LOBECHAT.match(chat.system):
-        return _title(chat)
+        title = _title(chat)
+        return title if chat.answer_schema is None else json_text({"title": title})
     return None
 
 

@@ -119,7 +119,6 @@ async def test_what_uis_send_is_accepted_and_what_cannot_be_honoured_is_named(wo
     for name, value in [
         ("n", 2),
         ("tool_choice", "none"),
-        ("response_format", {"type": "json_object"}),
         ("stop", ["\n"]),
         ("logprobs", True),
         ("guided_json", {"type": "object"}),
