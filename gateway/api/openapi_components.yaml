@@ -311,6 +311,10 @@ schemas:
       stream: *flag
       stream_options: {type: object, properties: {include_usage: *flag}}
       user: *text
+      response_format:
+        type: object
+        required: [type]
+        properties: {type: {enum: [text, json_object, json_schema]}, json_schema: {type: object, required: [schema]}}
   AiSdkRequest:
     examples:
       - {id: chat-1, messages: [{id: m1, role: user, parts: [{type: text, text: Hello}]}], trigger: submit-message}

@@ -161,8 +161,8 @@ class Approvals:
                 names = tool_names(run.conversation.open_calls)
                 abandon_calls(run, "expired", EXPIRED)
                 text = phrase("expired", run.conversation.exchange.asked.text, tool=names)
-                run.add(held_to_schemas(run.conversation.exchange, ev.Drafted(text, "gateway", "expired")))
-                if run.conversation.phase == "answering":
+                run.add(ending := held_to_schemas(run.conversation.exchange, ev.Drafted(text, "gateway", "expired")))
+                if isinstance(ending, ev.Drafted):
                     run.add(ev.Answered())
                 with contextlib.suppress(Conflict):
                     await run.begin()

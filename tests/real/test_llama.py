@@ -55,3 +55,12 @@ async def test_a_message_leads_to_a_call_that_the_shop_verifies(llama, api, tmp_
 
     seen = next(each for each in json.loads(record.out)["body"] if each["trace"] == reply["traceId"])
     assert (seen["path"], seen["user"], seen["agent"]) == ("/orders/42", "u1", "default")
+
+
+async def test_the_servers_grammar_gives_an_answer_that_fits(llama, world):
+    schema = {"type": "object", "properties": {"mood": {"enum": ["glad", "sad"]}}, "required": ["mood"]}
+    model = {"url": llama.url, "name": llama.name, "context_window": llama.context_window, "max_output_tokens": 40}
+    agent = {"prompt": "Tell the mood.", "services": [], "answer_schema": schema, "max_corrections": 0}
+    client = await world.start(models={"default": model}, agent=agent)
+    client.timeout = 100
+    assert (await client.chat("What a lovely day!"))["answer"] in ({"mood": "glad"}, {"mood": "sad"})

@@ -62,7 +62,7 @@ async def test_a_repeat_is_replayed_only_in_the_format_that_it_asks_for(world, w
     assert (await parsed(chat)).parsed.paid and (await parsed(chat)).parsed.paid and len(world.bank.writes) == 1
     other = [{"role": "user", "content": "And ann?"}]
     assert [(await parsed(chat, other, **key)).content for _ in "ab"] == ['{"paid": false}'] * 2
-    with pytest.raises(openai.BadRequestError, match="key_reused"):
+    with pytest.raises(openai.BadRequestError, match="a different request"):
         await parsed(chat, other, response_format={"type": "json_object"}, **key)
 
 
