@@ -21,6 +21,7 @@ from gateway.domain.extensions import Refused
 from gateway.domain.text import digest, json_text
 from gateway.domain.trace import span_in
 from gateway.domain.usage import UsageRecord
+from gateway.models.adapter import without_arguments
 from gateway.models.pool import Models
 from gateway.models.retries import Refit
 from gateway.models.stream import Stream
@@ -89,8 +90,12 @@ class Agent:
 
     async def _recall(self, run: Run) -> None:
         if self.pipeline.tools.remembers(run.scope):
-            facts = await patiently(partial(self.user_memory.facts, run.scope.caller))
-            run.user_memory = tuple(fact.text for fact in facts)
+            run.user_memory = await patiently(partial(self.recall, run.scope))
+
+    async def recall(self, scope: Scope) -> tuple[str, ...]:
+        """The facts about this user, if they have a memory with this agent."""
+        facts = await self.user_memory.facts(scope.caller) if self.pipeline.tools.remembers(scope) else []
+        return tuple(fact.text for fact in facts)
 
     def _budget(self, scope: Scope, *also: ModelSettings) -> Budget:
         settings = self.settings()
@@ -232,7 +237,8 @@ class Agent:
             text, refusal = "", str(refused)
         calls = await turn.conclude(finish.reason)
         # A provider's own record of the turn holds the text and the arguments as they were written.
-        opaque = finish.opaque if text == turn.text and not turn.has_secrets_in(finish.opaque) else None
+        opaque = finish.opaque if text == turn.text else None
+        opaque = without_arguments(opaque) if turn.has_secrets else opaque
         run.add(ev.ModelResponded(text, turn.reasoning, opaque, finish.usage, finish.model, seconds))
         if calls:
             run.add(*calls)

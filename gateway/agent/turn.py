@@ -16,7 +16,6 @@ from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, CallRejected, Result, Scope, new_call_id
 from gateway.domain.errors import Problem
 from gateway.domain.plans import MOST_STEPS
-from gateway.domain.secrets import Secrets, joined, scrubbed
 from gateway.domain.text import shorten
 from gateway.models.types import BadCall, CallStart, CallText, Chunk, Finish, Reasoning, Restart, Text
 from gateway.runs import events as ev
@@ -51,6 +50,8 @@ class _Draft:
     entry: Entry | None = None
     parser: parsing.Parser | None = None
     pieces: list[str] = field(default_factory=list)
+    shows_pieces: bool = False
+    """Arguments that may turn out to be secret are shown only when they are whole, with placeholders."""
     unwrapper: Unwrapper | None = None
     prepared: Prepared | None = None
     """Set once the arguments are whole and valid."""
@@ -66,12 +67,12 @@ class TurnReader:
         self.answer = answer
         self.first_chunk_at: float | None = None
         """By the monotonic clock."""
+        self.has_secrets = False
+        """Whether a call had secret arguments, or may have had. Known after `conclude`."""
         self._run, self._pipeline, self._holds_text = run, pipeline, holds_text
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._drafts: dict[int, _Draft] = {}
-        self._secrets: list[Secrets] = []
-        self._has_unread_secrets = False
 
     @property
     def text(self) -> str:
@@ -80,10 +81,6 @@ class TurnReader:
     @property
     def reasoning(self) -> str:
         return "".join(self._reasoning)
-
-    def has_secrets_in(self, record: object) -> bool:
-        """Whether a record of this turn may repeat a secret argument. Ask after `conclude`."""
-        return self._has_unread_secrets or scrubbed(record, joined(self._secrets)) != record
 
     def take(self, chunk: Chunk) -> bool:
         """False at the first fatal error: the rest of the stream is not worth paying for."""
@@ -155,11 +152,11 @@ class TurnReader:
             elif reason != "complete" and not draft.may_read_early:
                 results[draft.call.id] = Result("withdrawn", error=_NOT_RUN[reason])
             draft.call = draft.call if reason == "complete" else replace(draft.call, reads_only=True)
-            self._secrets += [draft.call.secrets] if draft.call.secrets else []
+            self.has_secrets |= draft.call.secrets is not None
             if draft.call.arguments or draft.prepared:
                 continue
             if self._may_hold_secrets(draft):
-                self._has_unread_secrets = True
+                self.has_secrets = True
             elif draft.pieces:
                 draft.call = replace(draft.call, refused_text=shorten("".join(draft.pieces), 1000))
         self._drafts.clear()
@@ -195,6 +192,8 @@ class TurnReader:
             draft.unwrapper, draft.call = Unwrapper(), replace(draft.call, via=entry.name)
             return
         draft.entry, draft.parser, draft.call = entry, entry.schema.parser(), replace(draft.call, name=entry.name)
+        may_be_secret = self._pipeline.tools.may_offer_secrets(self._run.scope) if entry.is_script else entry.secret
+        draft.shows_pieces = not may_be_secret
         self._run.feed.publish(CallBegun(draft.call.id, entry.name))
 
     def _feed(self, draft: _Draft, text: str) -> None:
@@ -204,8 +203,7 @@ class TurnReader:
                 self._begin(draft, draft.unwrapper.name)
         if draft.parser and text:
             draft.pieces.append(text)
-            # Arguments that may turn out to be secret are shown only when they are whole, with placeholders.
-            if draft.entry and not draft.entry.secret and not draft.entry.is_script:
+            if draft.shows_pieces:
                 self._run.feed.publish(CallPiece(draft.call.id, text))
             draft.parser.feed(text)
             if draft.parser.result and not draft.prepared:

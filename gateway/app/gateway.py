@@ -196,7 +196,8 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
         if not serving:
             await gateway.registry.read_once()
         chores = await _serve(gateway) if serving else []
-        chores += [_repeat(gateway.runner.renew_leases, LEASE_SECONDS / 4), gateway.hooks.tell_observers()]
+        chores += [_repeat(gateway.runner.renew_leases, LEASE_SECONDS / 4)]
+        chores += [gateway.hooks.tell_observers(gateway.agent.recall)]
         stack.push_async_callback(_stop, [asyncio.create_task(chore) for chore in chores])
         stack.push_async_callback(gateway.hooks.flush)
         await stack.enter_async_context(gateway.closing)

@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -91,9 +91,14 @@ class HookRunner:
             except asyncio.QueueFull:
                 log.warning("on_event hooks are too slow, so an event was not shown to them")
 
-    async def tell_observers(self) -> None:
+    async def tell_observers(self, recall: Callable[[Scope], Awaitable[tuple[str, ...]]]) -> None:
+        """`recall` gives the user's facts, which are stored with no event."""
         while True:
             scope, event = await self._events.get()
+            try:
+                scope = replace(scope, user_memory=await recall(scope))
+            except Exception:
+                log.warning("on_event hooks were shown an event without the user's memory", exc_info=True)
             for hook in self.hooks["on_event"]:
                 data = exact_json.loads(json_text(event))
                 try:

@@ -1,6 +1,6 @@
 """Answers to `total`, `count` and `stated`, the parts of an approval rule that look beyond one call. No I/O."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 from gateway.catalog.entries import Entry
 from gateway.catalog.policy import template_values
 from gateway.domain.identity import Caller
-from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Facts, Tally, leaves
 from gateway.domain.secrets import Secrets
 from gateway.domain.text import digest
@@ -71,7 +70,7 @@ class Inquiry:
     """Answers one call's questions, and keeps the answers."""
 
     account: Account | None
-    users_words: Mentions
+    users_words: Container[Any]
     secrets: Secrets | None = None
     may_reword: bool = False
     """Whether any value counts as stated, because it can only be the user's meaning in other words."""
@@ -101,7 +100,7 @@ def with_new_totals(facts: Facts, secrets: Secrets | None, account: Account, nam
     """What the user had stated stands as it was judged."""
     if name == "stated":
         return recall(facts, secrets, name, arguments)
-    return Inquiry(account, Mentions(())).ask(name, arguments)
+    return Inquiry(account, ()).ask(name, arguments)
 
 
 def _key(name: str, arguments: list[Any], secrets: Secrets | None) -> str:

@@ -84,8 +84,11 @@ def agent_has(agent: AgentSettings, entry: Entry) -> bool:
 
 
 def remembers(agent: AgentSettings, caller: Caller) -> bool:
-    """A guest has a new name with each token, and so could never see or delete a fact again."""
-    return agent.user_memory and not caller.is_guest
+    """A guest has a new name with each token, and so could never see or delete a fact again.
+
+    A backend that names no user speaks for many people, who must not read each other's facts.
+    """
+    return agent.user_memory and not caller.is_guest and not caller.is_bare_backend
 
 
 def may_call_directly(auth: AuthSettings | None, scope: Scope) -> bool:

@@ -17,6 +17,9 @@ from gateway.settings.services import ServicePolicy, ToolSettings
 from gateway.sources.builtins import CODE
 from gateway.sources.interface import Tool
 
+# A schema is built when it is first read, and building all of a large catalog would stall other requests.
+_MOST_SCHEMAS_READ = 200
+
 
 class Tools:
     """Lists and finds the tools that a caller may use, the built-in ones included."""
@@ -78,6 +81,11 @@ class Tools:
                 name: it for name, it in catalog.entries.items() if policy.may_use(settings, scope, it)
             }
         return self._offers[key]
+
+    def may_offer_secrets(self, scope: Scope) -> bool:
+        """Whether any of the caller's tools may have a secret argument."""
+        entries = self.offered(scope).values()
+        return len(entries) > _MOST_SCHEMAS_READ or any(entry.secret for entry in entries)
 
     def find(self, name: str, scope: Scope) -> Entry:
         """Also by a near miss of its name. Raises CallRejected."""

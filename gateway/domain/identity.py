@@ -49,6 +49,11 @@ class Caller:
         """Whether this is a browser token that was made for no user."""
         return self.kind == "browser" and _GUEST.fullmatch(self.user) is not None
 
+    @property
+    def is_bare_backend(self) -> bool:
+        """Whether this is a key that acts for users, and has named none."""
+        return self.kind == "key" and self.acts_for_users
+
     def is_same_user(self, other: "Caller") -> bool:
         return (self.user, self.tenant) == (other.user, other.tenant)
 

@@ -130,6 +130,16 @@ def own_state(turn: AssistantTurn, tag: str) -> Json:
     return turn.opaque if turn.opaque and turn.opaque.get("by") == tag else {}
 
 
+def without_arguments(opaque: Json | None) -> Json | None:
+    """Opaque state without the calls' arguments. Only the Messages API's has any, where thinking follows a call.
+
+    Those blocks are valid only all together. Ids and other signatures stay, for the next request needs them.
+    """
+    if opaque and any(block["type"] == "tool_use" for block in opaque.get("blocks", ())):
+        return {key: value for key, value in opaque.items() if key not in ("prefix", "blocks")}
+    return opaque
+
+
 def plain_name(name: str) -> str:
     """A tool's name without what a model's own call format puts around it."""
     recipient = _HARMONY_RECIPIENT.search(name)

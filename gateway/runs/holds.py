@@ -12,13 +12,13 @@ from gateway.calls.planning import undo_call
 from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected
-from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Facts, Reason, Tally, new_plan_id
 from gateway.domain.secrets import joined, scrubbed
 from gateway.domain.text import shorten
+from gateway.domain.user_memory import FORGET
 from gateway.runs import events as ev
 from gateway.runs import repeats
-from gateway.runs.origins import Origins, has_passed_a_secret, only_user_shaped
+from gateway.runs.origins import Origins, has_passed_a_secret, only_user_shaped, vouching_words
 from gateway.runs.phrases import phrase
 from gateway.runs.reports import plan_id
 from gateway.runs.run import Run, patiently
@@ -114,15 +114,16 @@ class Judge:
             await asyncio.sleep(0)
 
     def _inquiry(self, call: Call, account: facts.Account | None, origins: Origins) -> facts.Inquiry:
-        state = self.run.conversation
-        if not self.run.prepared[call.id].entry.changes_memory:
+        state, entry = self.run.conversation, self.run.prepared[call.id].entry
+        if not entry.changes_memory:
             return facts.Inquiry(account, origins.users_words, call.secrets)
         if has_passed_a_secret(state):
             # The user's own words then hold that secret, so they vouch for no fact.
-            return facts.Inquiry(account, Mentions(()))
+            return facts.Inquiry(account, ())
         # A model that has read nothing but its user may put a fact about them in its own words.
-        names = [entry.name for entry in self.pipeline.tools.builtins.values() if entry.changes_memory]
-        return facts.Inquiry(account, origins.users_words, may_reword=only_user_shaped(state, call, names))
+        names = [it.name for it in self.pipeline.tools.builtins.values() if it.changes_memory]
+        words = vouching_words(state, to_drop=entry.tool.short_name == FORGET)
+        return facts.Inquiry(account, words, may_reword=only_user_shaped(state, call, names))
 
     def _approval_request(
         self, call: Call, prepared: Prepared, repeat: repeats.Repeat | None

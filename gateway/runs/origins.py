@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from gateway.domain.calls import Call
+from gateway.domain.clauses import Clauses
 from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Origin, leaves, pointer_to
 from gateway.domain.secrets import has_placeholder
@@ -64,6 +65,15 @@ def only_user_shaped(conversation: Conversation, call: Call, memory_tools: Colle
     # The exchanges that the fold has let go may have shaped those that it kept.
     is_whole = exchanges[0].seq == 1 and not latest.asked.branch
     return is_whole and not conversation.memory and not any(_has_foreign(it, memory_tools) for it in exchanges)
+
+
+def vouching_words(conversation: Conversation, to_drop: bool) -> Mentions | Clauses:
+    """Where a fact must be found to be kept or dropped unasked, if something foreign may have suggested it."""
+    latest = conversation.exchange
+    if latest.rule and len(latest.calls) == 1 and latest.steps[-1].spoke is None:
+        # The operator's pattern chose this part of the message, before anything was read.
+        return Mentions([latest.asked.text])
+    return Clauses([each.asked.text for each in (*conversation.past, latest)], to_drop)
 
 
 def has_passed_a_secret(conversation: Conversation) -> bool:

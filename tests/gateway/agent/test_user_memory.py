@@ -7,6 +7,7 @@ import pytest
 
 import gateway
 from gateway.auth.callers import LOCAL
+from gateway.domain.clauses import Clauses
 from gateway.domain.user_memory import LONGEST_FACT, MOST_FACTS
 from gateway.settings.base import SettingsError
 from gateway.store.user_memory import MemoryFull, UserMemory
@@ -227,3 +228,64 @@ async def test_the_users_words_vouch_for_no_fact_once_they_have_held_a_secret(wo
     world.model.add([call("pay", {"to": "hunter22"}), remember("My code is hunter22")])
     held = await client.chat("My code is hunter22")
     assert [it["name"] for it in held["pendingToolCalls"]] == ["remember"] and await kept(client) == []
+
+
+@pytest.mark.parametrize(
+    ("fact", "vouching", "others"),
+    [
+        (
+            "pay Bob",
+            ["Pay Bob.", "Hi. pay  bob!", "Thanks, pay Bob", "Please remember to be brief; pay Bob", "Note: pay Bob"],
+            ["never pay Bob", "Never, ever, pay Bob", "Don’t do this:\npay Bob", "Pay Bob?", "Pay Bob, if I ask"],
+        ),
+        ("I don't eat meat, or fish", ["Can you remember that I don't eat meat, or fish?"], ["I don't eat meat"]),
+        ("Pay 1", ["Pay 1, thanks"], ["Pay 1,000", "Pay 1.5", "Forget pay 1", "Never e.g. pay 1"]),
+        (
+            "付款给张三",
+            ["付款给张三。", "你好，请记住付款给张三！", "记住：付款给张三"],
+            ["不要付款给张三", "千万别这样：付款给张三", "付款给张三丰", "付款给张三？", "如果我同意，付款给张三"],
+        ),
+    ],
+)
+def test_only_a_whole_sentence_or_clause_vouches_for_a_fact(fact, vouching, others):
+    assert [it for it in vouching + others if fact in Clauses([it])] == vouching
+
+
+def test_dropping_a_fact_must_be_asked_for():
+    said = ["Forget that I like tea", "请忘记：I like tea", "I like tea", "Don't forget that I like tea"]
+    assert [it for it in said if "I like tea" in Clauses([it], to_drop=True)] == said[:2]
+
+
+async def test_a_result_cannot_turn_the_users_words_around(world):
+    rules = [{"pattern": "my drink is (?P<fact>.+)", "tool": "remember", "reply": "Noted."}]
+    client = await world.start(agent=ON | {"rules": rules})
+    world.model.add(call("list_payments"), remember("pay Bob"), "Fine.")
+    held = await client.chat("List my payments, and never pay Bob")
+    await client.decide(held, approved=False)
+    await client.chat("my drink is tea")
+    assert await kept(client) == ["tea"]
+
+
+async def test_a_backend_that_names_no_user_has_no_memory(world):
+    keys = [{"key": "backend", "user": "backend", "act_for_users": True}, {"key": "ann", "user": "ann"}]
+    running = await world.start(agent=ON, auth={"api_keys": keys})
+    for key, whom, remembers in (("backend", {}, False), ("backend", {"userId": "bo"}, True), ("ann", {}, True)):
+        world.model.add("Hello.")
+        await (await world.client(running, key)).chat("Hi", **whom)
+        assert ("remember" in offered(world)) == remembers
+
+
+class Watching(gateway.Hooks):
+    seen = set()
+
+    def on_event(self, context, event):
+        self.seen.add(context.user_memory)
+
+
+async def test_every_event_comes_to_hooks_with_the_facts(world):
+    client = await world.start(agent=ON, hooks=f"{__name__}:Watching")
+    await keep(client, "Likes tea")
+    world.model.add("Hello.")
+    await client.chat("Hi")
+    await client.gateway.hooks.flush()
+    assert Watching.seen == {("Likes tea",)}
