@@ -43,3 +43,11 @@ def configure(plain: bool, level: int = logging.INFO) -> None:
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
     # Libraries log URLs at INFO, and a URL can hold a key.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+
+
+def hide_local_variables() -> None:
+    """For a host program that has not set up structlog, whose tracebacks would show secret arguments and keys."""
+    if not structlog.is_configured():
+        *first, _ = structlog.get_config()["processors"]
+        renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+        structlog.configure(processors=[*first, renderer])

@@ -19,7 +19,7 @@ from gateway.domain.secrets import Secrets, has_placeholder, scrubbed
 
 COPIED = (
     "An argument holds a [secret:...] placeholder. It stands for a value that was kept only until its call ended, "
-    "and is never sent. Give the value itself, or ask the user for it again."
+    "and is never sent. Give the value itself, as the user wrote it, or ask them for it again."
 )
 LOST = (
     "Its secret arguments cannot be decrypted: the key file was replaced, or differs between replicas. "

@@ -1,22 +1,19 @@
 """The values of secret arguments, and the placeholders that stand for them everywhere but in the request."""
 
 import hmac
-import html
-import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote, quote_plus
 
+from gateway.domain.echoes import SHORTEST_INSIDE_A_WORD, echo_of
 from gateway.domain.text import json_bytes, json_text
 
 _PLACEHOLDER = re.compile(r"\[secret:[0-9a-f]{20}\]")
 # A model or a template may change one a little, and it is still no value.
 _LIKE_A_PLACEHOLDER = re.compile(r"secret(:|%3A) ?[0-9a-f]{20}", re.IGNORECASE)
 _SHORTEST_SOUGHT = 3
-_SHORTEST_INSIDE_A_WORD = 8
 
 
 def has_placeholder(value: object) -> bool:
@@ -66,29 +63,26 @@ class Secrets:
 
     def scrub(self, value: Any) -> Any:
         """For a reply or an error that may echo a value, as it is or in a usual encoding."""
-        return _mapped(value, self._scrubbed, self._scrubbed_key) if self._spellings else value
+        return _mapped(value, self._scrubbed, self._scrubbed_key) if self._texts else value
 
     def _scrubbed(self, leaf: Any) -> Any:
         if isinstance(leaf, str):
-            return self._sought.sub(lambda match: self._spellings.get(match[0], match[0]), leaf)
-        return leaf if leaf is None or isinstance(leaf, bool) else self._spellings.get(str(leaf), leaf)
+            names = list(self._texts.values())
+            return self._sought.sub(lambda match: names[match.lastindex - 1] if match.lastindex else match[0], leaf)
+        return leaf if leaf is None or isinstance(leaf, bool) else self._texts.get(_text(leaf), leaf)
 
     def _scrubbed_key(self, key: str) -> str:
-        return self._scrubbed(key) if len(key) > _SHORTEST_INSIDE_A_WORD else key
+        return self._scrubbed(key) if len(key) > SHORTEST_INSIDE_A_WORD else key
 
     @cached_property
-    def _spellings(self) -> dict[str, str]:
-        texts = {name: str(value) for name, value in self.values.items() if not isinstance(value, bool)}
-        return {it: name for name, text in texts.items() if len(text) >= _SHORTEST_SOUGHT for it in _spelt(text)}
+    def _texts(self) -> dict[str, str]:
+        """The placeholders, by the values that are looked for. The longest is first, since it may hold another."""
+        names = {_text(value): name for name, value in self.values.items() if not isinstance(value, bool)}
+        return {text: names[text] for text in sorted(names, key=len, reverse=True) if len(text) >= _SHORTEST_SOUGHT}
 
     @cached_property
     def _sought(self) -> re.Pattern[str]:
-        """A short value counts only as a whole word, or a PIN would spoil every id that has its digits."""
-        patterns = (
-            re.escape(text) if len(text) >= _SHORTEST_INSIDE_A_WORD else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
-            for text in sorted(self._spellings, key=len, reverse=True)
-        )
-        return re.compile("|".join([_PLACEHOLDER.pattern, *patterns]), re.ASCII)
+        return re.compile("|".join([_PLACEHOLDER.pattern, *(f"({echo_of(text)})" for text in self._texts)]))
 
 
 def joined(several: Iterable[Secrets | None]) -> Secrets | None:
@@ -101,10 +95,9 @@ def scrubbed(value: Any, secrets: Secrets | None) -> Any:
     return secrets.scrub(value) if secrets else value
 
 
-def _spelt(text: str) -> set[str]:
-    data = text.encode(errors="backslashreplace")
-    escaped = {json.dumps(text)[1:-1], json_text(text)[1:-1], repr(text)[1:-1], html.escape(text)}
-    return {text, quote(data), quote(data, safe=""), quote_plus(data), *escaped}
+def _text(value: object) -> str:
+    """Some protocols have only one kind of number, so a PIN may come back as 1234.0."""
+    return value if isinstance(value, str) else str(value).removesuffix(".0")
 
 
 def _mapped(value: Any, change: Callable[[Any], Any], change_key: Callable[[str], str] = str) -> Any:

@@ -1,9 +1,12 @@
 """Secret arguments reach their service and nothing else. The model is scripted."""
 
+import asyncio
 import base64
 import hashlib
+import html
 import json
 import re
+import signal
 import sqlite3
 from urllib.parse import quote, quote_plus
 
@@ -22,7 +25,11 @@ from gateway.domain.extensions import REGISTERED
 from gateway.domain.secrets import Secrets
 from gateway.settings.base import SettingsError
 from gateway.store.database import select
+from tests.support.commands import run_toolway, serving_gateway
+from tests.support.doors import CHAT_DOORS, ask_to_pay, told
+from tests.support.harness import Client
 from tests.support.mcp_client import modern_call
+from tests.support.model_streams import anthropic_events, conform, played, responses_events
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually, serving
 
@@ -57,7 +64,8 @@ class Accounts:
     """A service that echoes each request, and takes webhooks too."""
 
     def __init__(self):
-        self.requests, self.hooks = [], []
+        self.requests, self.hooks, self.may_answer = [], [], asyncio.Event()
+        self.may_answer.set()
 
     async def __call__(self, scope, receive, send):
         request = Request(scope, receive)
@@ -67,6 +75,8 @@ class Accounts:
             reply = {"openapi": "3.1.0", "info": {"title": "a", "version": "1"}, "paths": PATHS}
         else:
             (self.hooks if path == "/hook" else self.requests).append(reply | {"pin": request.headers.get("x-pin")})
+        if path == "/reset":
+            await self.may_answer.wait()
         await JSONResponse(reply, 400 if path == "/fail" else 200)(scope, receive, send)
 
     @property
@@ -87,6 +97,11 @@ async def accounts(world):
             yield service
 
 
+async def pieces_of(client, conversation="c"):
+    async with client.chat_stream("Go", conversation) as events:
+        return [str(value) async for event in events for key, value in event.data.items() if key != "id"]
+
+
 async def assert_clean(world, accounts, client, *shown, store=None, sealed=0):
     await client.gateway.pipeline.executions.flush()
     found = [repr(accounts.hooks), repr(accounts.logs), *(getattr(it, "text", None) or repr(it) for it in shown)]
@@ -103,6 +118,7 @@ async def assert_clean(world, accounts, client, *shown, store=None, sealed=0):
     assert await select(client.gateway.database, "SELECT count(*) FROM secrets") == [(sealed,)]
 
 
+@pytest.mark.real
 async def test_a_held_call_outlives_a_restart_and_rotations(world, accounts, store_settings, monkeypatch):
     settings = accounts.settings(store_settings, tools={"reset": {"confirm": "Set {{ password }} for {{ user }}?"}})
     async with world.running(**settings) as client:
@@ -125,6 +141,7 @@ async def test_a_held_call_outlives_a_restart_and_rotations(world, accounts, sto
     await assert_clean(world, accounts, client, done, store=store_settings)
 
 
+@pytest.mark.real
 async def test_with_another_key_a_held_call_ends_unsent(world, accounts):
     async with world.running(**accounts.settings()) as client:
         held = await client.tool("reset", **GIVEN)
@@ -136,6 +153,7 @@ async def test_with_another_key_a_held_call_ends_unsent(world, accounts):
     await assert_clean(world, accounts, client, ended)
 
 
+@pytest.mark.real
 async def test_calls_that_are_never_sent_leave_nothing(world, accounts, store_settings):
     expiring = {"form": {"approval": [{"expires": 0.01}]}}
     client = await world.start(**accounts.settings(store_settings, tools=expiring))
@@ -174,37 +192,142 @@ async def test_a_models_calls_are_hidden_and_a_copied_placeholder_is_not_sent(wo
 
     world.model.add(call("reset", {"password": CORE}), call("reset", GIVEN), copy, "Done.")
     client = await world.start(**accounts.settings(approval="never"))
-    async with client.chat_stream("Reset it") as events:
-        streamed = [event async for event in events]
+    pieces = "".join(await pieces_of(client))
     assert accounts.bodies == [GIVEN]
     assert "is never sent" in json.dumps(world.model.requests[-1])
-    pieces = "".join(str(value) for event in streamed for key, value in event.data.items() if key != "id")
     await assert_clean(world, accounts, client, pieces, world.model.requests)
 
 
-@pytest.mark.parametrize("door", ["openai", "mcp", "script", "envelope"])
-async def test_other_doors(world, accounts, door):
-    code = f"word = {VALUE!r}\nreset(user='ann', password=word)\nword"
-    turns = {
-        "script": [
-            call("run_code", {"code": code + f"\nraise ValueError({VALUE!r})"}),
-            call("run_code", {"code": code}),
-        ],
-        "envelope": [call("call_tool", {"name": "reset", "arguments": GIVEN})],
-    }
-    world.model.add(*turns.get(door, [call("reset", GIVEN)]), "Done.")
+async def test_every_door_shows_a_held_call_and_its_end_without_the_value(world, accounts):
+    client, shown = await world.start(**accounts.settings()), []
+    for door in CHAT_DOORS:
+        given = GIVEN | {"user": door}
+        world.model.add(call("reset", given), "Done.")
+        shown.append(told(await ask_to_pay(client, door, "nobody")))
+        assert PLACEHOLDER.search(shown[-1]), door
+        [held] = (await client.get("/v1/approvals")).json()["approvals"]
+        shown.append(await client.decide(held["id"]))
+        assert accounts.bodies[-1] == given
+    await assert_clean(world, accounts, client, *shown, world.model.requests)
+
+
+async def test_mcp_scripts_and_call_tool(world, accounts):
     client = await world.start(**accounts.settings(approval="never"))
-    if door == "mcp":
-        reply = await client.post("/mcp", **modern_call("reset", GIVEN))
-    elif door == "openai":
-        body = {"model": "default", "messages": [{"role": "user", "content": "Go"}], "stream": True}
-        reply = await client.post("/v1/chat/completions", json=body)
-    else:
-        reply = await client.chat("Go")
-    assert accounts.bodies == [GIVEN], reply
-    await assert_clean(world, accounts, client, reply, world.model.requests)
+    code = f"word = {VALUE!r}\nreset(user='script', password=word)\nword"
+    world.model.add(
+        *(call("run_code", {"code": code + end}) for end in (f"\nraise ValueError({VALUE!r})", "")), "Done."
+    )
+    world.model.add(call("call_tool", {"name": "reset", "arguments": GIVEN}), "Done.")
+    shown = [await client.post("/mcp", **modern_call("reset", GIVEN | {"user": "mcp"}))]
+    for conversation in "ab":
+        shown.append("".join(await pieces_of(client, conversation)))
+    assert accounts.bodies == [GIVEN | {"user": user} for user in ("mcp", "script", "ann")]
+    await assert_clean(world, accounts, client, *shown, world.model.requests)
 
 
+async def test_a_script_is_streamed_to_a_caller_who_has_no_tool_with_secrets(world):
+    tools = {"pay": {"secret": ["to"]}}
+    agents = {"default": {"tools": ["get_account"]}, "all": {}}
+    client = await world.start(service={"tools": tools}, agents=agents)
+    for agent, is_streamed in (("default", True), ("all", False)):
+        world.model.add(call("run_code", {"code": "1 + 2 + 3"}), "Six.")
+        said = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Add"}]}
+        reply = await client.post(f"/v1/agents/{agent}/ai-sdk", json={"id": agent, "messages": [said]})
+        assert "1 + 2 + 3" in reply.text and (reply.text.count("tool-input-delta") > 1) == is_streamed
+
+
+async def test_a_model_can_retry_a_failed_call_with_the_value(world, accounts):
+    def copy(request):
+        return call("fail", {"user": PLACEHOLDER.search(json.dumps(request))[0]})
+
+    client = await world.start(**accounts.settings(approval="never", tools={"fail": {"secret": ["user"]}}))
+    world.model.add(call("fail", {"user": VALUE}), copy, call("fail", {"user": VALUE}), "Sorry.")
+    assert (await client.chat("Try"))["agentMessage"] == "Sorry."
+    assert [it["outcome"] for it in world.told_model()] == ["failed", "invalid", "failed"]
+    assert accounts.bodies == [{"user": VALUE}] * 2
+
+
+@pytest.mark.real
+async def test_a_providers_record_of_the_turn_is_replayed_without_the_value(world, accounts):
+    from anthropic.types.message_create_params import MessageCreateParamsStreaming
+
+    thinking = {"type": "thinking", "thinking": "Reset it.", "signature": "c2ln"}
+    use = {"type": "tool_use", "id": "toolu_1", "name": "reset", "input": GIVEN}
+    model = {"api": "anthropic", "params": {"thinking": {"type": "enabled", "budget_tokens": 1024}}}
+    client = await world.start(**accounts.settings({"models": {"default": model}}, approval="never"))
+    turns = {
+        "plain": ([thinking, use], ["thinking", "tool_use"]),
+        "invalid": ([thinking, use | {"input": {"password": CORE}}], ["thinking", "tool_use"]),
+        "interleaved": ([thinking, use, thinking], ["tool_use"]),
+    }
+    for name, (blocks, replayed) in turns.items():
+        world.model.add(played(anthropic_events(*blocks, reason="tool_use")))
+        world.model.add(played(anthropic_events({"type": "text", "text": "Done."})))
+        await client.chat("Go", name)
+        conform(MessageCreateParamsStreaming, request := world.model.requests[-1])
+        _, said, results = (message["content"] for message in request["messages"])
+        assert [block["type"] for block in said] == replayed, name
+        assert ("thinking" in request) == ("thinking" in replayed)
+        assert said[-1]["id"] == results[0]["tool_use_id"] == "toolu_1"
+    await assert_clean(world, accounts, client, world.model.requests)
+
+
+@pytest.mark.real
+async def test_reasoning_items_stay_before_a_call_with_secrets(world, accounts):
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2ln"}
+    made = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "reset"}
+    text = {"type": "output_text", "text": "Done.", "annotations": []}
+    done = {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [text]}
+    client = await world.start(
+        **accounts.settings({"models": {"default": {"api": "openai-responses"}}}, approval="never")
+    )
+    for name, given in {"valid": GIVEN, "unknown field": GIVEN | {"user": {"a": 1}}}.items():
+        world.model.add(played(responses_events(reasoning, made | {"arguments": json.dumps(given)})))
+        world.model.add(played(responses_events(done)))
+        await client.chat("Go", name.split()[0])
+        _, thought, said, result = world.model.requests[-1]["input"]
+        assert thought["encrypted_content"] == "c2ln" and said["call_id"] == result["call_id"]
+    assert accounts.bodies == [GIVEN]
+    await assert_clean(world, accounts, client, world.model.requests)
+
+
+@pytest.mark.real
+async def test_one_replica_holds_a_call_and_another_sends_it(world, accounts, postgres):
+    store = {"store": postgres.new_database()}
+    one, other = [await world.start(**accounts.settings(store)) for _ in "12"]
+    held = await one.tool("reset", {"Idempotency-Key": "a"}, **GIVEN)
+    assert (await other.tool("reset", {"Idempotency-Key": "a"}, **GIVEN)).json()["callId"] == held.json()["callId"]
+    ended = await other.decide(held)
+    assert accounts.bodies == [GIVEN]
+    await assert_clean(world, accounts, other, held, ended, store=store)
+
+
+@pytest.mark.real
+async def test_the_commands_show_no_value_and_a_kill_mid_send_leaves_none(world, accounts):
+    (world.folder / "toolway.yaml").write_text(json.dumps(world.settings(**accounts.settings())))
+    accounts.may_answer.clear()
+    async with serving_gateway(world.folder) as served, Client(served.url) as client:
+        held = await client.tool("reset", **GIVEN)
+        deciding = asyncio.create_task(client.decide(held))
+        await eventually(lambda: accounts.requests, 30)
+        shown = [await served.stop(signal.SIGKILL), *await asyncio.gather(deciding, return_exceptions=True)]
+    accounts.may_answer.set()
+    again = ("call", "bank", "reset", "--args", json.dumps(GIVEN | {"user": "bo"}))
+    shown.append(await run_toolway(world.folder, *again, typed="y\n"))
+    client = await world.start(**accounts.settings())
+
+    async def has_ended():
+        return "unknown" in (await client.get(f"/v1/approvals/{held.json()['callId']}")).text
+
+    await eventually(has_ended, 30)
+    await client.gateway.pipeline.executions.flush()
+    shown.append(await run_toolway(world.folder, "log", "--export", "csv"))
+    assert all(PLACEHOLDER.search(it.out) for it in shown[2:]) and "unknown" in shown[-1].out
+    assert accounts.bodies == [GIVEN, GIVEN | {"user": "bo"}]
+    await assert_clean(world, accounts, client, *shown)
+
+
+@pytest.mark.real
 @pytest.mark.parametrize("note", ["was {{ password }}", "{{ result.url }} {{ password }}"])
 async def test_an_atomic_plan_is_undone_with_the_value_after_a_restart(world, accounts, note):
     settings = accounts.settings(tools={"reset": {"undo": {"tool": "restore", "arguments": {"note": note}}}})
@@ -227,6 +350,7 @@ async def test_a_step_keeps_its_secret_while_it_waits_for_another(world, account
     await assert_clean(world, accounts, client, held, ended)
 
 
+@pytest.mark.real
 async def test_a_call_that_moves_to_a_branch_takes_its_secret_along(world, accounts):
     people = [{"key": "a" * 32, "user": "ann"}, {"key": "b" * 32, "user": "bob", "roles": ["boss"], "approve": True}]
     world.model.add(call("reset", GIVEN), "Hello.")
@@ -239,6 +363,7 @@ async def test_a_call_that_moves_to_a_branch_takes_its_secret_along(world, accou
     await assert_clean(world, accounts, client, card, ended, await ann.get("/v1/conversations/c"))
 
 
+@pytest.mark.real
 async def test_a_job_is_polled_with_the_value(world, accounts):
     wait = {"tool": "check", "arguments": {"password": "{{ arguments.password }}"}, "until": "result.got == ''"}
     client = await world.start(**accounts.settings(approval="never", tools={"reset": {"wait": wait}}))
@@ -299,6 +424,7 @@ async def test_a_function_gets_the_value_and_its_failure_is_logged_without_it(wo
     await assert_clean(world, accounts, client, ended)
 
 
+@pytest.mark.real
 async def test_stored_digests_depend_on_the_key_only_for_calls_with_secrets(world, accounts):
     digests = []
     for folder in "ab":
@@ -343,3 +469,43 @@ def test_a_short_value_is_scrubbed_only_as_a_whole_word():
     name = Secrets("salt").placeholder("1234")
     scrubbed = Secrets("salt", {name: "1234"}).scrub({"id": "A912345", "error": "密码1234不对", "pin": 1234})
     assert scrubbed == {"id": "A912345", "error": f"密码{name}不对", "pin": name}
+
+
+@pytest.mark.parametrize("value", [VALUE, "it's (a/b)*~<\\\\é😀>%41\n", "口令'7", "4821"])
+def test_an_echo_is_found_however_its_encoder_escapes(value):
+    encoders = [
+        lambda it: re.sub("%..", lambda escape: escape[0].lower(), quote_plus(it)),
+        lambda it: quote(it, safe="!*'()"),
+        lambda it: quote(quote(it, safe="")),
+        lambda it: json.dumps(it).replace("&", r"\u0026").replace("/", r"\/").replace("<", r"\u003C"),
+        lambda it: json.dumps(json.dumps(it)),
+        lambda it: html.escape(it).replace("&quot;", "&#34;").replace("&#x27;", "&#039;"),
+        lambda it: it.encode("ascii", "xmlcharrefreplace").decode(),
+        lambda it: it.encode().decode("latin-1"),
+        lambda it: repr(it.encode()),
+    ]
+    for encode in encoders:
+        before, _, after = encode("a b: MARK!").partition("MARK")
+        if value == "4821" and "%2520" in before:
+            continue  # Escaped twice, the space ends in a digit, so the PIN is no whole word.
+        scrubbed = Secrets("salt", {"[it]": value}).scrub(encode(f"a b: {value}!"))
+        assert scrubbed[2:-1] == f"{before}[it]{after}"[2:-1]
+
+
+def test_a_numeric_pin_is_found_as_text_and_as_any_kind_of_number():
+    assert Secrets("salt", {"[it]": 4821}).scrub([4821.0, "pin=4821", 48210]) == ["[it]", "pin=[it]", 48210]
+
+
+async def test_an_embedded_gateway_logs_no_local_variables(world, capsys):
+    before = structlog.get_config()
+    structlog.reset_defaults()
+    try:
+        gateway.create_app(world.settings())
+        try:
+            (lambda password: 1 / 0)(VALUE)
+        except ZeroDivisionError:
+            structlog.get_logger().exception("it broke")
+    finally:
+        structlog.configure(**before)
+    printed = capsys.readouterr().out
+    assert "ZeroDivisionError" in printed and CORE not in printed

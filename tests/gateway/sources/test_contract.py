@@ -67,6 +67,18 @@ async def test_a_write_is_validated_bound_approved_signed_and_logged(bank, start
     assert (await client.tool("it_pay", to="a", account="bo")).status_code == 422
 
 
+async def test_a_secret_argument_reaches_the_service_and_nothing_else(bank, start, world):
+    client = await start({"tools": {"pay": {"secret": ["to"]}, "get_account": {"secret": ["id"]}}})
+    value = 'Zq7hunter "2" 密码'
+    held = await client.tool("it_pay", to=value)
+    shown = [held, await client.get("/v1/approvals"), await client.decide(held)]
+    shown.append(await client.tool("it_get_account", id=value))
+    assert payees(bank) == [value] and shown[-1].json()["body"]["id"].startswith("[secret:")
+    await client.gateway.pipeline.executions.flush()
+    stored = [path.read_bytes() for path in (world.folder / "data").glob("*") if path.is_file()]
+    assert not any(b"Zq7hunter" in each for each in [*stored, *(it.content for it in shown)])
+
+
 async def test_a_read_needs_no_approval_is_masked_and_a_filter_hides_a_tool(start):
     client = await start({"exclude": {"names": ["pay"]}}, mask=True)
     assert [name for name in await client.tool_names() if name.startswith("it_")] == ["it_get_account"]
