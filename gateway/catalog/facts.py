@@ -1,13 +1,15 @@
 """Answers to `total`, `count` and `stated`, the parts of an approval rule that look beyond one call. No I/O."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
 from gateway.catalog.entries import Entry
 from gateway.catalog.policy import template_values
+from gateway.domain.clauses import Clauses
 from gateway.domain.identity import Caller
+from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Facts, Tally, leaves
 from gateway.domain.secrets import Secrets
 from gateway.domain.text import digest
@@ -70,7 +72,7 @@ class Inquiry:
     """Answers one call's questions, and keeps the answers."""
 
     account: Account | None
-    users_words: Container[Any]
+    users_words: Mentions | Clauses
     secrets: Secrets | None = None
     may_reword: bool = False
     """Whether any value counts as stated, because it can only be the user's meaning in other words."""
@@ -100,7 +102,7 @@ def with_new_totals(facts: Facts, secrets: Secrets | None, account: Account, nam
     """What the user had stated stands as it was judged."""
     if name == "stated":
         return recall(facts, secrets, name, arguments)
-    return Inquiry(account, ()).ask(name, arguments)
+    return Inquiry(account, Mentions(())).ask(name, arguments)
 
 
 def _key(name: str, arguments: list[Any], secrets: Secrets | None) -> str:

@@ -3,27 +3,37 @@
 import html
 import json
 import re
+from collections.abc import Sequence
 from urllib.parse import quote, quote_plus
 
 from gateway.domain.text import json_text
 
 SHORTEST_INSIDE_A_WORD = 8
-# A pattern for each character is slow to compile for a long text, such as a script or a key file.
-_LONGEST_BY_CHARACTER = 128
+# A pattern for each character is slow to compile for much text, such as a script or a key file.
+_MOST_BY_CHARACTER = 512
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4}))"
 _WORD_END = r"(?![A-Za-z0-9])"
 _ALSO = {" ": r"\+", "'": "&apos;", "\n": r"\\{0,2}n", "\r": r"\\{0,2}r", "\t": r"\\{0,2}t"}
 
 
-def echo_of(text: str) -> str:
-    """A pattern with no groups. A short text counts only as a whole word, or a PIN would spoil ids with its digits."""
-    if len(text) > _LONGEST_BY_CHARACTER:
-        return "|".join(map(re.escape, _usual_spellings(text)))
-    # Encoders disagree on which characters to escape, and how.
-    pattern = "".join(map(_character, re.findall(r"\\+|.", text, re.DOTALL)))
+def echoes_of(texts: Sequence[str]) -> str:
+    """A pattern that has one group for each text, in their order. The group that took part tells which was found."""
+    is_little = sum(map(len, texts)) <= _MOST_BY_CHARACTER
+    # The groups are empty and come last, since entering one at every position would cost more than the search.
+    return "|".join(f"{_bounded(it, _any_spelling(it) if is_little else _usual_spellings(it))}()" for it in texts)
+
+
+def _bounded(text: str, pattern: str) -> str:
+    """A short text counts only as a whole word, or a PIN would spoil every id that has its digits."""
     if len(text) >= SHORTEST_INSIDE_A_WORD:
         return pattern
-    return (_WORD_START if _is_plain(text[0]) else "") + pattern + (_WORD_END if _is_plain(text[-1]) else "")
+    start = f"(?={text[0]}){_WORD_START}" if _is_plain(text[0]) else ""
+    return start + pattern + (_WORD_END if _is_plain(text[-1]) else "")
+
+
+def _any_spelling(text: str) -> str:
+    """Encoders disagree on which characters to escape, and how."""
+    return "".join(map(_character, re.findall(r"\\+|.", text, re.DOTALL)))
 
 
 def _is_plain(character: str) -> bool:
@@ -50,7 +60,8 @@ def _character(it: str) -> str:
     return f"(?:{'|'.join(forms)}|{slashes}{re.escape(it)})"
 
 
-def _usual_spellings(text: str) -> list[str]:
+def _usual_spellings(text: str) -> str:
     data = text.encode(errors="backslashreplace")
     escaped = {json.dumps(text)[1:-1], json_text(text)[1:-1], repr(text)[1:-1], html.escape(text)}
-    return sorted({text, quote(data), quote(data, safe=""), quote_plus(data), *escaped}, key=len, reverse=True)
+    spellings = sorted({text, quote(data), quote(data, safe=""), quote_plus(data), *escaped}, key=len, reverse=True)
+    return f"(?:{'|'.join(map(re.escape, spellings))})"

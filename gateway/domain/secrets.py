@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gateway.domain.echoes import SHORTEST_INSIDE_A_WORD, echo_of
+from gateway.domain.echoes import SHORTEST_INSIDE_A_WORD, echoes_of
 from gateway.domain.text import json_bytes, json_text
 
 _PLACEHOLDER = re.compile(r"\[secret:[0-9a-f]{20}\]")
@@ -82,7 +82,7 @@ class Secrets:
 
     @cached_property
     def _sought(self) -> re.Pattern[str]:
-        return re.compile("|".join([_PLACEHOLDER.pattern, *(f"({echo_of(text)})" for text in self._texts)]))
+        return re.compile(f"{_PLACEHOLDER.pattern}|{echoes_of(list(self._texts))}")
 
 
 def joined(several: Iterable[Secrets | None]) -> Secrets | None:

@@ -12,6 +12,7 @@ from gateway.calls.planning import undo_call
 from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected
+from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Facts, Reason, Tally, new_plan_id
 from gateway.domain.secrets import joined, scrubbed
 from gateway.domain.text import shorten
@@ -119,7 +120,7 @@ class Judge:
             return facts.Inquiry(account, origins.users_words, call.secrets)
         if has_passed_a_secret(state):
             # The user's own words then hold that secret, so they vouch for no fact.
-            return facts.Inquiry(account, ())
+            return facts.Inquiry(account, Mentions(()))
         # A model that has read nothing but its user may put a fact about them in its own words.
         names = [it.name for it in self.pipeline.tools.builtins.values() if it.changes_memory]
         words = vouching_words(state, to_drop=entry.tool.short_name == FORGET)

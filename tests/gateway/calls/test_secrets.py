@@ -492,6 +492,10 @@ def test_an_echo_is_found_however_its_encoder_escapes(value):
         assert scrubbed[2:-1] == f"{before}[it]{after}"[2:-1]
 
 
+def test_a_long_value_is_found_beside_a_short_one():
+    assert Secrets("salt", {"[a]": VALUE * 50, "[b]": "4821"}).scrub(f"4821 {quote(VALUE * 50)}") == "[b] [a]"
+
+
 def test_a_numeric_pin_is_found_as_text_and_as_any_kind_of_number():
     assert Secrets("salt", {"[it]": 4821}).scrub([4821.0, "pin=4821", 48210]) == ["[it]", "pin=[it]", 48210]
 
