@@ -55,7 +55,7 @@ async def seed(world, owner):
     await owner.tool("get_account", account_id="private")
     file = (await owner.post("/v1/files", files={"file": ("private.txt", b"private")})).json()["id"]
     world.model.add(call("remember", {"fact": "private fact"}), "private answer", call("pay", {"to": "private"}))
-    await owner.chat("Remember this private fact")
+    await owner.chat("Remember this private fact", userId="ann")
     await owner.post("/v1/conversations/c/feedback", json={"rating": "bad", "comment": "private"})
     asked = await owner.chat("private message")
     direct = (await owner.tool("pay", {"Idempotency-Key": "once"}, to="private")).json()["callId"]
