@@ -26,6 +26,8 @@ def find_answer(schemas: Sequence[Json], text: str) -> str | parsing.InvalidCall
     found = [it for it in _values(text) if _may_open(schemas[0], it[0])]
     if not found or _ONE_STRING.fullmatch(text):
         found = [it.strip() for it in _FENCED.findall(text)] or [text]
+        if found[0].lstrip()[:1].isalpha() and schemas[0].get("type") in ("object", "array"):
+            return parsing.InvalidCall("", "the text holds no JSON value of the type that the schema asks for")
     if len(set(found)) > 1:
         return parsing.InvalidCall("", "there is more than one JSON value")
     try:

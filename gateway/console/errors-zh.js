@@ -14,7 +14,7 @@ const PROBLEMS = {
   internal: "网关出错，原因见其日志。",
   interrupted: "处理多次中断，已放弃。",
   invalid_call: "参数无效",
-  invalid_answer: "未能得到符合 JSON Schema 的回答。已执行的调用仍然有效。",
+  invalid_answer: "未能得到符合 JSON Schema 的回答",
   invalid_request: "请求无效",
   issuer_unavailable: "暂时无法连接身份提供方。",
   key_reused: "此请求与之前使用同一标识的请求不一致。",

@@ -11,6 +11,7 @@ from gateway.models.types import Prompt, UserTurn
 from gateway.settings.base import SettingsError
 from gateway.settings.models import ModelSettings
 from tests.gateway.api.test_frontends import Door
+from tests.gateway.runs.test_recovery import interrupt, until_state
 from tests.support.model_client import GET_ORDER
 from tests.support.model_streams import conform
 from tests.support.scripted_model import call, finish, hang_up
@@ -79,6 +80,24 @@ async def test_a_spent_budget_ends_the_tries_and_hides_no_write(world, turn, cod
     world.model.add(turn, GOOD)
     problem = (await post(client)).json()
     assert (problem["code"], len(problem["toolCalls"]), len(world.model.requests)) == (code, done, 1)
+
+
+async def test_a_resumed_run_keeps_its_schema_and_its_count_of_tries(world, store_settings):
+    world.model.add(PAY, "Paid.", asyncio.Event(), "Still words.")
+    settings = {"service": UNASKED, **store_settings}
+    await interrupt(world, lambda: len(world.model.requests) == 3, agent=AGENT, **settings)
+    messages = await until_state(await world.start(agent={"max_corrections": 1}, **settings), "failed")
+    assert "holds no JSON value" in messages[-1]["content"]
+    assert (len(world.bank.writes), len(world.model.requests)) == (1, 4)
+
+
+async def test_an_expired_approval_is_an_error(world):
+    client = await world.start(agent=AGENT, approval_expiry="50ms")
+    world.model.add(PAY)
+    assert "answer" not in await client.chat("Go")
+    await asyncio.sleep(0.06)
+    await client.gateway.approvals.expire()
+    assert "The approval expired" in (await until_state(client, "failed"))[-1]["content"]
 
 
 async def test_a_broken_stream_begins_again(world):
