@@ -144,7 +144,7 @@ class Agent:
             text = templates.render(rule.reply, context | groups)
             _add(run, ev.Drafted(text, "rule", fallback="rules" if as_fallback else None))
             return True
-        name = short_or_full_name(rule.tool, self.pipeline.tools.offered(scope).values())
+        name = short_or_full_name(rule.tool, self.pipeline.tools.usable(scope).values())
         call, checked = await self.pipeline.check(name, rules.arguments_text(rule, groups, context), scope)
         # Groups are always text, so reading "42" as a number is no repair worth reporting.
         run.add(ev.Requested((replace(call, repairs=()),), rules.without_secrets(match, [call])))

@@ -78,7 +78,8 @@ class Briefing:
             tools += [own[builtins.READ]] if conversation.has_cut_results or can_read else []
         else:
             # The window may have shrunk since they were chosen.
-            chosen = those_that_fit((offered[name] for name in pinned or () if name in offered), budget.chosen_tools)
+            names = dict.fromkeys(self.catalog.counterpart(name, scope) for name in pinned or ())
+            chosen = those_that_fit((offered[name] for name in names if name in offered), budget.chosen_tools)
             tools = [*chosen, *own.values()]
         key = (self.catalog.view(scope), budget, all_listed)
         if key not in self._overviews:

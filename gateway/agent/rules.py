@@ -85,7 +85,7 @@ async def plan_events(
 
     try:
         for step in rule.steps:
-            name = short_or_full_name(step.tool, pipeline.tools.offered(scope).values())
+            name = short_or_full_name(step.tool, pipeline.tools.usable(scope).values())
             given = {key: it for key, it in step.arguments.items() if not _is_blank(it, unmatched, known)}
             with draft.blaming(name):
                 arguments, waiting = references.from_templates(given, known, defer)

@@ -187,7 +187,7 @@ class TurnReader:
         draft.call = replace(draft.call, name=_fit_name(name))
         if len(self._drafts) > MOST_STEPS:
             raise CallRejected(422, f"A turn may hold at most {MOST_STEPS} calls.")
-        entry = self._pipeline.tools.find(name, self._run.scope)
+        entry = self._pipeline.tools.find_offered(name, self._run.scope)
         if entry.wraps_a_call and draft.unwrapper is None:
             draft.unwrapper, draft.call = Unwrapper(), replace(draft.call, via=entry.name)
             return
@@ -226,7 +226,7 @@ class TurnReader:
         draft.call = self._pipeline.hide(call, draft.entry, self._run.scope)
         # The catalog or the settings may have changed while the model was writing.
         draft.prepared = self._pipeline.prepare(draft.call, self._run.scope)
-        draft.call = replace(draft.call, writes=draft.prepared.entry.writes)
+        draft.call = replace(draft.call, writes=draft.prepared.entry.writes, replaces=draft.prepared.entry.old_name)
 
     def _start_if_a_read(self, draft: _Draft) -> None:
         prepared = draft.prepared

@@ -394,6 +394,46 @@ paths:
           description: The usage, dearest first.
           content: {application/json: {schema: {$ref: "#/components/schemas/UsageReport"}}}
         default: *problem
+  /v1/rollouts:
+    get:
+      operationId: listRollouts
+      summary: Show operators each replacement tool's success and time beside the old tool's
+      parameters:
+        - {name: tenant, in: query, schema: {type: string}}
+        - {name: since, in: query, description: A duration or a date or moment., schema: {type: string, default: 7d}}
+      responses:
+        "200":
+          description: The rollouts in force.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [rollouts, since]
+                properties:
+                  since: {type: string, format: date-time}
+                  rollouts:
+                    type: array
+                    items:
+                      type: object
+                      required: [service, share, old, new, tenants]
+                      properties:
+                        service: {type: string}
+                        share: {type: number}
+                        old: &toolFigures
+                          type: object
+                          properties:
+                            tool: {type: string}
+                            calls: {type: integer}
+                            outcomes: {type: object, additionalProperties: {type: integer}}
+                            success: {type: [number, "null"]}
+                            medianMs: {type: [number, "null"]}
+                            p95Ms: {type: [number, "null"]}
+                        new: *toolFigures
+                        onlyLatest: {type: [integer, "null"], description: Set if only so many of a tool's calls were read.}
+                        tenants:
+                          type: object
+                          additionalProperties: {type: object, properties: {old: *toolFigures, new: *toolFigures}}
+        default: *problem
   /v1/erasures:
     post:
       operationId: eraseUser

@@ -117,7 +117,7 @@ class Gateway:
         builtins = Builtins(
             self._search,
             lambda scope: grouped(self.tools.offered(scope).values()),
-            lambda name, scope: self.tools.find(name, scope).tool,
+            lambda name, scope: self.tools.find_offered(name, scope).tool,
             results.whole,
             self.scripts.run,
             lambda: self.settings.scripts.read_size,

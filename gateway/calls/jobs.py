@@ -106,12 +106,14 @@ class JobFollower:
             entry = pipeline.tools.find(self.call.name, self.scope)
             if (tool := companion_tool(job.tool or "", entry, pipeline.tools.catalog)) is None:
                 raise CallRejected(404, f"There is no tool {job.tool}.")
-            call, prepared = await pipeline.check(tool.name, json_text(job.arguments), self.scope, known=secrets)
+            call, prepared = await pipeline.check(
+                tool.name, json_text(job.arguments), self.scope, known=secrets, companion=True
+            )
             if isinstance(prepared, CallRejected):
                 raise prepared.detached()
             return call, prepared
         first = self._first = pipeline.prepare(self.call, self.scope, self._first)
-        offered = pipeline.tools.offered(first.scope).values()
+        offered = pipeline.tools.usable(first.scope).values()
         open_reads = (it.tool for it in offered if policy.is_open_read(it, first.entry))
         try:
             action = first.entry.tool.poll(first.action, job.link, open_reads)

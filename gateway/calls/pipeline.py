@@ -141,11 +141,18 @@ class Preparer:
     vault: Vault
 
     async def check(
-        self, name: str, text: str, scope: Scope, waiting: Sequence[Reference] = (), known: Secrets | None = None
+        self,
+        name: str,
+        text: str,
+        scope: Scope,
+        waiting: Sequence[Reference] = (),
+        known: Secrets | None = None,
+        companion: bool = False,
     ) -> tuple[Call, Prepared | CallRejected]:
         """A call whose arguments come whole. Even a rejected one is returned, for the log.
 
-        `known` has the secrets of the call that this one is made from.
+        `known` has the secrets of the call that this one is made from. A `companion` is a poll or an undo: it finishes
+        what was begun, whatever has become of a rollout's share.
         """
         is_secret = bool(known) or secrets.may_hold_secrets(self.tools.catalog.entries, name, text)
         call = Call(new_call_id(), name, {}, refused_text=None if is_secret else shorten(text, 1000))
@@ -154,6 +161,8 @@ class Preparer:
             if entry.wraps_a_call:
                 name, text = unwrap(text)
                 entry = self.tools.find(name, scope)
+            if not companion and (why := self.tools.why_withdrawn(entry, scope)):
+                raise CallRejected(403, why)
             read = partial(_parsed, call.id, entry, text if text.strip() else "{}", waiting)
             parsed = await asyncio.to_thread(read) if len(text) > _LONG_ARGUMENTS else read()
             call = self.hide(parsed, entry, scope, known)
@@ -285,7 +294,15 @@ def _parsed(call_id: str, entry: Entry, text: str, waiting: Sequence[Reference],
     else:
         parsed = entry.schema.parse(text, strict)
     notes = repair_notes(parsed, entry)
-    return Call(call_id, entry.name, parsed.value, repairs=notes, writes=entry.writes, references=tuple(found))
+    return Call(
+        call_id,
+        entry.name,
+        parsed.value,
+        repairs=notes,
+        writes=entry.writes,
+        references=tuple(found),
+        replaces=entry.old_name,
+    )
 
 
 class Fence(Protocol):
@@ -488,7 +505,7 @@ class _Delivery:
             self._fence.sent = True
 
     def open_reads(self) -> Iterator[Tool]:
-        return (it.tool for it in self._tools.offered(self.scope).values() if policy.is_open_read(it, self._entry))
+        return (it.tool for it in self._tools.usable(self.scope).values() if policy.is_open_read(it, self._entry))
 
     async def call_tool(self, name: str, arguments: Json, link: str | None = None) -> Result:
         return await self._nested.call(name, arguments, link)

@@ -11,9 +11,8 @@ from gateway.settings.services import UndoSettings, Wait
 
 def companion_tool(name: str, entry: Entry, catalog: Catalog) -> Entry | None:
     """The tool that a `wait` or an `undo` of `entry` names. One of the same service needs no prefix."""
-    prefix = entry.name.removesuffix(entry.settings.name or entry.tool.short_name)
     renamed = (own.name for key, own in entry.service_settings.tools.items() if key == name and own.name)
-    near = catalog.entries.get(prefix + next(renamed, name))
+    near = catalog.entries.get(entry.prefix + next(renamed, name))
     return near if near and near.service == entry.service else catalog.entries.get(name)
 
 

@@ -29,6 +29,15 @@ OF_THE_REPLY = ("result", "status", "headers", "receipt")
 """What the templates of an `undo` know of a write, beside its arguments."""
 
 
+@dataclass(frozen=True)
+class Replaced:
+    """The tool that another takes the place of, in a rollout."""
+
+    name: str
+    short_name: str
+    route: str
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
     """A tool with its policy."""
@@ -44,6 +53,7 @@ class Entry:
     """By tenant."""
     instance: Instance | None = None
     """Set in what `for_tenant` gives to a tenant that has one."""
+    replaces: Replaced | None = None
 
     def for_tenant(self, tenant: str) -> "Entry":
         """The entry by which this tenant's calls are made."""
@@ -74,6 +84,14 @@ class Entry:
     @property
     def name(self) -> str:
         return self.tool.name
+
+    @property
+    def old_name(self) -> str | None:
+        return self.replaces.name if self.replaces else None
+
+    @property
+    def prefix(self) -> str:
+        return self.name.removesuffix(self.settings.name or self.tool.short_name)
 
     @property
     def writes(self) -> bool:
@@ -138,8 +156,9 @@ class Entry:
         return self.builtin and self.tool.short_name == CODE
 
     def is_named(self, pattern: str) -> bool:
-        """By a glob pattern for its name, with or without its service's prefix."""
-        return fnmatchcase(self.name, pattern) or fnmatchcase(self.tool.short_name, pattern)
+        """By a glob pattern for its name, with or without its service's prefix, or for the tool that it replaces."""
+        tools = (self.tool, self.replaces) if self.replaces else (self.tool,)
+        return any(fnmatchcase(tool.name, pattern) or fnmatchcase(tool.short_name, pattern) for tool in tools)
 
     @cached_property
     def tokens(self) -> int:
@@ -199,6 +218,12 @@ class Catalog:
                 by_name.setdefault(entry.name, []).append(entry)
         return by_name
 
+    @cached_property
+    def replacements(self) -> Mapping[str, Entry]:
+        """By the name of the tool that each replaces, where both are on offer."""
+        entries = self.entries
+        return {it.replaces.name: it for it in entries.values() if it.replaces and it.replaces.name in entries}
+
     def listing(self, tenant: str) -> tuple[str, ...]:
         """The services in which this tenant has an entry. Tenants with the same are served by the same tools."""
         return tuple(name for name, instances in self._instances.items() if tenant in instances)
@@ -241,7 +266,7 @@ def service_tools(
         if own.hidden or not _selected(tool, settings):
             faults += () if discovered else misfits
             continue
-        misfits += [f"tools.{keys[0]}.{fault}" for fault in _unknown_arguments(tool, own)]
+        misfits += [f"tools.{keys[0]}.{fault}" for fault in unknown_arguments(tool, own)]
         if own.name:
             tool = replace(tool, name=tool.name.removesuffix(tool.short_name) + own.name)
             misfits += [f"tools.{keys[0]}.name: with its prefix it passes 64 characters"] if len(tool.name) > 64 else []
@@ -287,12 +312,18 @@ def withhold_new(reloaded: ServiceTools, before: ServiceTools, same_settings: bo
     """Keep only tools that were on offer under the same policy, so that a rename cannot shed one."""
 
     def identity(entry: Entry) -> tuple[object, ...]:
-        policy = (frozenset(entry.tool.signature.bound), id(entry.settings)) if same_settings else ()
+        # A replacement's settings are made afresh, from its own and those that it inherits.
+        settings = entry.settings.model_dump_json() if entry.settings.replaces else id(entry.settings)
+        policy = (frozenset(entry.tool.signature.bound), settings) if same_settings else ()
         return (entry.name, entry.tool.route, *policy)
 
     known = {identity(entry) for entry in paced(before.entries)}
     withheld = [entry for entry in paced(reloaded.entries) if identity(entry) not in known]
-    return without(reloaded, withheld, "withheld until the settings fit the document again")
+    kept = without(reloaded, withheld, "withheld until the settings fit the document again")
+    # When a replaced tool has gone, its agents and its totals stay with the replacement.
+    ties = {entry.name: entry.replaces for entry in before.entries if entry.replaces}
+    tied = (replace(it, replaces=ties[it.name]) if it.name in ties and not it.replaces else it for it in kept.entries)
+    return replace(kept, entries=tuple(tied)) if same_settings else kept
 
 
 def without(tools: ServiceTools, entries: list[Entry], reason: str) -> ServiceTools:
@@ -332,7 +363,7 @@ def _hint(key: str, tools: Iterable[Tool]) -> str:
     return "".join(f"; did you mean {name!r}?" for name in difflib.get_close_matches(key, names, 1))
 
 
-def _unknown_arguments(tool: Tool, settings: ToolSettings) -> Iterator[str]:
+def unknown_arguments(tool: Tool, settings: ToolSettings) -> Iterator[str]:
     for kind in ("cursor", "page", "offset") if settings.paging else ():
         name = getattr(settings.paging, kind)
         if name and folded(name.rpartition(".")[2]) not in {folded(each.name) for each in tool.inputs()}:

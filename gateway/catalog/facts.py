@@ -24,8 +24,8 @@ def tally_of(entry: Entry, caller: Caller, arguments: Mapping[str, Any]) -> Tall
     if not (asked := [each for when in entry.whens for each in conditions.tallied(when)]):
         return None
     values = template_values(entry, arguments)
-    # The route names the tool, so that renaming it does not reset the totals.
-    account = digest(caller.tenant, caller.user, entry.service, entry.tool.route)
+    # The route names the tool, so that renaming it does not reset the totals. Nor does replacing it.
+    account = digest(caller.tenant, caller.user, entry.service, (entry.replaces or entry.tool).route)
     amounts = {name: _amount(values, name) for name, _ in asked if name}
     return Tally(account, amounts, max(window for _, window in asked))
 

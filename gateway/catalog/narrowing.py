@@ -109,11 +109,13 @@ class _Comparison:
         if new is True or any(old is False or self._like.same(old, new) for old in olds):
             return []
         if new is False:
-            return [Narrowing("narrowed", "no longer takes any value")]
+            return [Narrowing("narrowed", "now takes no value")]
         if (pair := (frozenset(map(id, olds)), id(new))) not in self._answers.known:
             mark = self._answers.assume(pair, [])
             if found := list(dict.fromkeys(self._by_case(olds, new)))[:_MOST_FINDINGS]:
-                self._answers.refute(pair, mark, found)
+                self._answers.refute(
+                    pair, mark, found if olds else [Narrowing("narrowed", "no longer takes just any value")]
+                )
         return list(self._answers.known[pair])
 
     def _by_case(self, olds: list[Json], new: Json) -> Iterator[Narrowing]:

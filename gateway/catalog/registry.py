@@ -14,6 +14,7 @@ from gateway.catalog.diff import Difference, compare_tools, for_the_record, in_o
 from gateway.catalog.entries import Catalog, ServiceTools, differences, service_tools, why_empty, withhold_new
 from gateway.catalog.instances import Instance, new_bulkhead, open_instances
 from gateway.catalog.precedence import Precedence
+from gateway.catalog.rollouts import with_rollouts
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import digest
 from gateway.settings.base import SettingsError
@@ -56,7 +57,9 @@ class Service:
 
     def apply_settings(self, snapshot: Snapshot) -> ServiceTools:
         """Slow for a large document: call it in a thread."""
-        return service_tools(self.name, self.settings, snapshot, self.bulkhead, self.matched, self.instances)
+        return with_rollouts(
+            service_tools(self.name, self.settings, snapshot, self.bulkhead, self.matched, self.instances)
+        )
 
 
 class Registry:
@@ -263,7 +266,7 @@ class Registry:
 def function_tools(settings: Settings) -> Mapping[str, ServiceTools]:
     """The operator's functions as one more service, if there are any. They change only with the settings."""
     snapshot, policy = registered_functions(settings)
-    return {FUNCTIONS: service_tools(FUNCTIONS, policy, snapshot, Bulkhead())} if policy.tools else {}
+    return {FUNCTIONS: with_rollouts(service_tools(FUNCTIONS, policy, snapshot, Bulkhead()))} if policy.tools else {}
 
 
 def _holders(services: Mapping[str, Service]) -> set[Service | Instance]:

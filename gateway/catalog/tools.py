@@ -9,6 +9,7 @@ import parsing
 from gateway.catalog import policy
 from gateway.catalog.entries import Catalog, Entry
 from gateway.catalog.registry import Registry
+from gateway.catalog.rollouts import position
 from gateway.domain.calls import CallRejected, Scope
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.user_memory import FORGET, REMEMBER
@@ -29,6 +30,7 @@ class Tools:
         self.settle = registry.settle
         self._registry = registry
         self._builtins: list[Entry] = []
+        self._usable: cachetools.LRUCache[object, dict[str, Entry]] = cachetools.LRUCache(64)
         self._offers: cachetools.LRUCache[object, dict[str, Entry]] = cachetools.LRUCache(64)
         self._offers_from: tuple[Catalog, Settings] | None = None
         self._reloads = 0
@@ -67,25 +69,67 @@ class Tools:
 
     def view(self, scope: Scope) -> Hashable:
         """Equal for two callers only while they are offered the same tools."""
+        return self._rights(scope), self._switched(scope)
+
+    def _rights(self, scope: Scope) -> Hashable:
         catalog, settings = self.catalog, self.settings()
         if not self._offers_from or self._offers_from[0] is not catalog or self._offers_from[1] is not settings:
+            self._usable.clear()
             self._offers.clear()
             self._offers_from, self._reloads = (catalog, settings), self._reloads + 1
         return self._reloads, scope.agent, scope.caller.roles, catalog.listing(scope.caller.tenant)
 
+    def _switched(self, scope: Scope) -> tuple[str, ...]:
+        """The tools in whose rollout this user has their turn."""
+        caller, rollouts = scope.caller, self.catalog.replacements.items()
+        return tuple(old for old, new in rollouts if position(caller.tenant, caller.user, old) < new.settings.share)
+
+    def usable(self, scope: Scope) -> Mapping[str, Entry]:
+        """As `offered`, with both tools of each rollout."""
+        if (key := self._rights(scope)) not in self._usable:
+            settings, entries = self.settings(), self.catalog.entries
+            self._usable[key] = {name: it for name, it in entries.items() if policy.may_use(settings, scope, it)}
+        return self._usable[key]
+
     def offered(self, scope: Scope) -> Mapping[str, Entry]:
         """For listing. Tenants share these entries, so a call is made by the one that `find` gives."""
-        catalog, settings, key = self.catalog, self.settings(), self.view(scope)
-        if key not in self._offers:
-            self._offers[key] = {
-                name: it for name, it in catalog.entries.items() if policy.may_use(settings, scope, it)
-            }
+        usable, replacements = self.usable(scope), self.catalog.replacements
+        if not replacements:
+            return usable
+        if (key := self.view(scope)) not in self._offers:
+            offered, switched = dict(usable), self._switched(scope)
+            for old, new in replacements.items():
+                # Someone who may not use the new tool keeps the old one.
+                offered.pop(old if old in switched and new.name in usable else new.name, None)
+            self._offers[key] = offered
         return self._offers[key]
 
     def may_offer_secrets(self, scope: Scope) -> bool:
         """Whether any of the caller's tools may have a secret argument."""
         entries = self.offered(scope).values()
         return len(entries) > _MOST_SCHEMAS_READ or any(entry.secret for entry in entries)
+
+    def counterpart(self, name: str, scope: Scope) -> str:
+        """The same name, unless a rollout gives this user the other tool of its pair."""
+        entry, replacements = self.catalog.entries.get(name), self.catalog.replacements
+        other = replacements.get(name) or (entry and entry.replaces)
+        return other.name if other and other.name in self.offered(scope) else name
+
+    def why_withdrawn(self, entry: Entry, scope: Scope) -> str | None:
+        """A replacement is only for its share of users. The old tool stays open to all, as programs rely on it."""
+        old = entry.replaces
+        if old is None or old.name not in self.catalog.replacements or old.name in self._switched(scope):
+            return None
+        return f"{entry.name} is being rolled out, and is not offered to this user now. They have {old.name}."
+
+    def find_offered(self, name: str, scope: Scope) -> Entry:
+        """As `find`, for a model, which has just one tool of each rollout."""
+        entry = self.find(name, scope)
+        if (other := self.counterpart(entry.name, scope)) != entry.name:
+            raise CallRejected(404, f"{entry.name} is not one of your tools now. Use {other} in its place.")
+        if why := self.why_withdrawn(entry, scope):
+            raise CallRejected(403, why)
+        return entry
 
     def find(self, name: str, scope: Scope) -> Entry:
         """Also by a near miss of its name. Raises CallRejected."""

@@ -248,6 +248,8 @@ class Call:
     """Its turn did not end whole, so if it is a script, its writes are dropped."""
     undo: Undo | None = None
     """In an atomic plan, what compensates it."""
+    replaces: str | None = None
+    """The tool that its own was replacing, in a rollout."""
     secrets: Secrets | None = field(default=None, repr=False, compare=False)
     """What the placeholders in its arguments stand for. They are stored apart, encrypted, and only until it ends."""
     facts: Facts | None = None
@@ -265,6 +267,11 @@ class Call:
         if self.decision:
             return "approved" if self.decision.approved else "denied"
         return "held" if self.hold else "requested"
+
+    @property
+    def common_name(self) -> str:
+        """The same for both tools of a rollout, so that a write by one is known as a repeat of the other's."""
+        return self.replaces or self.name
 
     @property
     def waiting(self) -> bool:

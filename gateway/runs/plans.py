@@ -122,7 +122,7 @@ class Plans:
                 raise Problem(409, "no_undo", f"{entry.name} has no `undo` in the settings.")
             undo = undo_of(self.pipeline, scope, call, entry)
             arguments = undo.secrets.reveal(undo.arguments) if undo.secrets else undo.arguments
-            checked, prepared = await self.pipeline.check(undo.name, json_text(arguments), scope)
+            checked, prepared = await self.pipeline.check(undo.name, json_text(arguments), scope, companion=True)
             if isinstance(prepared, CallRejected):
                 raise prepared
             return (replace(checked, undoes=call_id),)

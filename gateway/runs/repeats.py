@@ -121,10 +121,13 @@ class EarlierWrites:
         kept = (each for step in exchange.steps[: max([exchange.steps_kept, *rejected])] for each in step.calls)
         standing = [each for each in kept if each.intent and each.outcome in STANDING_OUTCOMES]
         self._answered = {*map(_content, standing), *(each.intent.digest for each in standing if each.intent)}
-        self._answered_tools = {each.name for each in standing}
+        self._answered_tools = {each.common_name for each in standing}
         self._waiting = {_content(each) for calls in conversation.branches.values() for each in calls}
         # Within one exchange any call of that tool counts, since a model may reword it.
-        self._doubted_tools = {each.name for each in exchange.calls if each.outcome == "unknown"}
+        self._doubted_tools = {each.common_name for each in exchange.calls if each.outcome == "unknown"}
+        # The other tool of a rollout may spell the same write in another way.
+        earlier = (call for each in conversation.past for call in each.calls if call.outcome == "unknown")
+        self._doubted_earlier = {(each.common_name, each.name) for each in earlier}
         recent = [step.calls for each in (*conversation.past[-1:], exchange) for step in each.steps]
         recent += [report.calls for report in exchange.news]
         stopped = (plan for calls in recent for plan in plans_in(calls) if plan.outcome in ("failed", "unknown"))
@@ -141,9 +144,10 @@ class EarlierWrites:
             return "answered"
         if self._waiting and _content(call) in self._waiting:
             return "waiting"
-        if call.name in self._doubted_tools or is_in_doubt(self._conversation, action_digest, last):
+        switched = any(common == call.common_name and name != call.name for common, name in self._doubted_earlier)
+        if switched or call.common_name in self._doubted_tools or is_in_doubt(self._conversation, action_digest, last):
             return "repeat"
-        if call.name in self._answered_tools:
+        if call.common_name in self._answered_tools:
             return "reworded"
         if action_digest in self._left_standing:
             return "taken_up"
@@ -161,12 +165,12 @@ def is_in_doubt(conversation: Conversation, action_digest: str, last: str | None
 
 
 def _content(call: Call) -> str:
-    return digest(call.name, call.arguments)
+    return digest(call.common_name, call.arguments)
 
 
 def write_alias(scope: Scope, call: Call) -> str:
     """Names one user's write, across their conversations and doors."""
-    return digest("write", scope.caller.tenant, scope.caller.user, call.name, call.arguments)
+    return digest("write", scope.caller.tenant, scope.caller.user, call.common_name, call.arguments)
 
 
 def write_record(scope: Scope, call: Call, outcome: str) -> dict[str, str]:

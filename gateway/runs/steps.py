@@ -79,6 +79,8 @@ class Steps:
                 self.run.unsent.add(call.id)
 
     def _refusal(self, call: Call, prepared: Prepared, only_read: bool) -> Result | None:
+        if not call.undoes and (why := self.pipeline.tools.why_withdrawn(prepared.entry, prepared.scope)):
+            return Result("refused", error=why)
         if call.hold is None:
             return (
                 Result("refused", error=_NOW_HELD) if prepared.hold or (only_read and prepared.entry.writes) else None

@@ -151,6 +151,9 @@ class UndoSettings(Section):
     arguments: Templates = {}
 
 
+Safeguard = Literal["approval", "roles", "bind", "secret", "effect"]
+
+
 class ToolSettings(Section):
     """What an operator changes about one tool."""
 
@@ -170,6 +173,16 @@ class ToolSettings(Section):
     undo: UndoSettings | None = None
     secret: Words = ()
     cache: Seconds | None = None
+    replaces: Annotated[str, Field(min_length=1)] | None = None
+    share: Annotated[float, Field(ge=0, le=1)] = 1
+    sheds: Annotated[tuple[Safeguard, ...], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)] = ()
+    """The safeguards of the replaced tool that this one is meant to go without."""
+
+    @model_validator(mode="after")
+    def _of_a_replacement(self) -> Self:
+        if self.replaces is None and (self.share != 1 or self.sheds):
+            raise ValueError("`share` and `sheds` need the tool that this one `replaces`")
+        return self
 
 
 class ApiKey(Section):

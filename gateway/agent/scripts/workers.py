@@ -11,6 +11,8 @@ from gateway.calls.pipeline import Pipeline
 from gateway.calls.planning import PlanDraft
 from gateway.domain.calls import Result, Scope
 from gateway.domain.plans import MOST_STEPS
+from gateway.domain.text import json_text
+from gateway.sources.builtins import CODE
 from gateway.sources.interface import CallContext
 
 if TYPE_CHECKING:
@@ -37,7 +39,11 @@ class Workers:
 
         settings, scope = self._tools.settings(), context.scope
         limits, zone = settings.scripts, settings.agent(scope.agent).timezone
-        offered = self._tools.offered(scope)
+        # A rule's script was written with the old names, and a rollout must not break it.
+        of_a_rule = (rule.arguments for rule in settings.agent(scope.agent).rules if rule.tool == CODE)
+        scripts, offered = json_text(list(of_a_rule)), self._tools.offered(scope)
+        if kept := [name for name in self._tools.catalog.replacements if name in scripts]:
+            offered = {**offered, **{name: it for name, it in self._tools.usable(scope).items() if name in kept}}
         writes = Writes(PlanDraft(self._pipeline, scope), offered, atomic)
         script = Script(code, context, limits, self._functions(scope), offered.__contains__, writes)
         options: dict[str, Any] = {
