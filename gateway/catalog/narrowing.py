@@ -114,7 +114,7 @@ class _Comparison:
             mark = self._answers.assume(pair, [])
             if found := list(dict.fromkeys(self._by_case(olds, new)))[:_MOST_FINDINGS]:
                 self._answers.refute(
-                    pair, mark, found if olds else [Narrowing("narrowed", "no longer takes just any value")]
+                    pair, mark, found if olds else [Narrowing("narrowed", "took any value, and now has limits")]
                 )
         return list(self._answers.known[pair])
 
@@ -239,7 +239,7 @@ class _Comparison:
                 yield Narrowing("required", "is now required", (name,))
         for name, needs in new.get("dependentRequired", {}).items():
             needed = required.union(*(it.get(name, ()) for it in case.each("dependentRequired")))
-            for other in (it for it in needs if it not in needed and name in declared):
+            for other in (it for it in needs if it not in needed and (name in declared or not case.is_closed)):
                 yield Narrowing("required", f"is now required with {name}", (other,))
         is_map = not case.each("properties") or any(isinstance(it, dict) for it in case.each("additionalProperties"))
         for name in dict.fromkeys([*declared, *(new.get("properties", ()) if is_map else ())]):
