@@ -132,10 +132,11 @@ def _of_the_arguments(old: Entry, new: Entry) -> Iterator[Difference]:
         elif was:
             if is_password(was) and not is_password(now) and not is_secret(new.secret, place):
                 yield at(place, "secret", True, "is no longer secret, so it would be logged and shown")
-            if (earlier := _defaults(was)).keys() != (later := _defaults(now)).keys():
+            earlier, later = _defaults(was), _defaults(now)
+            # A default that is only stated, or no longer stated, need not be another one.
+            is_another = bool(earlier.keys() - later.keys() and later.keys() - earlier.keys())
+            if is_another or bool(earlier) != bool(later):
                 shown = [shorten(" or ".join(it.values()), 100) or "none" for it in (earlier, later)]
-                # A default that is only stated, or no longer stated, need not be another one.
-                is_another = bool(earlier.keys() - later.keys() and later.keys() - earlier.keys())
                 yield at(place, "default", is_another, f"had the default {shown[0]}, and now has {shown[1]}")
 
 

@@ -77,7 +77,9 @@ def _tangles(new: Entry, old: Entry, taken: Mapping[str, str]) -> Iterator[str]:
 
 
 def _inheriting(own: ToolSettings, old: ToolSettings) -> ToolSettings:
-    kept: dict[str, object] = {key: getattr(own, key) or getattr(old, key) for key in _INHERITED if key not in own.sheds}
+    kept: dict[str, object] = {
+        key: getattr(own, key) or getattr(old, key) for key in _INHERITED if key not in own.sheds
+    }
     if "secret" in kept:
         kept["secret"] = tuple(dict.fromkeys((*own.secret, *old.secret)))
     return own.model_copy(update=kept)

@@ -3,12 +3,13 @@
 import { fill, h } from "./dom.js";
 import { words } from "./experiments-words.js";
 import { header } from "./parts.js";
+import { rolloutsSection } from "./rollouts.js";
 import { shadowsSection, versionsSection } from "./shadows.js";
 import { lastDays } from "./usage-chart.js";
 import { t } from "./words.js";
 
 /** Each takes `{me, query, signal}` and gives an element. `query` has the chosen `tenant` and `since`. */
-const SECTIONS = [versionsSection, shadowsSection];
+const SECTIONS = [versionsSection, rolloutsSection, shadowsSection];
 
 export function experimentsView({ me, signal }) {
   const days = h("select", [7, 30, 90].map((count) => h("option", { value: count, selected: count === 30 }, words.lastDays(count))));

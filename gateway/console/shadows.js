@@ -9,9 +9,9 @@ import { badge, duration, loadInto, moment, problemBox } from "./parts.js";
 import { refreshing } from "./refreshing.js";
 import { locale } from "./words.js";
 
-const NONE = "–";
-const count = (value) => Math.round(value).toLocaleString(locale);
-const percent = (share) => share.toLocaleString(locale, { style: "percent", maximumFractionDigits: 1 });
+export const NONE = "–";
+export const count = (value) => Math.round(value).toLocaleString(locale);
+export const percent = (share) => share.toLocaleString(locale, { style: "percent", maximumFractionDigits: 1 });
 const part = (some, all) => (all ? `${percent(some / all)} (${count(some)}/${count(all)})` : NONE);
 const ANSWERS = {
   completion: (row) => part(row.completed, row.messages),
@@ -24,12 +24,12 @@ const VERSIONS = {
   liked: (row) => part(row.good, row.good + row.bad),
 };
 
-const get = (path, query, signal) => request(`${path}?${new URLSearchParams(query)}`, { signal });
-const card = (title, ...content) => h("section.card.service.stack", h("h2", title), content);
-const named = (agent, detail) => [exact(agent), detail && h("span.muted", " · ", exact(detail))];
+export const get = (path, query, signal) => request(`${path}?${new URLSearchParams(query)}`, { signal });
+export const card = (title, ...content) => h("section.card.service.stack", h("h2", title), content);
+export const named = (agent, detail) => [exact(agent), detail && h("span.muted", " · ", exact(detail))];
 
-function table(title, columns, rows) {
-  const heads = ["agent", ...Object.keys(columns)].map((key) => h("th", { scope: "col" }, words[key]));
+export function table(title, columns, rows, labels = ["agent", ...Object.keys(columns)].map((key) => words[key])) {
+  const heads = labels.map((label) => h("th", { scope: "col" }, label));
   const line = ([name, row]) => h("tr", h("th", { scope: "row" }, name), Object.values(columns).map((cell) => h("td", cell(row))));
   return h("div.usage-table", { tabindex: 0, role: "region", "aria-label": title }, h("table", h("thead", h("tr", heads)), h("tbody", rows.map(line))));
 }
