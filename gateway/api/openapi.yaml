@@ -408,9 +408,8 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [rollouts, since]
+                required: [rollouts]
                 properties:
-                  since: {type: string, format: date-time}
                   rollouts:
                     type: array
                     items:

@@ -8,7 +8,6 @@ from starlette.responses import Response
 
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.api.views import Json
-from gateway.domain.text import moment
 from gateway.settings.auth import Identifier
 from gateway.store.executions import Selection, instant
 from gateway.store.tool_figures import MOST_CALLS, Sample, figures, latest_calls
@@ -42,7 +41,7 @@ async def rollouts(context: RequestContext) -> Response:
                 "tenants": {tenant: _side_by_side(own) for tenant, own in sorted(by_tenant.items())},
             }
         )
-    return json_response({"rollouts": listed, "since": moment(since)})
+    return json_response({"rollouts": listed})
 
 
 def _side_by_side(sides: dict[str, list[Sample]]) -> Json:
