@@ -91,7 +91,7 @@ class Conversations:
         content = digest(scope.agent, scope.conversation, text, *map(mark_of, attachments))
         # A repeat must neither store its files again, nor fail because one has since been deleted.
         if attachments and request_key and (first := await self.repeats.by_key(scope, request_key, content)):
-            return first
+            return await self._past_spent_budget(scope, first)
         files = await self._stored(scope.caller, attachments)
         scope = replace(scope, conversation=scope.conversation or str(uuid.uuid4()))
         await self._tools.settle()
@@ -109,7 +109,9 @@ class Conversations:
             )
 
         cursor = await self.begin(scope, add, request_key, content)
-        if cursor.run and cursor.run.conversation.branches:
+        if cursor.run is None:
+            return await self._past_spent_budget(scope, cursor)
+        if cursor.run.conversation.branches:
             # The message is under way by now, so no failure here may tell its sender to try again.
             with contextlib.suppress(Problem, StoreUnavailable):
                 await self._approvals.carry_on(scope.caller, scope.door, cursor.key)
@@ -317,6 +319,22 @@ class Conversations:
             with contextlib.suppress(Conflict):
                 return await self._runner.start(run, request)
         raise busy()
+
+    async def _past_spent_budget(self, scope: Scope, replay: Cursor) -> Cursor:
+        """A 429 asks to be retried, so a repeat is answered afresh. A run that fails at a budget has only read."""
+        now = await load(self.store, replay.key)
+        if (latest := now.conversation.latest) is None or latest.seq > replay.through:
+            return replay
+        if latest.failure is None or latest.failure.code != "budget_exceeded":
+            # A copy of this request may have begun the new answer just now.
+            return replace(replay, through=now.conversation.seq)
+        run = self._runner.new_run(now)
+        run.add(ev.Regenerated(replace(scope, conversation=now.conversation.scope.conversation)))
+        await self._admit(run)
+        # If a copy of this request was first, its run is the one to follow.
+        with contextlib.suppress(Conflict):
+            await self._runner.start(run)
+        return replace(replay, through=now.conversation.seq + 1)
 
     async def _stored(self, caller: Caller, attachments: Sequence[Attachment]) -> tuple[File, ...]:
         files = []

@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Self
 
-from pydantic import AwareDatetime, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from gateway.settings.base import Seconds, Section
 
 Rate = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=6)]
+Moment = Annotated[datetime, AfterValidator(lambda given: given.replace(tzinfo=given.tzinfo or UTC))]
 
 
 class Price(Section):
@@ -39,7 +40,7 @@ class BudgetSettings(Section):
 
     per_user: Allowance | None = None
     per_tenant: Allowance | None = None
-    start: AwareDatetime = datetime(2024, 1, 1, tzinfo=UTC)
+    start: Moment = datetime(2024, 1, 1, tzinfo=UTC)
     """Periods are counted from here. This is a Monday."""
 
     @property

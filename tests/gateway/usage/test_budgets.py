@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from datetime import datetime
+from pathlib import Path
 
 import openai
 import pytest
@@ -101,6 +102,35 @@ async def test_a_refused_request_spends_nothing_and_a_budget_renews(world):
     await asyncio.sleep(0.01)
     await client.gateway.apply(check_settings(world.settings(budgets=ONE_REQUEST | {"start": start}), world.folder))
     assert [(await say(client)).status_code for _ in range(2)] == [200, 429]
+
+
+@pytest.mark.parametrize("accept", ["application/json", "text/event-stream"])
+async def test_a_retry_with_the_same_key_gets_on_once_the_budget_allows(world, store_settings, accept):
+    client = await world.start(budgets=ONE_REQUEST, **store_settings)
+    world.model.add(call("list_payments"), "None so far.", "Never asked.")
+    headers = {"Idempotency-Key": "k", "Accept": accept}
+    assert "budget_exceeded" in (await say(client, headers=headers)).text
+    assert (await say(client, headers=headers)).status_code == 429
+    more = {"per_user": {"tokens": 10**6, "per": PER}}
+    await client.gateway.apply(check_settings(world.settings(budgets=more, **store_settings), world.folder))
+    replies = await asyncio.gather(*(say(client, headers=headers) for _ in range(3)))
+    for reply in (*replies, await say(client, headers=headers)):
+        assert reply.status_code == 200 and "None so far." in reply.text and "budget_exceeded" not in reply.text
+    assert len(world.model.requests) == 2
+
+
+async def test_a_retry_never_answers_a_later_message_again(world):
+    client = await world.start(budgets=ONE_REQUEST)
+    world.model.add(call("list_payments"), "Hello.")
+    assert (await say(client, headers={"Idempotency-Key": "k"}, conversationId="c")).status_code == 429
+    await client.gateway.apply(check_settings(world.settings(), world.folder))
+    await client.chat("Something else")
+    await say(client, headers={"Idempotency-Key": "k"}, conversationId="c")
+    assert len(world.model.requests) == 2
+
+
+def test_a_start_with_no_offset_is_in_utc():
+    assert check_settings({"budgets": {"start": "2026-01-01"}}, Path()).budgets.start.timestamp() == 1767225600
 
 
 @pytest.mark.parametrize(
