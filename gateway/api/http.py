@@ -145,7 +145,10 @@ def validated(model: type[M], data: Mapping[str, Any]) -> M:
 
 
 def _invalid(error: ValidationError) -> Problem:
-    faults = [f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}" for fault in error.errors()[:10]]
+    faults = [
+        f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg'].removeprefix('Value error, ')}"
+        for fault in error.errors()[:10]
+    ]
     return Problem(422, "invalid_request", printable(shorten("; ".join(faults), 1000)))
 
 

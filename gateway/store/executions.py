@@ -153,15 +153,20 @@ def rows_where(transaction: Transaction, clause: str, *values: object) -> list[E
 
 
 def instant(text: str) -> float:
-    """A time as people give it: how long ago, or a date and time, in UTC unless it has an offset."""
+    """A time as people give it: Unix time, a date and time in UTC unless it has an offset, or how long ago."""
+    # As a number of seconds ago, ten digits would be more than thirty years.
+    if re.fullmatch(r"0|\d{10}(\.\d+)?", text):
+        return float(text)
+    if re.fullmatch(r"\d{13}", text):
+        return int(text) / 1000
     with contextlib.suppress(ValueError):
-        return float(time.time() - TypeAdapter(Seconds).validate_python(text))
-    try:
         # In a query, an offset's plus sign that was not escaped arrives as a space.
         given = datetime.fromisoformat(text.replace(" ", "+") if "T" in text else text)
+        return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
+    try:
+        return float(time.time() - TypeAdapter(Seconds).validate_python(text))
     except ValueError:
         raise ValueError("expected a time such as 15m, 2h or 7d, or a date such as 2026-03-01") from None
-    return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
 
 
 @dataclass(frozen=True)

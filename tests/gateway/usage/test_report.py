@@ -2,10 +2,17 @@
 
 import asyncio
 import json
+import signal
 from decimal import Decimal
 
+import pytest
+import yaml
+
 from gateway.store.database import select
+from tests.support.commands import serving_gateway
+from tests.support.harness import Client
 from tests.support.scripted_model import call, fail, hang_up, raw
+from tests.support.sockets import eventually
 from tests.support.usage import KEYS, counted
 
 PRICED = {"default": {"price": {"input": 0.1, "cached_input": 0.01875, "output": 0.7}}}
@@ -36,10 +43,17 @@ async def test_costs_add_up_exactly_and_outlive_the_conversation(world, store_se
         "9999-12-31": 0,
         "99999w": 3,
         "": 3,
+        "0": 3,
+        "20200229": 3,
+        "21000101": 0,
+        "4102444800": 0,
+        "1582934400.5": 3,
+        "4102444800000": 0,
     }.items():
         assert (await report(client, since=since))["total"]["calls"] == calls
     for query in ({"since": "soon"}, {"since": "-1d"}, {"since": "2020-13-01"}, {"by": "id"}, {"user": "\0"}):
         assert (await client.get("/v1/usage", params=query)).status_code == 422
+    assert (await client.get("/v1/usage?since=soon")).json()["detail"].startswith("since: expected a time")
 
 
 async def test_anthropics_cache_counts_are_added_to_the_input_and_priced_apart(world):
@@ -118,3 +132,19 @@ async def test_users_see_their_own_and_operators_their_tenants(world, store_sett
     assert fullest == [("acme", 753), ("ann", 401), ("operator", 51)]
     for client, query in ((clients["ann"], "user=operator"), (clients["operator"], "tenant=zenith"), (guest, "")):
         assert (await client.get(f"/v1/usage?{query}")).status_code == 403
+
+
+@pytest.mark.real
+async def test_a_killed_gateway_loses_only_the_request_under_way(world):
+    (world.folder / "toolway.yaml").write_text(yaml.safe_dump(world.settings()))
+    world.model.add(counted(100, 10, "list_payments"), [asyncio.Event()], counted(200, 20))
+    asked = {"json": {"userMessage": "Hi"}, "headers": {"Idempotency-Key": "k"}}
+    async with serving_gateway(world.folder) as first, Client(first.url) as client:
+        lost = asyncio.create_task(client.post("/v1/agents/default/chat", **asked))
+        await eventually(lambda: len(world.model.requests) == 2, 30)
+        await first.stop(signal.SIGKILL)
+        await asyncio.gather(lost, return_exceptions=True)
+    async with serving_gateway(world.folder) as second, Client(second.url) as client:
+        assert (await client.post("/v1/agents/default/chat", **asked)).json()["agentMessage"] == "Hello."
+        total = (await report(client))["total"]
+    assert (total["calls"], total["inputTokens"], total["outputTokens"]) == (2, 300, 30)
