@@ -34,7 +34,7 @@ export function showShell(me, signOut, signal) {
   if (me.operator) views.set("log", logView);
   if (me.operator) views.set("experiments", experimentsView);
   if (me.operator) views.set("erasure", erasureView);
-  const link = (name) => h("a", { href: `#/${name}` }, icon(name), h("span", t[name]));
+  const link = (name) => h("a", { href: `#/${name}`, title: t[name] }, icon(name), h("span", t[name]));
   const links = new Map([...views.keys()].map((name) => [name, link(name)]));
   const [state, count, main] = [new State(signal), h("span.count"), h("main")];
   const offline = h("p.offline", { role: "status" });

@@ -5,6 +5,7 @@ import { locale } from "./words.js";
 const en = {
   choose: { days: "Period", measure: "Chart", by: "Group by", purpose: "Used for" },
   purposes: { answer: "Answers", shadow: "Shadows" },
+  allTenants: "All",
   by: { user: "User", tenant: "Tenant", agent: "Agent", model: "Model" },
   groups: { guests: "Guests", erased: "Erased users" },
   lastDays: (count) => `${count} days`,
@@ -33,6 +34,7 @@ const en = {
 const zh = {
   choose: { days: "时段", measure: "图表", by: "分组", purpose: "用途" },
   purposes: { answer: "正式回答", shadow: "影子运行" },
+  allTenants: "全部",
   by: { user: "用户", tenant: "租户", agent: "智能体", model: "模型" },
   groups: { guests: "访客", erased: "已清除的用户" },
   lastDays: (count) => `${count} 天`,

@@ -20,7 +20,7 @@ const MEASURES = {
   cost: [(row) => Number(row.cost), money],
   calls: [(row) => row.calls, count],
 };
-const COLUMNS = { calls: count, inputTokens: count, cachedInputTokens: count, outputTokens: count, cost: money };
+const COLUMNS = { cost: money, calls: count, inputTokens: count, cachedInputTokens: count, outputTokens: count };
 
 const nameOf = ({ key, group, tenant }, me) => [
   group ? h("em", words.groups[key]) : exact(key),
@@ -72,8 +72,8 @@ function report({ usage, more, total, days, budgets, chosen }, me) {
       total.estimatedCalls > 0 && note(words.estimated(count(total.estimatedCalls))),
       total.unpricedCalls > 0 && note(words.unpriced(count(total.unpricedCalls))),
     ),
-    standings,
     section("groups", grouped, table(grouped, words.by[chosen.by], usage, (row) => nameOf(row, me)), more && note(words.more(MOST_ROWS))),
+    standings,
   ];
 }
 
@@ -83,14 +83,15 @@ export function usageView({ me, signal }) {
   async function load(signal) {
     const chosen = { ...choices, days: Number(choices.days) };
     const query = new URLSearchParams({ purpose: chosen.purpose, by: chosen.by, since: lastDays(chosen.days)[0], limit: MOST_ROWS });
+    if (chosen.tenant) query.set("tenant", chosen.tenant);
     return { ...(await request(`v1/usage?${query}`, { signal })), chosen };
   }
 
   const { element, refresh } = refreshing(load, (data) => report(data, me), signal);
+  const choose = (name) => (event) => ((choices[name] = event.target.value.trim()), refresh());
   function choice(name, values, word) {
     const options = values.map((value) => h("option", { value, selected: value === choices[name] }, word(value)));
-    const onchange = (event) => ((choices[name] = event.target.value), refresh());
-    return h("label.field", h("span.label", words.choose[name]), h("select", { onchange }, options));
+    return h("label.field", h("span.label", words.choose[name]), h("select", { onchange: choose(name) }, options));
   }
   const controls = h(
     "div.usage-choices",
@@ -98,6 +99,7 @@ export function usageView({ me, signal }) {
     choice("measure", Object.keys(MEASURES), (name) => words[name]),
     choice("by", me.operator ? ["user", "tenant", "agent", "model"] : ["agent", "model"], (name) => words.by[name]),
     me.operator && choice("purpose", ["answer", "shadow"], (name) => words.purposes[name]),
+    me.operator && h("label.field", h("span.label", words.by.tenant), h("input", { onchange: choose("tenant"), placeholder: words.allTenants })),
   );
   return h("div.page", header(t.usage), h("div.column.stack", controls, element));
 }
