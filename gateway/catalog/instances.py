@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import structlog
+
 from gateway.auth.issuer import Issuer
 from gateway.domain.resilience import Bulkhead
 from gateway.settings.services import ServiceSettings
 from gateway.sources.interface import ToolSource, open_source
+
+log = structlog.get_logger()
 
 _FAILURES_THAT_PAUSE = 5
 
@@ -36,6 +40,8 @@ def open_instances(
         if kept and (kept.audience, kept.settings) == (audience, settings):
             instances[tenant] = kept
         else:
+            if service.lends_credentials(tenant):
+                log.warning("an entry with no `auth` gets the service's credentials", source=name, tenant=tenant)
             source = open_source(audience, settings, issuer, None)
             instances[tenant] = Instance(tenant, audience, settings, source, new_bulkhead(settings))
     return instances

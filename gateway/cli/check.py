@@ -22,7 +22,7 @@ from gateway.cli.live import check_models
 from gateway.cli.terminal import complain, say
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
-from gateway.settings.services import Constant, ServiceAuth
+from gateway.settings.services import Constant
 
 
 def check(
@@ -83,7 +83,7 @@ def _about_tenants(service: Service, tools: ServiceTools) -> Iterator[str]:
         others = "cannot use it" if settings.tenants_only or lacks_address else "use its own address and credentials"
         yield f"tenants with an entry: {len(settings.tenants)}; all others {others}"
     for tenant, entry in settings.tenants.items():
-        if entry.has_address and "auth" not in entry.replaced and settings.auth != ServiceAuth():
+        if settings.lends_credentials(tenant):
             yield f"warning: tenants.{tenant} has no `auth`, so its address is sent the service's own credentials"
         if lacks_address and not entry.has_address:
             yield f"warning: neither tenants.{tenant} nor the service has an address"

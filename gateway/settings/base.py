@@ -97,7 +97,7 @@ def _as_secret(value: object) -> object:
 
 
 def one_or_many(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if type(value) in (str, int) else value
 
 
 Location = Annotated[

@@ -360,6 +360,11 @@ class ServiceSettings(ServicePolicy):
                 ) from None
         return self
 
+    def lends_credentials(self, tenant: str) -> bool:
+        """Whether the service's own credentials go to this tenant's own address."""
+        entry = self.tenants[tenant]
+        return entry.has_address and "auth" not in entry.replaced and self.auth != ServiceAuth()
+
     def for_tenant(self, tenant: str) -> Self:
         """The service with that tenant's keys in place of its own, held to the same rules."""
         keys = dict(self) | self.tenants[tenant].replaced | {"tenants": {}, "tenants_only": False}

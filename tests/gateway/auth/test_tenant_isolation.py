@@ -154,6 +154,7 @@ async def finds_something(client, requests):
     return False
 
 
+@pytest.mark.real
 async def test_no_route_shows_or_changes_another_tenants_data(world, store_settings):
     await sweep(world, **store_settings)
 

@@ -205,3 +205,12 @@ async def test_the_command_line_checks_and_calls_for_a_tenant(world, own):
     assert "tenants.acme has no `auth`" in checked.out
     await run_toolway(world.folder, "call", "bank", "pay", "--args", '{"to": "a"}', "--tenant", "acme", "--yes")
     assert [write.claims["tenant"] for write in own.writes] == ["acme"] and not world.bank.requests
+    world.model.add(call("list_payments"), "One.")
+    chatted = await run_toolway(world.folder, "chat", "--tenant", "acme", typed="List them\n")
+    assert "One." in chatted.out and "gets the service's credentials" in chatted.err
+    assert [it.claims["tenant"] for it in own.requests] == ["acme"] * 2 and not world.bank.requests
+
+
+def test_a_tenant_may_be_a_number():
+    settings = load_settings({"auth": {"api_keys": [{"key": "k", "user": "u", "tenants": 1001}]}})
+    assert settings.auth.api_keys[0].tenants == ("1001",)
