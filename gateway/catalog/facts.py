@@ -7,8 +7,8 @@ from typing import Any
 
 from gateway.catalog.entries import Entry
 from gateway.catalog.policy import template_values
+from gateway.domain.calls import Scope
 from gateway.domain.clauses import Clauses
-from gateway.domain.identity import Caller
 from gateway.domain.mentions import Mentions
 from gateway.domain.plans import Facts, Tally, leaves
 from gateway.domain.secrets import Secrets
@@ -19,13 +19,13 @@ from gateway.settings.comparisons import Unjudged, is_number, kind, number
 Amounts = Mapping[str, str | None]
 
 
-def tally_of(entry: Entry, caller: Caller, arguments: Mapping[str, Any]) -> Tally | None:
+def tally_of(entry: Entry, scope: Scope, arguments: Mapping[str, Any]) -> Tally | None:
     """None for a tool whose rules add nothing up."""
     if not (asked := [each for when in entry.whens for each in conditions.tallied(when)]):
         return None
     values = template_values(entry, arguments)
     # The route names the tool, so that renaming it does not reset the totals. Nor does replacing it.
-    account = digest(caller.tenant, caller.user, entry.service, (entry.replaces or entry.tool).route)
+    account = digest(*scope.writer, entry.service, (entry.replaces or entry.tool).route)
     amounts = {name: _amount(values, name) for name, _ in asked if name}
     return Tally(account, amounts, max(window for _, window in asked))
 

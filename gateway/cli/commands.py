@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import archive, call, chat, check, demo, diff, erase, keys, log, serve, tools
+from gateway.cli import archive, call, chat, check, demo, diff, erase, evaluate, keys, log, serve, tools
 from gateway.cli.terminal import complain
 from gateway.domain.errors import Problem
 from gateway.settings.base import SettingsError
@@ -28,6 +28,7 @@ for command in (demo.demo, serve.serve, tools.tools, call.call, chat.chat, check
 app.command()(archive.archive)
 app.command()(diff.diff)
 app.command()(erase.erase)
+app.command("eval")(evaluate.evaluate)
 app.command("sidecar")(sidecar.run)
 
 

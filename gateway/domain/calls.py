@@ -57,6 +57,11 @@ class Scope:
     stand_in: str | None = None
     """Names what answers its calls in place of the services. No write of such a scope is ever sent."""
 
+    @property
+    def writer(self) -> tuple[str, ...]:
+        """Whose earlier writes a new one is judged with. Those that a stand-in answered count for no other run."""
+        return (self.caller.tenant, self.caller.user, *filter(None, [self.stand_in]))
+
 
 @dataclass(frozen=True, slots=True)
 class Page:

@@ -100,7 +100,7 @@ class Judge:
         tallies = {
             call.id: tally
             for call, prepared in asking
-            if (tally := facts.tally_of(prepared.entry, prepared.scope.caller, prepared.arguments))
+            if (tally := facts.tally_of(prepared.entry, prepared.scope, prepared.arguments))
         }
         accounts = await self._accounts(tallies)
         for call, _ in asking:

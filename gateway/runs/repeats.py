@@ -170,7 +170,7 @@ def _content(call: Call) -> str:
 
 def write_alias(scope: Scope, call: Call) -> str:
     """Names one user's write, across their conversations and doors."""
-    return digest("write", scope.caller.tenant, scope.caller.user, call.common_name, call.arguments)
+    return digest("write", *scope.writer, call.common_name, call.arguments)
 
 
 def write_record(scope: Scope, call: Call, outcome: str) -> dict[str, str]:

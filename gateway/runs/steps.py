@@ -113,7 +113,7 @@ class Steps:
                 raise CallRejected(403, _NOT_COVERED)
             if prepared.entry.writes and not call.undoes and await self._may_repeat(known, prepared):
                 raise CallRejected(409, _NOT_COVERED)
-            if tally := facts.tally_of(prepared.entry, prepared.scope.caller, prepared.arguments):
+            if tally := facts.tally_of(prepared.entry, prepared.scope, prepared.arguments):
                 known = replace(known, facts=replace(known.facts or Facts(), tally=tally))
         run.add(
             ev.Resolved(call.id, known.arguments, prepared.approval_digest, known.files, known.facts, known.secrets)

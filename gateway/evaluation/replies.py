@@ -1,0 +1,44 @@
+"""The stand-in that answers one trial's calls."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.calls.failures import judge_reply
+from gateway.calls.pipeline import Prepared
+from gateway.catalog.entries import Entry
+from gateway.domain.calls import Call, Result
+from gateway.evaluation.cases import Reply
+from gateway.evaluation.judging import differences
+
+
+@dataclass
+class Replies:
+    """From the case if it has one that fits, and else from the tool's example or, for a live read, its service."""
+
+    canned: tuple[Reply, ...]
+    live_reads: bool
+    values: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By call, the arguments that its service would have got."""
+    _used: set[int] = field(default_factory=set)
+
+    async def __call__(self, prepared: Prepared, call: Call) -> Result | None:
+        entry, secrets = prepared.entry, prepared.secrets
+        values = self.values[call.id] = dict(secrets.reveal(prepared.arguments) if secrets else prepared.arguments)
+        fitting = [
+            number
+            for number, reply in enumerate(self.canned)
+            if reply.tool == entry.name and not list(differences(reply.arguments, values))
+        ]
+        if not fitting:
+            return None if self.live_reads and not entry.writes else entry.tool.example()
+        self._used.add(number := next((each for each in fitting if each not in self._used), fitting[-1]))
+        return _result(self.canned[number], entry)
+
+
+def _result(reply: Reply, entry: Entry) -> Result:
+    status = reply.status or 200
+    if status >= 300:
+        error = f"The service {entry.service} answered {status}."
+        return Result("unknown" if entry.writes and status >= 500 else "failed", status, reply.result, error)
+    result = Result("accepted" if status == 202 else "done", status, reply.result)
+    return judge_reply(result, entry.failed_when, writes=entry.writes, in_doubt=False)
