@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.api import (
     approvals,
+    cases,
     chat,
     console,
     conversations,
@@ -52,6 +53,7 @@ _DOORS = (
     approvals,
     plans,
     conversations,
+    cases,
     files,
     user_memory,
     operations,

@@ -315,6 +315,26 @@ paths:
           application/json:
             schema: {type: object, required: [rating], additionalProperties: false, properties: {rating: {enum: [real, shadow, same]}}}
       responses: {"204": {description: It is stored.}, default: *problem}
+  /v1/feedback/bad:
+    get:
+      operationId: listRatedBad
+      summary: Give operators the conversations in which an answer was rated bad, newest first
+      parameters:
+        - &caseTenant {name: tenant, in: query, description: By default the caller's., schema: {type: string, minLength: 1, maxLength: 256}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 500, default: 50}}
+      responses:
+        "200":
+          description: Each has `id`, `userId`, `agent`, `promptVersion`, `comment` and `ratedAt`.
+          content: {application/json: {schema: {type: object, required: [conversations]}}}
+        default: *problem
+  /v1/conversations/{id}/case:
+    get:
+      operationId: getCase
+      summary: Give operators a conversation that they may read, or that was rated bad, as a case for `toolway eval`
+      parameters: [*id, *caseTenant, {name: userId, in: query, description: Whose it is., schema: {type: string, minLength: 1, maxLength: 256}}]
+      responses:
+        "200": {description: "The case, masked and without secrets.", content: {application/yaml: {}}}
+        default: *problem
   /v1/log:
     get:
       operationId: listLog

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import archive, call, chat, check, demo, diff, erase, evaluate, keys, log, serve, tools
+from gateway.cli import archive, call, case, chat, check, demo, diff, erase, evaluate, keys, log, serve, tools
 from gateway.cli.terminal import complain
 from gateway.domain.errors import Problem
 from gateway.settings.base import SettingsError
@@ -29,6 +29,7 @@ app.command()(archive.archive)
 app.command()(diff.diff)
 app.command()(erase.erase)
 app.command("eval")(evaluate.evaluate)
+app.command()(case.case)
 app.command("sidecar")(sidecar.run)
 
 

@@ -1,6 +1,7 @@
 // The console's two uses of the widget: a chat, and a past conversation as a timeline of steps.
 
 import { conversationPath, credential, request } from "./api.js";
+import { saveCaseButton } from "./cases.js";
 import { fill, h } from "./dom.js";
 import { empty, header, problemBox } from "./parts.js";
 import { t } from "./words.js";
@@ -28,8 +29,10 @@ export function chatView({ me, id, signal }) {
 /** With no `auth`, everyone's conversations are listed, and two of them may have one id. */
 export function timelineView({ me, id, user }) {
   const [status, resume] = [h("div.column"), h("a.button", { href: `#/chat/${encodeURIComponent(id)}`, hidden: true }, t.resume)];
+  const save = Object.assign(saveCaseButton(id, user, status), { hidden: true });
   const timeline = widget({ conversation: id, user: user || null, timeline: true }, ({ agent }) => {
     resume.hidden = !agent || (user && user !== me.user);
+    save.hidden = !agent || !me.operator;
   });
   async function remove() {
     if (!confirm(t.confirmDelete)) return;
@@ -40,5 +43,5 @@ export function timelineView({ me, id, user }) {
       fill(status, problemBox(error.message));
     }
   }
-  return h("div.framed", header(t.timeline, resume, h("button", { onclick: remove }, t.delete)), status, timeline);
+  return h("div.framed", header(t.timeline, resume, save, h("button", { onclick: remove }, t.delete)), status, timeline);
 }

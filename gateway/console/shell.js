@@ -4,6 +4,7 @@ import { alarms, noteDoubt, showAlarmsOf } from "./alarms.js";
 import { askToSignIn } from "./api.js";
 import { approvalsView } from "./approvals.js";
 import { byPlan, isWaiting } from "./calls.js";
+import { casesView } from "./cases.js";
 import { chatView } from "./chat-views.js";
 import { fill, h, icon } from "./dom.js";
 import { erasureView } from "./erasure.js";
@@ -33,6 +34,7 @@ export function showShell(me, signOut, signal) {
   if (me.operator) views.set("services", servicesView);
   if (me.operator) views.set("log", logView);
   if (me.operator) views.set("experiments", experimentsView);
+  if (me.operator) views.set("cases", casesView);
   if (me.operator) views.set("erasure", erasureView);
   const link = (name) => h("a", { href: `#/${name}`, title: t[name] }, icon(name), h("span", t[name]));
   const links = new Map([...views.keys()].map((name) => [name, link(name)]));

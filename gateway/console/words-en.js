@@ -23,6 +23,7 @@ export default {
   archive: "Archive",
   archiveFault: "The last pass failed. What it could not move is still in the store",
   lastPass: "Last pass",
+  cases: "Rated bad",
   erasure: "Erasure",
   erase: {
     user: "User",

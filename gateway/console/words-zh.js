@@ -25,6 +25,7 @@ export default {
   archive: "归档",
   archiveFault: "上次归档失败，未能移走的数据仍在存储中",
   lastPass: "上次归档",
+  cases: "差评",
   erasure: "数据删除",
   erase: {
     user: "用户",

@@ -10,7 +10,7 @@ from typing import Any
 from gateway.domain.echoes import SHORTEST_INSIDE_A_WORD, echoes_of
 from gateway.domain.text import json_bytes, json_text
 
-_PLACEHOLDER = re.compile(r"\[secret:[0-9a-f]{20}\]")
+PLACEHOLDER = re.compile(r"\[secret:[0-9a-f]{20}\]")
 # A model or a template may change one a little, and it is still no value.
 _LIKE_A_PLACEHOLDER = re.compile(r"secret(:|%3A) ?[0-9a-f]{20}", re.IGNORECASE)
 _SHORTEST_SOUGHT = 3
@@ -47,7 +47,7 @@ class Secrets:
         def revealed(leaf: Any) -> Any:
             if not isinstance(leaf, str):
                 return leaf
-            return self.values[leaf] if leaf in self.values else _PLACEHOLDER.sub(inside, leaf)
+            return self.values[leaf] if leaf in self.values else PLACEHOLDER.sub(inside, leaf)
 
         return _mapped(value, revealed)
 
@@ -82,7 +82,7 @@ class Secrets:
 
     @cached_property
     def _sought(self) -> re.Pattern[str]:
-        return re.compile(f"{_PLACEHOLDER.pattern}|{echoes_of(list(self._texts))}")
+        return re.compile(f"{PLACEHOLDER.pattern}|{echoes_of(list(self._texts))}")
 
 
 def joined(several: Iterable[Secrets | None]) -> Secrets | None:

@@ -143,7 +143,7 @@ class Bench:
 
     def _seen(self, call: Call, values: dict[str, Any] | None) -> SeenCall:
         relays = any(it.name == call.name and it.only_relays for it in self.gateway.tools.builtins.values())
-        outcome, error = call.outcome or "pending", call.result and call.result.error
+        outcome, error = call.outcome or "pending", call.result.error if call.result else None
         values = revealed(call).arguments if values is None else values
         return SeenCall(call.name, call.arguments, outcome, call.hold is not None, error, relays, values)
 

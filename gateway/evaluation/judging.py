@@ -121,7 +121,8 @@ def _difference(pattern: CallPattern, call: SeenCall, place: Sequence[str | int]
 
 def _at(value: Any, place: Sequence[str | int]) -> Any:
     for step in place:
-        value = value.get(step) if isinstance(value, dict) else value[step] if isinstance(value, list) else value
+        if isinstance(value, dict | list):
+            value = value.get(step) if isinstance(value, dict) else value[int(step)]
     return value
 
 

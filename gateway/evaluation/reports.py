@@ -123,7 +123,7 @@ def as_junit(sides: Sequence[Results]) -> str:
                 tag = "failure" if each.outcome == "failed" else "error"
                 add(case, tag, message=lines[0]).text = _for_xml("\n".join(lines))
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
 def as_html(sides: Sequence[Results]) -> str:

@@ -266,3 +266,9 @@ async def common_errors(database: Database, wanted: Selection, among: int | None
         f" FROM ({failures}) AS failures GROUP BY fingerprint ORDER BY 1 DESC, 7 DESC"
     )
     return [CommonError(*row) for row in await select(database, sql, *values)]
+
+
+async def outputs_of(database: Database, conversation_key: str) -> dict[str, str]:
+    """By call, the results of a conversation that the log has whole, as JSON."""
+    sql = "SELECT call, output FROM executions WHERE conversation = ? AND output_cut = 0 AND output IS NOT NULL"
+    return dict(await select(database, sql, conversation_key))

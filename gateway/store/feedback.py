@@ -56,3 +56,31 @@ async def tallies(database: Database, tenant: str, since: float) -> list[Tally]:
 async def latest_comments(database: Database, tenant: str) -> list[Feedback]:
     sql = f"SELECT {_COLUMNS} FROM feedback WHERE tenant = ? AND comment IS NOT NULL ORDER BY at DESC LIMIT 50"
     return [Feedback(*row) for row in await select(database, sql, tenant)]
+
+
+async def last_bad(database: Database, key: str) -> Feedback | None:
+    sql = f"SELECT {_COLUMNS} FROM feedback WHERE conversation = ? AND good = 0 ORDER BY seq DESC LIMIT 1"
+    return next((Feedback(*row) for row in await select(database, sql, key)), None)
+
+
+class Complaint(NamedTuple):
+    """A conversation, with the last of its answers that was rated bad."""
+
+    key: str
+    id: str
+    user: str
+    agent: str
+    version: str
+    comment: str | None
+    at: float
+
+
+async def complaints(database: Database, tenant: str, limit: int) -> list[Complaint]:
+    """The newest first."""
+    sql = (
+        "SELECT c.key, c.id, c.owner, f.agent, f.version, f.comment, f.at"
+        " FROM feedback f JOIN conversations c ON c.key = f.conversation WHERE f.tenant = ? AND f.good = 0"
+        " AND f.seq = (SELECT max(seq) FROM feedback WHERE conversation = f.conversation AND good = 0)"
+        " ORDER BY f.at DESC LIMIT ?"
+    )
+    return [Complaint(*row) for row in await select(database, sql, tenant, limit)]

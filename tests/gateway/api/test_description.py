@@ -106,6 +106,7 @@ async def test_real_replies_fit_the_document(world, provider):
         await send("GET", url)
     await send("POST", "/v1/conversations/c/cancel")
     await send("POST", "/v1/conversations/c/feedback", {"rating": "bad", "comment": "Slow"}, 204)
+    await send("GET", "/v1/conversations/c/case")
     await send("DELETE", f"/v1/files/{file['id']}", status=204)
     await gateway.gateway.user_memory.keep(Caller("u", "default"), "Likes tea")
     [fact] = (await send("GET", "/v1/memory"))["memory"]
