@@ -56,11 +56,13 @@ class Scope:
     """The facts that are kept about the user. Each run reads them afresh."""
     stand_in: str | None = None
     """Names what answers its calls in place of the services. No write of such a scope is ever sent."""
+    alone: bool = False
+    """Its writes are judged as if the user had no other conversation. That keeps an evaluation's trials apart."""
 
     @property
     def writer(self) -> tuple[str, ...]:
-        """Whose earlier writes a new one is judged with. Those that a stand-in answered count for no other run."""
-        return (self.caller.tenant, self.caller.user, *filter(None, [self.stand_in]))
+        """Whose earlier writes a new one is judged with, for totals and repeats."""
+        return (self.caller.tenant, self.caller.user, *[self.conversation or ""] * self.alone)
 
 
 @dataclass(frozen=True, slots=True)

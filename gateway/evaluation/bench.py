@@ -99,7 +99,7 @@ class Bench:
         version = variant.prompt or max(agent.versions, key=lambda each: agent.versions[each].weight)
         if version not in agent.versions:
             raise SettingsError(f"the agent {name} has no prompt {version!r}, only {', '.join(agent.versions)}")
-        return Scope(caller, "cli", new_trace(), name, str(uuid.uuid4()), version)
+        return Scope(caller, "cli", new_trace(), name, str(uuid.uuid4()), version, alone=True)
 
     async def run(self, case: Case) -> Trial:
         replies, started = Replies(case.replies, self._live_reads), time.monotonic()
@@ -120,12 +120,14 @@ class Bench:
         answers = [exchange.answer for exchange in exchanges if exchange.answer]
         answer = answers[-1].text if answers else ""
         gave_up = [f"the agent gave up at `{it.stop}`" for it in answers if it.stop in ("max_steps", "max_corrections")]
+        gave_up += [each.failure.detail for each in exchanges if each.failure]
+        turns = [step.spoke for each in exchanges for step in each.steps if step.spoke]
         return Trial(
             [] if error else [*failures(case.expect, calls, answer), *gave_up],
             error,
             calls,
             answer,
-            sum(call.outcome == "invalid" for call in own),
+            sum(call.outcome == "invalid" for call in own) + sum(bool(turn.correction) for turn in turns),
             sum(bool(call.repairs) for call in own),
             notes.used,
             time.monotonic() - started,
@@ -194,7 +196,8 @@ def _approver(requester: Caller, call: Call) -> Caller:
 
 
 def _error_in(exchange: Exchange, notes: _Notes) -> str | None:
-    if exchange.failure:
+    """An answer that does not fit its schema is the agent's own failure."""
+    if exchange.failure and exchange.failure.code != "invalid_answer":
         return exchange.failure.detail
     if notes.model_failed or (exchange.answer and exchange.answer.fallback):
         return "The model is unavailable, and the agent's fallback answered."

@@ -100,6 +100,13 @@ async def test_a_model_that_is_down_is_an_error(world, agent):
     assert (results["status"], results["passed"], results["errors"]) == (1, 0, 1)
 
 
+async def test_an_answer_that_never_fits_its_schema_fails(world):
+    world.model.add("Hello", "Hello")
+    agent = {"answer_schema": {"type": "object"}, "max_corrections": 1}
+    results = await evaluated(world, "- {say: Hi, expect: {never: pay}}", agent=agent)
+    assert (results["failed"], results["errors"]) == (1, 0) and results["corrections"] > 0
+
+
 async def test_all_faults_are_found_before_a_model_is_asked(world):
     cases = """- {say: Hi, expect: {never: pay}}
 - say: Hi
