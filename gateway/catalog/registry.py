@@ -150,7 +150,7 @@ class Registry:
                 tools, earlier = catalog.services.get(name, ServiceTools()), before.get(name, ServiceTools())
                 if tools is not earlier:
                     change = {"tools": len(tools.entries), **differences(earlier, tools, compare=False)}
-                    found = new[name].differences if name in new else compare_tools(earlier, ServiceTools())
+                    found = new[name].differences if name in new and new[name] is not old.get(name) else ()
                     self._announce(name, "the settings", change, tools, found)
             self.watch()
 

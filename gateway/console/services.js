@@ -66,7 +66,7 @@ function differences({ breaking, differences, unlisted }) {
       .filter((each) => each.breaking === breaks)
       .map(({ kind, message }) => `${t.difference[kind] ?? kind} · ${message}`);
   return [
-    breaking > 0 && finding("warn", t.breakingChanges(count(breaking)), lines(true).slice(0, SHOWN).map(exact)),
+    breaking > 0 && finding("warn", t.breakingChanges(count(breaking)), lines(true).slice(0, SHOWN)),
     breaking > SHOWN && fold(t.allBreakingChanges, lines(true)),
     fold(t.harmlessChanges, lines(false)),
     unlisted > 0 && h("p.muted.small", t.unlistedChanges(count(unlisted))),
