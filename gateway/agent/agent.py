@@ -21,7 +21,6 @@ from gateway.domain.extensions import Refused
 from gateway.domain.text import digest, json_text
 from gateway.domain.trace import span_in
 from gateway.domain.usage import UsageRecord
-from gateway.models.adapter import without_arguments
 from gateway.models.pool import Models
 from gateway.models.retries import Refit
 from gateway.models.stream import Stream
@@ -236,9 +235,8 @@ class Agent:
         except Refused as refused:
             text, refusal = "", str(refused)
         calls = await turn.conclude(finish.reason)
-        # A provider's own record of the turn holds the text and the arguments as they were written.
-        opaque = finish.opaque if text == turn.text else None
-        opaque = without_arguments(opaque) if turn.has_secrets else opaque
+        # A provider's own record of the turn holds the text as it was written.
+        opaque = turn.storable(finish.opaque) if text == turn.text else None
         run.add(ev.ModelResponded(text, turn.reasoning, opaque, finish.usage, finish.model, seconds))
         if calls:
             run.add(*calls)

@@ -52,7 +52,7 @@ async def conclude(
 ) -> list[ev.Event]:
     """Only a valid answer is stored as the turn's text, which is all that any door shows."""
     calls, exchange = await turn.conclude(finish.reason), run.conversation.exchange
-    opaque = None if turn.has_secrets_in(finish.opaque) else finish.opaque
+    opaque = turn.storable(finish.opaque)
     spoke = ev.ModelResponded("", turn.reasoning, opaque, finish.usage, finish.model, seconds, withheld=turn.text)
     message, schemas = exchange.asked.text, exchange.asked.answer_schemas
     if calls:

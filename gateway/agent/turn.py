@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import parsing
 from gateway.agent.answer_text import AnswerWatch
@@ -17,6 +18,7 @@ from gateway.domain.calls import Call, CallRejected, Result, Scope, new_call_id
 from gateway.domain.errors import Problem
 from gateway.domain.plans import MOST_STEPS
 from gateway.domain.text import shorten
+from gateway.models.adapter import without_arguments
 from gateway.models.types import BadCall, CallStart, CallText, Chunk, Finish, Reasoning, Restart, Text
 from gateway.runs import events as ev
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece
@@ -81,6 +83,10 @@ class TurnReader:
     @property
     def reasoning(self) -> str:
         return "".join(self._reasoning)
+
+    def storable(self, opaque: dict[str, Any] | None) -> dict[str, Any] | None:
+        """A provider's own record of the turn, which holds the arguments as they were written. Ask after `conclude`."""
+        return without_arguments(opaque) if self.has_secrets else opaque
 
     def take(self, chunk: Chunk) -> bool:
         """False at the first fatal error: the rest of the stream is not worth paying for."""
