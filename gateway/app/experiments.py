@@ -19,6 +19,7 @@ from gateway.domain.experiments import Drop, Outcome, Trial
 from gateway.domain.usage import COST_DIGITS, UsageRecord
 from gateway.models.pool import Models
 from gateway.runs import events as ev
+from gateway.runs.answers import schemas_for
 from gateway.runs.comparisons import Side, ending
 from gateway.runs.feed import Recorded
 from gateway.store.conversations import conversation_key
@@ -83,12 +84,14 @@ class Experiments:
 
     def _choose(self, record: Recorded) -> Shadow | None:
         state, settings = record.conversation, self._gateway.settings
-        wanted, caller = settings.agent(state.scope.agent).shadow, state.scope.caller
-        if wanted is None or random.random() >= wanted.share:
+        agent, caller = settings.agent(state.scope.agent), state.scope.caller
+        if (wanted := agent.shadow) is None or random.random() >= wanted.share:
             return None
         key = conversation_key(caller.tenant, caller.user, state.scope.conversation or "")
-        shadow = Shadow(wanted.agent, state, Origin(key, state.seq, record.at), Replies())
-        shadow.drop(self.obstacle() if caller.has_any(settings.agent(wanted.agent).roles) else "forbidden")
+        requested = next((it for it in state.exchange.asked.answer_schemas if it != agent.answer_schema), None)
+        candidate, origin = settings.agent(wanted.agent), Origin(key, state.seq, record.at)
+        shadow = Shadow(wanted.agent, state, origin, Replies(), schemas_for(candidate, requested))
+        shadow.drop(self.obstacle() if caller.has_any(candidate.roles) else "forbidden")
         return shadow
 
     def _on_reply(self, prepared: Prepared, result: Result) -> None:

@@ -45,7 +45,7 @@ function pair({ agent, candidate, share, compared, agreed, real, shadow, ratings
   const figure = (label, value) => h("div.figure", h("div.label", label), h("div", value));
   const drops = Object.entries(dropped).filter(([, amount]) => amount);
   return h(
-    "div.stack",
+    "div.pair.stack",
     { "data-key": title },
     h("h3", exact(title)),
     h(

@@ -51,6 +51,7 @@ PLACES = {
     "Webhook": "webhooks.md#webhooks",
     "PromptVersion": "agents.md#prompts",
     "Fallback": "agents.md#fallbacks",
+    "Shadow": "shadows.md#shadows",
     **dict.fromkeys(("AuthSettings", "CallerKey", "Oidc", "ClaimNames"), "security.md#callers"),
     **dict.fromkeys(("KubernetesSettings", "NamespaceSettings"), "kubernetes-discovery.md#settings"),
 }

@@ -13,11 +13,12 @@ from gateway.agent.agent import Agent
 from gateway.agent.shadows.replies import Replies
 from gateway.agent.shadows.unstored import ShadowRun, StoreBefore
 from gateway.calls.masks import Masker
+from gateway.domain.calls import Scope
 from gateway.domain.experiments import Drop, Outcome, Trial
 from gateway.domain.secrets import joined
 from gateway.domain.text import json_text
 from gateway.runs import comparisons
-from gateway.runs.comparisons import Side
+from gateway.runs.comparisons import Json, Side
 from gateway.runs.results import StoredResults
 from gateway.runs.runner import Runner
 from gateway.runs.state import Conversation
@@ -33,6 +34,7 @@ class Shadow:
     asked: Conversation
     origin: Origin
     replies: Replies
+    answer_schemas: tuple[Json, ...]
     dropped: Drop | None = None
     _thinking: asyncio.Task[None] | None = None
 
@@ -57,7 +59,9 @@ class Shadow:
 
         stand_in = partial(self.replies.answer, self.drop)
         with pipeline.stand_ins.answering(replace(self.asked.scope, agent=self.candidate), stand_in) as scope:
-            run = ShadowRun(store, self.asked, scope, self.origin, pipeline.vault, before_request)
+            run = ShadowRun(store, self._as_asked_of(scope), self.origin, pipeline.vault, before_request)
+            if pipeline.tools.remembers(scope):
+                run.user_memory = _before(real, [fact.text for fact in await agent.user_memory.facts(scope.caller)])
             self._thinking = asyncio.create_task(Runner(store, agent.settings, agent.take, pipeline.vault).advance(run))
             try:
                 with results.also_of(run):
@@ -74,6 +78,12 @@ class Shadow:
             return self.dropped or "broken"
         return await self._keep(real, shadow, agent, store)
 
+    def _as_asked_of(self, scope: Scope) -> Conversation:
+        """Without the setup, which holds the real agent's prompt and its choice of tools."""
+        exchange = self.asked.exchange
+        message = replace(exchange.asked, scope=scope, answer_schemas=self.answer_schemas)
+        return replace(self.asked, latest=replace(exchange, asked=message), setup=None)
+
     async def _keep(self, real: Side, shadow: Side, agent: Agent, store: StoreBefore) -> Outcome:
         relays = {entry.name for entry in agent.pipeline.tools.builtins.values() if entry.only_relays}
         agrees, mask, now = comparisons.agree(real, shadow, relays), agent.settings().mask, time.time()
@@ -87,3 +97,10 @@ class Shadow:
         if not await store.database.run(lambda transaction: experiments.keep(transaction, self.origin, row, counts)):
             return "deleted"
         return "agreed" if agrees else "disagreed"
+
+
+def _before(real: Side, facts: list[str]) -> tuple[str, ...]:
+    """The user's facts without the real run's changes, which the candidate would otherwise have no cause to make."""
+    changes = {it.fact: it.kind for call in real.state.exchange.calls if call.result and (it := call.result.memory)}
+    dropped = [fact for fact, kind in changes.items() if kind == "dropped"]
+    return (*(fact for fact in facts if fact not in changes), *dropped)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 from gateway.auth.vault import Vault
@@ -26,7 +26,8 @@ class UnloggedPipeline(Pipeline):
     @classmethod
     def like(cls, real: Pipeline) -> "UnloggedPipeline":
         parts: dict[str, Any] = {field.name: getattr(real, field.name) for field in fields(real) if field.init}
-        return cls(**parts | {"files": UnsavedFiles(real.files)})
+        parts["files"] = UnsavedFiles(real.files)
+        return cls(**parts)
 
     def record(self, scope: Scope, call: Call, conversation_key: str | None = None, parent: str | None = None) -> None:
         pass
@@ -64,16 +65,12 @@ class ShadowRun(Run):
         self,
         store: StoreBefore,
         asked: Conversation,
-        scope: Scope,
         origin: Origin,
         vault: Vault,
         before_request: Callable[[bool], None],
     ) -> None:
         """`asked` is the state just after the message. `before_request` is told whether that is still stored."""
-        latest = replace(asked.exchange, asked=replace(asked.exchange.asked, scope=scope))
-        # The setup holds the real agent's prompt and its choice of tools.
-        start = Cursor(origin.conversation, replace(asked, latest=latest, setup=None))
-        super().__init__(store, start, (), "", lambda _: [], vault)
+        super().__init__(store, Cursor(origin.conversation, asked), (), "", lambda _: [], vault)
         self._origin, self._before_request = origin, before_request
 
     async def commit(self) -> None:

@@ -1,6 +1,7 @@
 """Shadows, through a gateway on a socket. The real agent and the candidate each have a scripted model."""
 
 import asyncio
+import json
 
 import pytest
 from starlette.responses import JSONResponse
@@ -11,8 +12,10 @@ from gateway.domain.extensions import REGISTERED
 from gateway.settings.base import SettingsError
 from gateway.store.database import select
 from tests.support.doors import CHAT_DOORS, ask_to_pay, paying, told
+from tests.support.jobs import accepted, job, waiting
 from tests.support.scripted_model import call, fail
 from tests.support.shadows import comparisons, rested, shadowed, totals
+from tests.support.stored import archiver, bytes_under
 
 FREE = {"approval": "never"}
 SEEN = []
@@ -154,6 +157,7 @@ async def test_masks_and_secrets_cover_a_comparison(world):
         assert "hunter2" not in data and "example.com" not in data and data.count("[masked:email]") == 3
 
 
+@pytest.mark.real
 async def test_its_failures_open_no_real_breaker(world):
     async with shadowed(world, {"model": "default"}, service={"retries": 0}) as (client, _):
         world.bank.replies.extend([JSONResponse({}, 503)] * 6)
@@ -198,6 +202,7 @@ async def test_drops_are_counted_and_nobody_waits(world):
         }
 
 
+@pytest.mark.real
 async def test_a_shadow_that_breaks_is_counted_and_harms_nothing(world, monkeypatch):
     monkeypatch.setattr("gateway.runs.comparisons.agree", None)
     async with shadowed(world) as (client, candidate):
@@ -224,6 +229,7 @@ async def test_a_function_that_writes_is_not_run_and_a_reload_ends_shadows(world
         assert (calls(found["shadow"]), SEEN) == ([("note", "done", "simulated")], [])
 
 
+@pytest.mark.real
 async def test_erasure_takes_comparisons_and_the_name_of_a_shadow_under_way(world, store_settings):
     async with shadowed(world, **store_settings) as (client, candidate):
         world.model.add("One.", "Two.")
@@ -236,6 +242,35 @@ async def test_erasure_takes_comparisons_and_the_name_of_a_shadow_under_way(worl
         assert await comparisons(client) == []
         [used] = (await client.get("/v1/usage?purpose=shadow")).json()["usage"]
         assert (used["key"], used["calls"]) == ("erased", 2)
+
+
+async def test_a_candidate_has_its_own_schema_and_the_facts_from_before_the_message(world):
+    own = {"user_memory": True, "answer_schema": {"type": "object", "required": ["said"]}}
+    async with shadowed(world, own, agent={"user_memory": True}) as (client, candidate):
+        world.model.add(keep := call("remember", {"fact": "like tea"}), "Kept.")
+        candidate.add(keep, "Kept.", '{"said": 1}')
+        await client.chat("I like tea")
+        [found] = await comparisons(client)
+        assert (found["agrees"], json.loads(found["shadow"]["answer"])) == (True, {"said": 1})
+        assert str(candidate.requests[0]["messages"]).count("like tea") == 1
+
+
+@pytest.mark.real
+async def test_a_job_is_replayed_no_webhook_is_stored_and_the_archive_takes_the_comparison(world, tmp_path):
+    hook = {"url": f"{world.model_url}/hook", "secret": "whsec_" + "A" * 32, "events": "approval.requested"}
+    service = waiting()
+    service["tools"]["close_account"] = {"approval": "always"}
+    async with shadowed(world, service=service, webhooks=[hook]) as (client, candidate):
+        world.bank.replies.extend([accepted(), job("running"), job("over", paid=5)])
+        world.model.add(pay := call("pay", {"to": "bob"}), "Paid.")
+        candidate.add(pay, call("close_account", {"account_id": "a"}))
+        await client.chat("Pay")
+        [found] = await comparisons(client)
+        assert '"paid":5' in candidate.requests[-1]["messages"][-1]["content"]
+        assert (found["shadow"]["ending"], len(world.bank.requests)) == ("awaiting_approval", 3)
+        assert (await rows(client, "outbox"), len(world.model.requests)) == (0, 2)
+        await archiver(client, tmp_path / "old").move_old()
+        assert await comparisons(client) == [] and b"close_account" in bytes_under(tmp_path / "old")
 
 
 async def test_users_see_no_trace_of_it(world):

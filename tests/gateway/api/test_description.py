@@ -15,6 +15,7 @@ from gateway.api.app import ROUTES
 from gateway.domain.identity import Caller
 from tests.support.programs import find_program
 from tests.support.scripted_model import call, fail
+from tests.support.shadows import rested
 
 AUTH = {"api_keys": [{"key": "k", "user": "u", "roles": ["operator"], "approve": True, "act_for_users": True}]}
 PAY = call("pay", {"to": "bob"})
@@ -85,7 +86,8 @@ async def test_the_document_is_valid_and_has_exactly_the_routes(world):
 
 async def test_real_replies_fit_the_document(world, provider):
     undoable = {"tools": {"pay": {"undo": {"tool": "close_account", "arguments": {"account_id": "{{ to }}"}}}}}
-    gateway = await world.start(auth={**AUTH, "oidc": provider.settings()}, service=undoable)
+    agents = {"default": {"shadow": {"agent": "new", "share": 1}}, "new": {"rules": [{"pattern": ".*", "reply": "Hi"}]}}
+    gateway = await world.start(auth={**AUTH, "oidc": provider.settings()}, service=undoable, agents=agents)
     document = (await gateway.get("/openapi.json")).json()
     send = Judge(await world.client(gateway, "k"), document)
     agent = "/v1/agents/default"
@@ -107,6 +109,9 @@ async def test_real_replies_fit_the_document(world, provider):
     await send("POST", "/v1/conversations/c/cancel")
     await send("POST", "/v1/conversations/c/feedback", {"rating": "bad", "comment": "Slow"}, 204)
     await send("GET", "/v1/conversations/c/case")
+    await rested(gateway)
+    compared = (await send("GET", "/v1/shadows/comparisons"))["comparisons"][0]
+    await send("POST", f"/v1/shadows/comparisons/{compared['id']}/rating", {"rating": "same"}, 204)
     await send("DELETE", f"/v1/files/{file['id']}", status=204)
     await gateway.gateway.user_memory.keep(Caller("u", "default"), "Likes tea")
     [fact] = (await send("GET", "/v1/memory"))["memory"]
