@@ -8,6 +8,9 @@ from gateway.app.erasure import Erasure
 from gateway.auth.callers import check_reaches
 from gateway.settings.auth import Identifier
 
+# Every tenant's requests wait while the store is rewritten.
+_MOST_BYTES_VACUUMED = 16 * 1024**2
+
 
 class ErasureRequest(Body):
     """Whom to erase. The name is in the body, since proxies log addresses."""
@@ -25,9 +28,9 @@ async def erase(context: RequestContext) -> Response:
     reply = {"user": body.user, "tenant": tenant, "erased": not body.dry_run}
     if body.dry_run:
         return json_response(reply | {"found": await erasure.preview()})
-    found = await erasure.carry_out()
+    found = await erasure.carry_out(context.verified, "api")
     await gateway.erasures.look()
-    return json_response(reply | {"found": found, "vacuumed": await gateway.database.vacuum(always=False)})
+    return json_response(reply | {"found": found, "vacuumed": await gateway.database.vacuum(_MOST_BYTES_VACUUMED)})
 
 
 ROUTES = [Route("POST", "/v1/erasures", erase, "operator")]

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
 from gateway.store import audit
 from gateway.store.archive import conversations, records
-from gateway.store.archive.objects import Archive, Changed, Damaged, archive_bucket, discard, listed
+from gateway.store.archive.objects import Archive, Changed, Damaged, Listed, archive_bucket, discard, listed
 from gateway.store.database import Database, StoreUnavailable, change, select
 from gateway.store.files import Files
 
@@ -81,7 +81,7 @@ class _Pass:
         async with self._batch():
             while await self._rows("calls", lambda held: records.move_calls(held, self._before)):
                 pass
-        for tenant in await records.tenants_due(self._archive, self._before):
+        for tenant in await audit.tenants_due(self._archive.database, self._before):
             async with self._batch():
                 while await self._rows("records", partial(records.move_records, tenant=tenant, before=self._before)):
                     pass
@@ -119,15 +119,24 @@ class _Pass:
                     self.moved["conversations"] += await conversations.move(held, self._files, logs, self._before)
 
     async def _expire(self) -> None:
-        if (retention := self._settings.retention) is None:
-            return
-        content = audit.content(self._settings.audit.keep_arguments)
-        old = "kind != 'files' AND expired = 0 AND last_at < clock() - ?"
-        async for entry in listed(self._archive.database, old, retention):
+        retention = self._settings.retention
+        if age := self._settings.audit.retention or retention:
+            await self._each_older(age, "kind = 'audit'", "first_seq", records.prune)
+        if retention:
+            await self._each_older(retention, "kind != 'files' AND expired = 0", "first_at", self._empty)
+
+    async def _each_older(
+        self, age: float, where: str, order: str, work: Callable[[Archive, Listed], Awaitable[None]]
+    ) -> None:
+        async for entry in listed(self._archive.database, f"{where} AND last_at < clock() - ?", age, order=order):
             async with self._batch(), self._held() as held:
                 # Another process may have rewritten it since it was listed.
                 async for same in listed(held.database, "name = ?", entry.name):
-                    if same.kind == "audit":
-                        await records.blank(held, same._replace(expired=1), "retention", lambda _: content)
-                    else:
-                        await held.commit(partial(discard, name=same.name))
+                    await work(held, same)
+
+    async def _empty(self, held: Archive, entry: Listed) -> None:
+        if entry.kind == "audit":
+            content = audit.content(self._settings.audit.keep_arguments)
+            await records.blank(held, entry._replace(expired=1), "retention", lambda _: content)
+        else:
+            await held.commit(partial(discard, name=entry.name))

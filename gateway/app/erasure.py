@@ -7,15 +7,16 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway.domain.errors import Problem
+from gateway.domain.identity import Caller
 from gateway.runs.plan import is_half_done
 from gateway.runs.run import load, new_lease
 from gateway.runs.runner import CANCELLED, Runner, fail
 from gateway.settings.root import Settings
-from gateway.store import approvers, chain
+from gateway.store import approvers, audit, chain, erased
 from gateway.store.archive import conversations, lease, records
 from gateway.store.archive.objects import Archive, Damaged, Listed, archive_bucket, discard, listed
 from gateway.store.conversations import TAKEOVER_SECONDS, Conflict
-from gateway.store.database import Database, change, select
+from gateway.store.database import Database
 from gateway.store.erasure import UserData
 from gateway.store.files import Files
 
@@ -41,10 +42,13 @@ class Erasure:
     async def preview(self) -> dict[str, int]:
         return await self._data.count()
 
-    async def carry_out(self, ignore_missing: bool = False) -> dict[str, int]:
+    async def carry_out(self, by: Caller, door: str, ignore_damaged: bool = False) -> dict[str, int]:
         """Returns what there was, and only once none of it is left. Raises Problem or StoreUnavailable."""
         data, give_up = self._data, time.monotonic() + PATIENCE_SECONDS
         found = await data.count()
+        if any(found.values()):  # The order is recorded first, since an erasure that fails has removed things too.
+            order = audit.erasure_order(data.tenant, data.user, by, door, found)
+            await self._database.run(partial(audit.append, rows=[order]))
         await data.delete_rows()  # Their browser tokens go first, so that they begin nothing new.
         while True:
             await self._stop_runs(give_up)
@@ -55,10 +59,10 @@ class Erasure:
                 await data.leave_decisions(key)
             await data.delete_rows()
             await data.anonymise()
-            await self._from_archive(ignore_missing)
+            await self._from_archive(ignore_damaged)
+            await self._database.run(partial(erased.note, tenant=data.tenant, user=data.user))
             await asyncio.sleep(_LATE_ROWS_SECONDS)
             if not (left := [name for name, count in (await data.count()).items() if count]):
-                await change(self._database, "UPDATE archive_state SET erasures = erasures + 1")
                 return found
             if "files" in left and "conversations" not in left:
                 raise _incomplete("the content of a file could not be deleted from its storage")
@@ -85,7 +89,7 @@ class Erasure:
             with contextlib.suppress(Conflict):
                 await run.commit()
 
-    async def _from_archive(self, ignore_missing: bool) -> None:
+    async def _from_archive(self, ignore_damaged: bool) -> None:
         who, damage = (self._data.tenant, self._data.user), []
         # Once this is held, a batch that was read before the store was erased has either been listed or given up.
         async with lease.held(self._database, urgent=True) as holder:
@@ -99,7 +103,7 @@ class Erasure:
                 try:
                     await self._from_object(archive, entry)
                 except Damaged as error:
-                    if ignore_missing:
+                    if ignore_damaged:
                         await archive.commit(partial(discard, name=entry.name))
                     else:
                         damage.append(str(error))
@@ -124,13 +128,14 @@ class Erasure:
 
 
 class ErasureWatch:
-    """Tells a replica that someone was erased, so that it drops what it has cached."""
+    """Tells a replica who was erased, so that it drops what it has cached of them."""
 
-    def __init__(self, database: Database, forget: Callable[[], None]) -> None:
-        self._database, self._forget, self._seen = database, forget, 0
+    def __init__(self, database: Database, forget: Callable[[Callable[[str, str], bool]], None]) -> None:
+        self._database, self._forget = database, forget
+        self._seen: dict[str, float] = {}
 
     async def look(self) -> None:
-        [(count,)] = await select(self._database, "SELECT erasures FROM archive_state")
-        if count != self._seen:
-            self._seen = count
-            self._forget()
+        times = await self._database.run(erased.lately)
+        if new := {mark for mark, _ in times.items() - self._seen.items()}:
+            self._forget(lambda tenant, user: erased.mark_of(tenant, user) in new)
+        self._seen = times

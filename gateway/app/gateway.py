@@ -109,8 +109,8 @@ class Gateway:
         self.plans = Plans(self.conversations, self.pipeline)
         self.webhooks = Webhooks(Outbox(database), self.tools.settings)
         self.archiver = Archiver(database, self.files, self.tools.settings)
-        self.erasures = ErasureWatch(database, cache.clear_local)
         self.experiments = Experiments(self)
+        self.erasures = ErasureWatch(database, cache.forget)
         self.metrics = Metrics(self)
         self.results = results = StoredResults(self.runner.store)
         self.scripts = Workers(self.pipeline, lambda scope: {"result_of": partial(results.body, scope)})
@@ -160,7 +160,8 @@ class Gateway:
         await self.pipeline.cache.use_redis(_redis_url(settings))
 
     async def delete_old(self) -> None:
-        await delete_old(self.database, self.settings.retention, self.settings.audit.keep_arguments)
+        audit = self.settings.audit
+        await delete_old(self.database, self.settings.retention, audit.keep_arguments, audit.retention)
         if retention := self.settings.retention:
             # What a budget still counts must not be given back.
             kept = max([retention, *(each.per for each in self.settings.budgets.allowances.values())])

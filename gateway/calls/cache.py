@@ -2,9 +2,9 @@
 
 import asyncio
 import collections
-from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cachetools
 import structlog
@@ -27,7 +27,7 @@ class ReadCache:
     """A generation of the service, and one of its tenant, are part of every key. Clearing moves one on, everywhere."""
 
     def __init__(self, redis_url: str | None) -> None:
-        self._results: cachetools.TLRUCache[Hashable, tuple[Result, float, int]] = cachetools.TLRUCache(
+        self._results: cachetools.TLRUCache[tuple[Any, ...], tuple[Result, float, int]] = cachetools.TLRUCache(
             _BYTES, ttu=lambda _key, kept, now: now + kept[1], getsizeof=lambda kept: kept[2]
         )
         self._generations: collections.Counter[str] = collections.Counter()
@@ -55,7 +55,7 @@ class ReadCache:
         # A digest ignores the order of keys, but another order of sort keys gives another result.
         asked = (action.digest, json_bytes(action.preview()))
         # A reload makes new entries, and so new keys.
-        key = (entry, generation, caller.tenant, caller.user, caller.roles, scope.agent, asked)
+        key = ((caller.tenant, caller.user), entry, generation, caller.roles, scope.agent, asked)
         if kept := self._results.get(key):
             return replace(kept[0], cached=True)
         result = await carry_out()
@@ -75,6 +75,11 @@ class ReadCache:
     def clear_local(self) -> None:
         self._epoch += 1
         self._results.clear()
+
+    def forget(self, is_gone: Callable[[str, str], bool]) -> None:
+        """Drop the results of some users, who are given by tenant and name."""
+        for key in [key for key in self._results if is_gone(*key[0])]:
+            self._results.pop(key, None)
 
     async def use_redis(self, url: str | None) -> None:
         """For the same server under a new password."""

@@ -1,6 +1,8 @@
 """`toolway erase`."""
 
 import asyncio
+import getpass
+import math
 import os
 from typing import Annotated
 
@@ -9,15 +11,19 @@ import typer
 from gateway.app.erasure import Erasure
 from gateway.auth.vault import passing_vault
 from gateway.cli import options
-from gateway.cli.terminal import say, typed
+from gateway.cli.terminal import complain, say, typed
+from gateway.domain.identity import Caller
 from gateway.runs.run import Run
 from gateway.runs.runner import Runner
 from gateway.settings.auth import DEFAULT_TENANT, is_identifier
 from gateway.settings.base import SettingsError
 from gateway.store.conversations import ConversationStore
+from gateway.store.database import Database
+from gateway.store.erasure import is_in_use, tenants_knowing
 from gateway.store.files import Files
 from gateway.store.opening import open_store
 
+_MOST_BYTES_VACUUMED = 128 * 1024**2
 _WORDS = {
     "conversations": "conversations and direct writes, to delete",
     "files": "files, to delete",
@@ -35,7 +41,7 @@ _WORDS = {
 
 def erase(
     user: Annotated[str, typer.Option(help="The user's name, exactly as the log has it.")],
-    tenant: str = DEFAULT_TENANT,
+    tenant: Annotated[str | None, typer.Option(help="By default the tenant `default`.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     vacuum: Annotated[
@@ -48,12 +54,15 @@ def erase(
     data_dir: options.DataDir = None,
 ) -> None:
     """Remove a user's data for good, from the store and the archive."""
+    is_tenant_given, tenant = tenant is not None, DEFAULT_TENANT if tenant is None else tenant
     if not is_identifier(user) or not is_identifier(tenant):
         raise SettingsError("--user and --tenant have 1 to 256 characters, with no control character")
     settings = options.storage_settings(config, data_dir)
 
     async def run() -> None:
         async with open_store(settings, serving=False) as database:
+            if not is_tenant_given:
+                await _mind_other_tenants(database, user)
             runner = Runner(ConversationStore(database), lambda: settings, _take_no_step, passing_vault())
             erasure = Erasure(runner, Files(database, lambda: settings), settings, tenant, user)
             lines = [f"{count:>8}  {_WORDS[name]}" for name, count in (await erasure.preview()).items() if count]
@@ -61,13 +70,30 @@ def erase(
             say("\n".join([f"Found of {whose}:", *lines]) if lines else f"Nothing is stored of {whose}.")
             if dry_run:
                 return
-            if not yes:
+            if lines and not yes:
                 await _ask()
-            await erasure.carry_out(ignore_damaged)
-            is_clean = await database.vacuum(always=vacuum)
-            say("Erased." if is_clean else "Erased. The database's free space may hold traces: see --vacuum.")
+            if yes or lines:
+                await erasure.carry_out(Caller(_account(), tenant), "cli", ignore_damaged)
+            is_clean = await database.vacuum(math.inf if vacuum else _MOST_BYTES_VACUUMED)
+            if lines:
+                say("Erased." if is_clean else "Erased. The database's free space may hold traces: see --vacuum.")
 
     asyncio.run(run())
+
+
+async def _mind_other_tenants(database: Database, user: str) -> None:
+    """The same name in another tenant may be another person, so no tenant is ever guessed."""
+    if others := ", ".join(name for name in await tenants_knowing(database, user) if name != DEFAULT_TENANT):
+        if not await is_in_use(database, DEFAULT_TENANT):
+            raise SettingsError(f"nothing was erased: give --tenant. There is a user {user} in: {others}")
+        complain(f"without --tenant, this leaves the user {user} in: {others}", "warning")
+
+
+def _account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"
 
 
 async def _ask() -> None:

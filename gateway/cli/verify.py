@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from gateway.cli.terminal import say
+from gateway.cli.terminal import complain, say
 from gateway.domain.text import json_text
 from gateway.settings.base import SettingsError
 from gateway.store import audit
@@ -45,19 +45,25 @@ async def verify_chains(
         verdict = await (records.verify(archive, tenant, heads) if archive else audit.verify(database, tenant, heads))
         is_whole &= not verdict.faults
         _print(verdict, as_json)
+        if heads and max(heads).seq < verdict.pruned:
+            complain(
+                f"the kept heads of {tenant} are all of records that are deleted, so they prove nothing", "warning"
+            )
     if not as_json:
         say("No audit records yet." if not known else "The audit is intact." if is_whole else "The audit is BROKEN.")
     return is_whole
 
 
 def _print(verdict: audit.Verdict, as_json: bool) -> None:
-    tenant, count, link, faults = verdict
+    tenant, count, link, faults, pruned = verdict
     # The head of a broken chain is not one to keep.
     head = None if faults else f"{link.seq}:{link.hash}"
     if as_json:
         found = [fault._asdict() for fault in faults]
-        return say(json_text({"tenant": tenant, "records": count, "head": head, "faults": found}))
+        return say(json_text({"tenant": tenant, "records": count, "pruned": pruned, "head": head, "faults": found}))
     name = f"tenant {json_text(tenant)}:"
     for fault in faults[:_MOST_FAULTS_SHOWN]:
         say(f"{name} {fault.what}")
+    if pruned:
+        say(f"{name} retention has deleted the records up to {pruned}")
     return say(f"{name} records {count}, " + (f"head {head}" if head else f"faults {len(faults)}"))

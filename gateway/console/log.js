@@ -33,6 +33,7 @@ function particulars(row) {
 
 function entry(row) {
   const facts = row.kind === "removal" ? [row.tenant] : [words.kind[row.kind], row.user || words.erased];
+  if (row.kind === "removal" && row.user) facts.push(words.orderedBy(row.user));
   if (row.approver) facts.push(words.decidedBy(row.approver));
   const title = [
     row.tool ? h("code", exact(row.tool)) : h("strong", words.kind[row.kind]),

@@ -118,9 +118,10 @@ class FileStorage(Section):
 
 
 class AuditSettings(Section):
-    """What the records of writes and decisions keep once their conversation is gone."""
+    """How long the records of writes and decisions stay, and what they keep once their conversation is gone."""
 
     keep_arguments: bool = False
+    retention: Seconds | None = None
 
 
 def _folder_or_bucket(place: str, info: ValidationInfo) -> str:
@@ -228,8 +229,8 @@ class Settings(Section):
     redis: Annotated[Secret, _server_url(("redis", "rediss"), "redis", "redis")] | None = None
     files: Annotated[FileStorage | None, BeforeValidator(lambda it: {"url": it} if isinstance(it, str) else it)] = None
     retention: Seconds | None = None
-    archive: ArchiveSettings | None = None
     audit: AuditSettings = Field(default_factory=AuditSettings)
+    archive: ArchiveSettings | None = None
     mask: Annotated[
         Masking | None,
         BeforeValidator(lambda value: {} if value in (True, None) else None if value is False else value),
@@ -267,8 +268,10 @@ class Settings(Section):
     @field_validator("archive")
     @classmethod
     def _comes_before_retention(cls, archive: ArchiveSettings | None, info: ValidationInfo) -> ArchiveSettings | None:
-        if archive and (retention := info.data.get("retention")) and retention <= archive.after:
-            raise ValueError("`retention` would delete everything before `after`: make it longer, or leave it out")
+        audit = info.data.get("audit") or AuditSettings()
+        for name, retention in {"retention": info.data.get("retention"), "audit.retention": audit.retention}.items():
+            if archive and retention and retention <= archive.after:
+                raise ValueError(f"`{name}` would delete everything before `after`: make it longer, or leave it out")
         return archive
 
     @field_validator("webhooks")

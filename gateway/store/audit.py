@@ -5,6 +5,7 @@ chain then waits for nothing else, so replicas neither fork a chain nor deadlock
 """
 
 import asyncio
+import itertools
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -13,7 +14,9 @@ from typing import Literal, NamedTuple
 import structlog
 
 from gateway.domain.calls import dropped_by
-from gateway.store import chain
+from gateway.domain.identity import Caller
+from gateway.domain.text import json_text
+from gateway.store import chain, erased
 from gateway.store.chain import Check, Fault, Link
 from gateway.store.database import Database, StoreUnavailable, Transaction, among, insert, select
 from gateway.store.executions import Execution, rows_where
@@ -28,20 +31,22 @@ _BLANKABLE = ("seals", *(column for columns in chain.PARTS.values() for column i
 
 
 class Ends(NamedTuple):
-    """Of the part of a chain that is in the store."""
+    """Of a chain. The archive has its records after `start`, and the store those after `anchor`."""
 
-    anchor: Link = chain.START
-    """The last record that has moved to an archive."""
-    head: Link = chain.START
+    start: Link
+    """The last record that was pruned."""
+    anchor: Link
+    """The last record that has left the store."""
+    head: Link
 
 
 def lock_chain(transaction: Transaction, tenant: str) -> Ends:
     [row] = transaction.rows(
         "INSERT INTO chains (tenant) VALUES (?) ON CONFLICT (tenant) DO UPDATE SET seq = chains.seq"
-        " RETURNING anchor_seq, anchor_hash, seq, hash",
+        " RETURNING start_seq, start_hash, anchor_seq, anchor_hash, seq, hash",
         tenant,
     )
-    return Ends(Link(*row[:2]), Link(*row[2:]))
+    return Ends(Link(*row[:2]), Link(*row[2:4]), Link(*row[4:]))
 
 
 def append(transaction: Transaction, rows: Sequence[Execution]) -> None:
@@ -64,12 +69,19 @@ def append(transaction: Transaction, rows: Sequence[Execution]) -> None:
 def note_blanking(transaction: Transaction, tenant: str, cause: Cause, blanked: Mapping[int, Collection[str]]) -> None:
     """Record that these records, in the store or in an archive, lose these parts."""
     if any(blanked.values()):
-        _note_removal(transaction, tenant, cause, chain.blanking(blanked))
+        append(transaction, [_removal(tenant, cause, chain.blanking(blanked))])
 
 
-def _note_removal(transaction: Transaction, tenant: str, cause: Cause, removed: str) -> None:
-    row = Execution(f"removal_{uuid.uuid4().hex}", time.time(), "", tenant, outcome=cause, kind="removal")
-    append(transaction, [row._replace(removed=removed)])
+def _removal(tenant: str, cause: Cause, removed: str) -> Execution:
+    name = f"removal_{uuid.uuid4().hex}"
+    return Execution(name, time.time(), "", tenant, outcome=cause, kind="removal", removed=removed)
+
+
+def erasure_order(tenant: str, user: str, by: Caller, door: str, found: Mapping[str, int]) -> Execution:
+    """The record of who ordered an erasure, and of how much. It never names the one who is erased."""
+    row = _removal(tenant, "erased", json_text({"found": {name: count for name, count in found.items() if count}}))
+    row = row._replace(caller=by.user, key=by.key_user, credential=by.kind, door=door)
+    return chain.blank(row, chain.parts_naming(row, user))[0]
 
 
 def _blank(
@@ -129,6 +141,7 @@ def erase_user(transaction: Transaction, tenant: str, user: str) -> int:
     lock_chain(transaction, tenant)
     rows = rows_where(transaction, f"caller = ? AND tenant = ? LIMIT {BATCH}", user, tenant)
     rows = rows or rows_where(transaction, f"approver = ? AND tenant = ? LIMIT {BATCH}", user, tenant)
+    rows = rows or rows_where(transaction, f"key = ? AND key != caller AND tenant = ? LIMIT {BATCH}", user, tenant)
     start = dropped_by(user)
     dropped = f"outcome = 'withdrawn' AND tenant = ? AND substr(error, 1, {len(start)}) = ? LIMIT {BATCH}"
     rows = rows or rows_where(transaction, dropped, tenant, start)
@@ -156,11 +169,50 @@ def drop_prefix(transaction: Transaction, tenant: str, archived: Sequence[Execut
         check.add(record)
     if not archived or check.faults or records_after(transaction, tenant, anchor.seq, len(archived)) != list(archived):
         return False
-    transaction.change("DELETE FROM executions WHERE tenant = ? AND seq <= ?", tenant, check.last.seq)
-    transaction.change("UPDATE chains SET anchor_seq = ?, anchor_hash = ? WHERE tenant = ?", *check.last, tenant)
-    _note_removal(transaction, tenant, "archived", chain.moving(check.last))
-    transaction.erase_traces()
+    _delete_through(transaction, tenant, check.last)
+    append(transaction, [_removal(tenant, "archived", chain.moving(check.last))])
     return True
+
+
+def _delete_through(transaction: Transaction, tenant: str, last: Link) -> None:
+    transaction.change("DELETE FROM executions WHERE tenant = ? AND seq <= ?", tenant, last.seq)
+    transaction.change("UPDATE chains SET anchor_seq = ?, anchor_hash = ? WHERE tenant = ?", *last, tenant)
+    transaction.erase_traces()
+
+
+async def tenants_due(database: Database, before: float) -> list[str]:
+    """Those whose first record in the store is older than this."""
+    first = "SELECT 1 FROM executions WHERE tenant = chains.tenant AND seq = chains.anchor_seq + 1 AND at < ?"
+    return [name for (name,) in await select(database, f"SELECT tenant FROM chains WHERE EXISTS ({first})", before)]
+
+
+def oldest(transaction: Transaction, tenant: str, before: float) -> tuple[Link, list[Execution]]:
+    """A chain's anchor, and some records after it that are due to leave the store."""
+    anchor = lock_chain(transaction, tenant).anchor
+    rows = list(itertools.takewhile(lambda row: row.at < before, records_after(transaction, tenant, anchor.seq)))
+    return anchor, [] if len(rows) < BATCH and chain.only_tell_of_shortening(rows) else rows
+
+
+def prune(transaction: Transaction, tenant: str, before: float) -> bool:
+    """Delete some of a chain's oldest records. False once there are none to delete.
+
+    It stops at one that does not verify, or else changing a record's time would have the gateway destroy the evidence.
+    """
+    anchor, rows = oldest(transaction, tenant, before)
+    if (last := chain.intact_start(rows, anchor)) == anchor:
+        if rows:
+            log.error("old audit records do not verify, and so are not deleted", tenant=tenant)
+        return False
+    _delete_through(transaction, tenant, last)
+    note_pruning(transaction, tenant, last)
+    return True
+
+
+def note_pruning(transaction: Transaction, tenant: str, through: Link) -> None:
+    """The chain now begins after this record."""
+    if lock_chain(transaction, tenant).start.seq < through.seq:
+        transaction.change("UPDATE chains SET start_seq = ?, start_hash = ? WHERE tenant = ?", *through, tenant)
+        append(transaction, [_removal(tenant, "retention", chain.pruning(through))])
 
 
 class Verdict(NamedTuple):
@@ -170,6 +222,8 @@ class Verdict(NamedTuple):
     records: int
     head: Link
     faults: list[Fault]
+    pruned: int
+    """How many records `retention` has deleted from its start."""
 
 
 async def chained_tenants(database: Database) -> list[str]:
@@ -187,8 +241,9 @@ async def verify(database: Database, tenant: str, kept: Collection[Link] = (), b
 
     while True:
         ends, page = await database.run(read)
-        if check is None or (not begun and ends.anchor.seq > check.last.seq):
-            check = Check(ends.anchor, kept)  # Also when an archive has overtaken this check.
+        # Pruning can overtake any check, and archiving one that does not hold the archive.
+        if check is None or (ends.start if begun else ends.anchor).seq > check.last.seq:
+            check = Check(ends.anchor, kept, ends.start)
         for record in page:
             check.add(record)
             read_to = record.seq or 0
@@ -196,7 +251,18 @@ async def verify(database: Database, tenant: str, kept: Collection[Link] = (), b
             break
     sql = "SELECT call FROM executions WHERE kind IN ('write', 'decision', 'removal') AND seq IS NULL AND tenant = ?"
     strays = [Fault(0, f"the row {name} is not in the chain") for (name,) in await select(database, sql, tenant)]
-    return Verdict(tenant, check.count, ends.head, strays + check.end(ends.head))
+    return Verdict(tenant, check.count, ends.head, strays + check.end(ends.head), ends.start.seq)
+
+
+def _not_erased(transaction: Transaction, rows: Sequence[Execution]) -> Sequence[Execution]:
+    """Without the reads that began before their user was erased."""
+    if not (times := erased.lately(transaction)):
+        return rows
+    return [
+        row
+        for row in rows
+        if row.kind != "call" or row.at - row.duration_ms / 1000 > times.get(erased.mark_of(row.tenant, row.caller), 0)
+    ]
 
 
 class ExecutionLog:
@@ -221,7 +287,7 @@ class ExecutionLog:
             rows, self._waiting = self._waiting, []
             try:
                 if rows:
-                    await self._database.run(lambda transaction: append(transaction, rows))
+                    await self._database.run(lambda transaction: append(transaction, _not_erased(transaction, rows)))
             except BaseException:
                 self._waiting[:0] = rows
                 raise

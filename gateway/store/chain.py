@@ -18,7 +18,8 @@ from gateway.domain.calls import dropped_by
 from gateway.store.executions import Execution
 
 PARTS: dict[str, dict[str, str | None]] = {
-    "requester": {"caller": "", "key": None, "conversation": None, "input_sha256": ""},
+    "requester": {"caller": "", "conversation": None, "input_sha256": ""},
+    "key": {"key": None},
     "approver": {"approver": None},
     "arguments": {"input": None},
     "reason": {"reason": None},
@@ -108,6 +109,8 @@ def approver_of(record: Execution) -> str | None:
 def parts_naming(record: Execution, user: str) -> set[str]:
     """What erasing this user takes from a record. The error text of a denial names its approver."""
     theirs = {"requester", "arguments", "reason", "result"} if record.caller == user else set()
+    if record.key == user:
+        theirs.add("key")
     if record.approver == user:
         theirs |= {"approver", "reason", *["result"] * (record.outcome == "denied")}
     if record.outcome == "withdrawn" and (record.error or "").startswith(dropped_by(user)):
@@ -122,19 +125,44 @@ def blanking(blanked: Mapping[int, Collection[str]]) -> str:
 
 
 def moving(through: Link) -> str:
-    """The `removed` of a record which tells that the chain up to here has left the store."""
+    """The `removed` of a record which tells that the chain up to here has moved to the archive."""
     return _encode({"through": through})
+
+
+def pruning(through: Link) -> str:
+    """The `removed` of a record which tells that the chain up to here is deleted."""
+    return _encode({"pruned": through})
+
+
+def only_tell_of_shortening(records: Iterable[Execution]) -> bool:
+    """Moving or pruning adds such a record, which alone is no reason to do it again."""
+    return all((record.removed or "").startswith(('{"through":', '{"pruned":')) for record in records)
+
+
+def intact_start(records: Iterable[Execution], after: Link) -> Link:
+    """The last of these records up to which nothing is wrong."""
+    check = Check(after)
+    for record in records:
+        check.add(record)
+        if check.faults:
+            break
+        after = check.last
+    return after
 
 
 class Check:
     """Takes one tenant's records in the order of their numbers, from the store, an archive or both."""
 
-    def __init__(self, after: Link = START, kept: Iterable[Link] = ()) -> None:
-        """`after` is the link before the first record. `kept` are heads that were printed earlier."""
+    def __init__(self, after: Link = START, kept: Iterable[Link] = (), start: Link = START) -> None:
+        """`after` is the link before the first record, and `start` the last one that was pruned.
+
+        `kept` are heads that were printed earlier.
+        """
         self.after = self.last = after
         self.count = 0
         self.faults: list[Fault] = []
-        self._kept = set(kept)
+        self._kept = {link for link in kept if link.seq >= start.seq}
+        self._left_by = pruning(after) if after == start else moving(after)
         self._start_is_told = after == START
         # For each record with blanks, its number and the parts that no removal has told of yet.
         self._blanked, self._untold = array("q"), bytearray()
@@ -165,7 +193,7 @@ class Check:
         elif last != head:
             faults.append(Fault(last.seq, f"record {last.seq} is the last, but is not the stored head"))
         if not self._start_is_told:
-            faults.append(Fault(1, f"{_missing(1, self.after.seq).what}, and no record tells of an archive"))
+            faults.append(Fault(1, f"{_missing(1, self.after.seq).what}, and no record tells why"))
         for seq, bits in zip(self._blanked, self._untold, strict=True):
             if parts := [part for part, bit in _BITS.items() if bits & bit]:
                 faults.append(Fault(seq, f"record {seq} lost its {', '.join(parts)} by no recorded removal"))
@@ -179,7 +207,7 @@ class Check:
             self._blanked.append(seq)
             self._untold.append(bits)
         removed = json.loads(record.removed) if record.removed else {}
-        self._start_is_told |= removed.get("through") == list(self.after)
+        self._start_is_told |= record.removed == self._left_by
         for part, bit in _BITS.items():
             for number in removed.get(part, ()):
                 place = bisect.bisect_left(self._blanked, number)

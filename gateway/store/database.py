@@ -58,8 +58,8 @@ class Database(Protocol):
     async def run(self, work: Callable[[Transaction], T]) -> T:
         """Do `work` in one durable transaction, off the event loop. An exception rolls it back."""
 
-    async def vacuum(self, always: bool) -> bool:
-        """Rewrite the files without what was deleted, and say whether it did. Unless `always`, only if it is quick."""
+    async def vacuum(self, most_bytes: float) -> bool:
+        """Rewrite the files without what was deleted, unless they may be larger than this. Says whether it did."""
 
     def use_url(self, url: str) -> None:
         """For the same database under a new user or password. Open connections stay. Raises SettingsError."""

@@ -20,12 +20,17 @@ TABLES: dict[str, Literal["deleted", "with its parent", "anonymised", "names nob
     **dict.fromkeys(("feedback", "branches", "file_uses", "file_chunks"), "with its parent"),
     **dict.fromkeys(("secrets", "archive_names", "archive_requests"), "with its parent"),
     **dict.fromkeys(("executions", "model_requests", "user_usage"), "anonymised"),
-    **dict.fromkeys(("changes", "chains", "tenant_usage", "archive_state", "schema_version"), "names nobody"),
+    **dict.fromkeys(("changes", "chains", "tenant_usage", "archive_state", "erased", "schema_version"), "names nobody"),
 }
 """What erasure does to each table. A test fails for a table that is not here."""
 
 _OWNED = "tenant = ? AND owner = ?"
 _PAGE = 1000
+_NAMED_AS = ("caller = ?", "approver = ?", "key = ? AND key != caller")
+# Without the cast, SQLite may read all of the tenant's rows.
+_ROWS_NAMING = " UNION ".join(
+    f"SELECT call FROM executions WHERE CAST(tenant AS TEXT) = ? AND {it}" for it in _NAMED_AS
+)
 
 
 def _contains(column: str) -> str:
@@ -35,6 +40,19 @@ def _contains(column: str) -> str:
 
 def _members(**members: str) -> str:
     return json_text(members)[1:-1]
+
+
+async def tenants_knowing(database: Database, user: str) -> list[str]:
+    """The tenants that have a user of this name."""
+    owned = (f"{table} WHERE owner = ?" for table in ("conversations", "files", "user_memory"))
+    places = [*owned, *(f"executions WHERE {it}" for it in _NAMED_AS), "archive_names WHERE name = ?"]
+    sql = " UNION ".join(f"SELECT tenant FROM {place}" for place in places)
+    return sorted(tenant for (tenant,) in await select(database, sql, *[user] * len(places)))
+
+
+async def is_in_use(database: Database, tenant: str) -> bool:
+    tables = ("conversations", "files", "user_memory", "executions", "archive_names")
+    return any([await select(database, f"SELECT 1 FROM {table} WHERE tenant = ? LIMIT 1", tenant) for table in tables])
 
 
 @dataclass(frozen=True)
@@ -63,7 +81,7 @@ class UserData:
             "files": (f"files WHERE {_OWNED}", *who),
             "feedback": (f"feedback WHERE conversation IN (SELECT key FROM conversations WHERE {_OWNED})", *who),
             **self._deleted,
-            "records": ("executions WHERE tenant = ? AND (caller = ? OR approver = ?)", *who, self.user),
+            "records": (f"({_ROWS_NAMING}) AS theirs", *who * len(_NAMED_AS)),
             "usage": ("model_requests WHERE tenant = ? AND caller = ?", *who),
         }
         counts = {

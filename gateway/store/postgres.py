@@ -101,8 +101,9 @@ class Postgres:
         finally:
             last_word.acquire(blocking=False)
 
-    async def vacuum(self, always: bool) -> bool:
+    async def vacuum(self, most_bytes: float) -> bool:
         """It locks each table in turn. The planner's statistics hold common values, so they are made anew."""
+        always = most_bytes == float("inf")
 
         def work() -> None:
             with psycopg.connect(**self._options, autocommit=True) as connection:

@@ -1,8 +1,9 @@
 """Deleting what has passed its time, a little at once so that runs are not held up."""
 
+import time
 from functools import partial
 
-from gateway.store.audit import blank_old
+from gateway.store import audit, erased
 from gateway.store.database import Database, Transaction, change
 
 _BATCH = 200
@@ -17,9 +18,17 @@ _OLD = (
 )
 
 
-async def delete_old(database: Database, retention: float | None, keep_arguments: bool = False) -> None:
+async def delete_old(
+    database: Database, retention: float | None, keep_arguments: bool = False, audit_retention: float | None = None
+) -> None:
+    """Audit records go with the rest, unless they have a retention of their own."""
     await change(database, "DELETE FROM browser_tokens WHERE expires_at < clock()")
     await change(database, "DELETE FROM tallies WHERE keep_until < clock()")
+    await database.run(erased.expire)
+    if age := audit_retention or retention:
+        for tenant in await audit.tenants_due(database, before := time.time() - age):
+            while await database.run(partial(audit.prune, tenant=tenant, before=before)):
+                pass
     if retention is None:
         return
     for table, key, old in _OLD:
@@ -27,7 +36,7 @@ async def delete_old(database: Database, retention: float | None, keep_arguments
         sql = f"DELETE FROM {table} WHERE {old} AND {key} IN (SELECT {key} FROM {table} WHERE {old} LIMIT {_BATCH})"
         while await database.run(partial(_delete, sql, retention)) == _BATCH:
             pass
-    while await database.run(lambda transaction: blank_old(transaction, retention, keep_arguments)):
+    while await database.run(lambda transaction: audit.blank_old(transaction, retention, keep_arguments)):
         pass
 
 

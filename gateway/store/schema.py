@@ -373,6 +373,13 @@ MIGRATIONS = (
     );
     CREATE INDEX feedback_of_tenant ON feedback (tenant, at)
     """,
+    """
+    ALTER TABLE chains ADD COLUMN start_seq BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE chains ADD COLUMN start_hash TEXT NOT NULL DEFAULT '';
+    CREATE INDEX executions_of_key ON executions (key, tenant) WHERE key != caller;
+    ALTER TABLE archive_state DROP COLUMN erasures;
+    CREATE TABLE erased (mark TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)
+    """,
 )
 
 

@@ -18,7 +18,6 @@ from gateway.store.database import StoreUnavailable, T, Transaction
 _Job = tuple[Callable[[Transaction], Any], "asyncio.Future[Any]"]
 _Outcome = tuple[Any, Exception | None]
 _MOST_JOBS_IN_A_COMMIT = 256
-_QUICKLY_VACUUMED_BYTES = 128 * 1024**2
 
 
 class _Transaction:
@@ -88,11 +87,11 @@ class Sqlite:
         self._jobs.put((work, future))
         return await future
 
-    async def vacuum(self, always: bool) -> bool:
+    async def vacuum(self, most_bytes: float) -> bool:
         """`secure_delete` misses the copies that a row leaves when it moves from one page to another."""
 
         def work() -> bool:
-            wanted = always or self._path.stat().st_size <= _QUICKLY_VACUUMED_BYTES
+            wanted = self._path.stat().st_size <= most_bytes
             with contextlib.closing(sqlite3.connect(self._path, timeout=10, isolation_level=None)) as connection:
                 if wanted:
                     connection.execute("VACUUM")

@@ -13,7 +13,9 @@ from starlette.responses import Response
 
 from benchmarks import files as benchmark
 from gateway.app.erasure import Erasure
+from gateway.auth.callers import LOCAL
 from gateway.store.archive import records
+from gateway.store.database import change
 from tests.support.commands import started
 from tests.support.files import attachment, handle, parts, take_files, upload
 from tests.support.programs import find_program, running
@@ -145,6 +147,7 @@ async def test_an_archive_outlasts_a_full_bucket_and_kills_and_forgets_a_user(wo
         async with started(tmp_path, *command):
             await asyncio.wait_for(doorman.stalled.wait(), 60)
         doorman.stalled.clear()
+        await change(client.gateway.database, "UPDATE archive_state SET held_until = 0")  # In place of waiting.
 
     async with serving(doorman, lifespan="off") as url:
         archive = {"to": "s3://files/old", "after": "0.1s", "options": minio | {"endpoint": url}}
@@ -158,6 +161,8 @@ async def test_an_archive_outlasts_a_full_bucket_and_kills_and_forgets_a_user(wo
         assert [stored().count(it) for it in (b"file of quince", b"slow quince", b'"kind":"write"')] == [1, 1, 2]
         assert sizes(minio, "s3://files/live") == []
         await kill_at(("PUT", "/audit/"), "erase", "--user", "zelda", "--yes")
-        await Erasure(client.gateway.runner, client.gateway.files, mover.settings, "default", "zelda").carry_out()
+        await Erasure(client.gateway.runner, client.gateway.files, mover.settings, "default", "zelda").carry_out(
+            LOCAL, "cli"
+        )
         assert b"zelda" not in stored() and b"quince" not in stored() and b"file of plums" in stored()
         assert not (await records.verify(mover.archive, "default", ())).faults

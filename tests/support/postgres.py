@@ -75,6 +75,9 @@ class Postgres:
             finally:
                 pooler.kill()
 
+    def dump(self, url):
+        return subprocess.check_output([self._programs / "pg_dump", url], encoding="utf-8")
+
     def new_database(self):
         """The URL of an empty database."""
         name = f"test{next(self._names)}"

@@ -2,12 +2,12 @@
 
 import asyncio
 import heapq
-import itertools
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from functools import partial
 from operator import attrgetter
 
 from gateway.store import audit, chain, executions
-from gateway.store.archive.objects import Archive, Changed, Damaged, Json, Listed, Person, listed
+from gateway.store.archive.objects import Archive, Changed, Damaged, Json, Listed, Person, discard, listed
 from gateway.store.chain import Check, Fault, Link
 from gateway.store.database import Transaction, select
 from gateway.store.executions import Execution, Selection, rows_where
@@ -34,27 +34,12 @@ async def move_calls(archive: Archive, before: float) -> int:
     return len(rows)
 
 
-async def tenants_due(archive: Archive, before: float) -> list[str]:
-    first = "SELECT 1 FROM executions WHERE tenant = chains.tenant AND seq = chains.anchor_seq + 1 AND at < ?"
-    return [
-        name for (name,) in await select(archive.database, f"SELECT tenant FROM chains WHERE EXISTS ({first})", before)
-    ]
-
-
 async def move_records(archive: Archive, tenant: str, before: float) -> int:
     """Move the start of a tenant's chain, and say how many records that was. Raises Changed, or Damaged."""
-
-    def read(transaction: Transaction) -> tuple[Link, list[Execution]]:
-        anchor = audit.lock_chain(transaction, tenant).anchor
-        return anchor, audit.records_after(transaction, tenant, anchor.seq)
-
-    anchor, oldest = await archive.database.run(read)
-    rows, check = list(itertools.takewhile(lambda row: row.at < before, oldest)), Check(anchor)
-    # Each move adds a record, which alone is no reason for another.
-    if all(row.kind == "removal" and row.outcome == "archived" for row in rows) and len(rows) < audit.BATCH:
+    anchor, rows = await archive.database.run(partial(audit.oldest, tenant=tenant, before=before))
+    if not rows:
         return 0
-    await asyncio.to_thread(lambda: list(map(check.add, rows)))
-    if check.faults:
+    if await asyncio.to_thread(chain.intact_start, rows, anchor) != (rows[-1].seq, rows[-1].hash):
         raise Damaged("an audit chain does not verify, and so stays in the store: run `toolway log --verify`")
 
     def leave(transaction: Transaction) -> None:
@@ -65,6 +50,20 @@ async def move_records(archive: Archive, tenant: str, before: float) -> int:
     entry = Listed("", "audit", tenant, None, min(times), max(times), anchor.seq + 1).renamed()
     await archive.add(entry, _lines(rows), _people_in(rows), leave)
     return len(rows)
+
+
+async def prune(archive: Archive, entry: Listed) -> None:
+    """Delete an object of audit records, if the chain begins with it. Raises Damaged."""
+    earlier = "SELECT 1 FROM archive_objects WHERE state = 'whole' AND kind = 'audit' AND tenant = ? AND first_seq < ?"
+    if await select(archive.database, f"{earlier} LIMIT 1", entry.tenant, entry.first_seq):
+        return
+    last = (await _rows(archive, entry))[-1]
+
+    def leave(transaction: Transaction) -> None:
+        discard(transaction, entry.name)
+        audit.note_pruning(transaction, entry.tenant, Link(last.seq or 0, last.hash or ""))
+
+    await archive.commit(leave)
 
 
 async def blank(
@@ -109,11 +108,12 @@ async def pages(archive: Archive, wanted: Selection, limit: int | None) -> Async
 
 async def verify(archive: Archive, tenant: str, kept: Collection[Link]) -> audit.Verdict:
     """Check a chain from its first record, and that the tenant's other objects are as they were written."""
-    check, faults = Check(kept=kept), []
+    start = (await archive.database.run(partial(audit.lock_chain, tenant=tenant))).start
+    check, faults = Check(start, kept, start), []
     of_tenant = "(tenant = ? OR name IN (SELECT object FROM archive_names WHERE tenant = ?))"
     async for entry in listed(archive.database, of_tenant, tenant, tenant, order="first_seq"):
         try:
-            if entry.kind == "audit":
+            if entry.kind == "audit" and entry.first_seq > start.seq:
                 for record in await _rows(archive, entry):
                     check.add(record)
             else:
@@ -143,4 +143,9 @@ def _lines(rows: Sequence[Execution]) -> list[Json]:
 
 
 def _people_in(rows: Sequence[Execution]) -> set[Person]:
-    return {(row.tenant, name) for row in rows for name in (row.caller, row.approver, chain.approver_of(row)) if name}
+    return {
+        (row.tenant, name)
+        for row in rows
+        for name in (row.caller, row.key, row.approver, chain.approver_of(row))
+        if name
+    }

@@ -82,7 +82,7 @@ async def stored(client):
     names = "SELECT name FROM sqlite_master WHERE type = 'table'"
     if database.shared:
         names = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
-    # That one row holds the archive's lease and a count of all erasures, and belongs to no tenant.
+    # That one row holds the archive's lease, and belongs to no tenant.
     tables = [name for (name,) in await select(database, names) if name != "archive_state"]
     return {repr((table, row)) for table in tables for row in await select(database, f"SELECT * FROM {table}")}
 

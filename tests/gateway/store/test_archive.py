@@ -1,13 +1,17 @@
 import asyncio
 import json
+import re
+from functools import partial
 
 import pytest
 
 from gateway.app.settings_file import check_settings
 from gateway.settings.base import SettingsError
+from gateway.settings.root import AuditSettings
 from gateway.store.archive import conversations, records
 from gateway.store.buckets import ObjectBucket
 from gateway.store.database import StoreUnavailable, change
+from gateway.store.retention import delete_old
 from tests.support.commands import run_toolway
 from tests.support.sockets import eventually
 from tests.support.stored import archiver, bytes_under, count, exported, live_a_little
@@ -40,8 +44,7 @@ async def test_two_passes_at_once_move_everything_settled_once(world, store_sett
     assert "is missing" in (await records.verify(one.archive, "default", ())).faults[0].what
 
 
-@pytest.mark.parametrize("fault", ["garbled", "changed", "stopped"])
-async def test_nothing_leaves_unless_its_copy_is_right(world, store_settings, tmp_path, monkeypatch, fault):
+async def test_nothing_leaves_unless_its_copy_is_right(world, store_settings, tmp_path, monkeypatch):
     client = await world.start(**store_settings)
     await live_a_little(world, client, "ada", "plums")
     put, mover = ObjectBucket.put, archiver(client, tmp_path / "old")
@@ -53,30 +56,43 @@ async def test_nothing_leaves_unless_its_copy_is_right(world, store_settings, tm
                 raise StoreUnavailable("the reply was lost")
             if fault == "garbled":
                 (tmp_path / "old" / key).write_bytes(b"other")
-            await change(client.gateway.database, "UPDATE feedback SET comment = 'second thoughts'")
+            else:
+                await change(client.gateway.database, "UPDATE feedback SET comment = 'second thoughts'")
 
     with monkeypatch.context() as patch:
         patch.setattr(ObjectBucket, "put", faulty)
-        moved, error = await mover.move_old()
-    assert not moved["conversations"] and bool(error) == (fault != "changed")
-    assert await client.state() == "idle"
+        for fault in ("stopped", "garbled", "changed"):
+            moved, error = await mover.move_old()
+            assert not moved["conversations"] and bool(error) == (fault != "changed")
+            assert await client.state() == "idle"
     assert (await mover.move_old())[0]["conversations"] == 1
     kept = bytes_under(tmp_path / "old")
-    assert (kept.count(b"file of plums"), kept.count(b'"comment"')) == (1, 1)
-    assert (b"second thoughts" in kept) == (fault != "stopped")
+    assert [kept.count(it) for it in (b"file of plums", b'"comment"', b"second thoughts")] == [1, 1, 1]
 
 
 async def test_retention_reaches_the_archive_and_keeps_the_chain(world, tmp_path):
     client = await world.start()
     await live_a_little(world, client, "ada", "plums")
     await archiver(client, tmp_path / "old").move_old()
-    later = archiver(client, tmp_path / "old", retention=0.002)
+    later = archiver(client, tmp_path / "old", retention=0.002, audit=AuditSettings(retention="1d"))
     assert (await later.move_old())[1] is None
     assert b"plums" not in bytes_under(tmp_path / "old")
     assert [row.kind for row in await exported(later.archive, equal={"caller": "ada"})] == ["decision", "write"]
     assert not (await records.verify(later.archive, "default", ())).faults
-    with pytest.raises(SettingsError, match="would delete everything"):
-        check_settings({"retention": "30d", "archive": {"to": "old"}}, tmp_path)
+    assert (await archiver(client, tmp_path / "old", retention=0.002).move_old())[1] is None
+    assert b"ada" not in re.sub(rb"[0-9a-f]{12,}", b"", bytes_under(tmp_path / "old"))
+    await live_a_little(world, client, "bob", "figs")
+    for step in (
+        later.move_old,
+        partial(live_a_little, world, client, "cy", "figs"),
+        partial(delete_old, later.archive.database, 1e-6),
+    ):
+        await step()  # The last prunes the store, while the archive still has earlier records.
+        verdict = await records.verify(later.archive, "default", ())
+        assert verdict.pruned and not verdict.faults
+    for short in ({"retention": "30d"}, {"audit": {"retention": "30d"}}):
+        with pytest.raises(SettingsError, match="would delete everything"):
+            check_settings(short | {"archive": {"to": "old"}}, tmp_path)
 
 
 @pytest.mark.real

@@ -1,6 +1,7 @@
 """The audit's chain in each kind of store: what breaks it, and what does not."""
 
 import asyncio
+import time
 from functools import partial
 
 import pytest
@@ -13,6 +14,8 @@ from gateway.store.database import change, insert, select
 from gateway.store.executions import Execution, Selection, latest
 from gateway.store.opening import open_store
 from gateway.store.retention import delete_old
+
+FOR_EVER = 10**11
 
 
 @pytest.fixture
@@ -68,7 +71,7 @@ async def test_missing_moved_and_forged_records_are_named(database):
         "record 2 (w3) was changed or moved": [f"UPDATE executions {each}" for each in swap],
         "record 2 (w2) was changed or moved": ["UPDATE executions SET input = NULL WHERE seq = 2"],
         "the row w4 is not in the chain": ["UPDATE executions SET seq = NULL WHERE seq = 4"],
-        "record 1 is missing, and no record tells of an archive": [
+        "record 1 is missing, and no record tells why": [
             "UPDATE chains SET anchor_seq = 1, anchor_hash = (SELECT hash FROM executions WHERE seq = 1)",
             "DELETE FROM executions WHERE seq = 1",
         ],
@@ -112,9 +115,37 @@ async def test_erasing_leaves_records_that_verify_but_blanking_needs_its_record(
 async def test_retention_blanks_records_and_keeps_arguments_while_asked_to(database):
     await append(database, [write(1), write(2, kind="call")])
     for keep, left in ((True, ('{"to":"李"}', "ok", None)), (False, (None, None, None))):
-        await delete_old(database, 60, keep)
+        await delete_old(database, 60, keep, FOR_EVER)
         [record] = await latest(database, Selection({"tool": "pay"}), 9)
         assert (record.input, record.reason, record.output) == left and await faults(database) == []
+
+
+async def test_retention_deletes_records_and_the_rest_still_verifies(database):
+    await append(database, [write(1), write(2)])
+    early = Link(1, (await everything(database))[0].hash)
+    await append(database, [write(3, at=time.time())])
+    head = (await audit.verify(database, "t")).head
+    await delete_old(database, 60)
+    assert [(row.seq, row.outcome) for row in await everything(database)] == [(3, "done"), (4, "retention")]
+    assert await faults(database, kept=[early, head]) == []
+    for _ in range(2):
+        await delete_old(database, None, audit_retention=1e-6)
+        assert [(row.seq, row.caller) for row in await everything(database)] == [(5, "")]
+    await append(database, [write(6), write(7)])
+    assert await faults(database) == []
+    await change(
+        database, "UPDATE chains SET (start_seq, start_hash) = (SELECT seq, hash FROM executions WHERE seq = 6)"
+    )
+    await change(database, "UPDATE chains SET anchor_seq = start_seq, anchor_hash = start_hash")
+    await change(database, "DELETE FROM executions WHERE seq <= 6")
+    assert await faults(database) == ["records 1 to 6 are missing, and no record tells why"]
+
+
+async def test_retention_does_not_delete_a_record_that_was_made_to_look_old(database):
+    await append(database, [write(1), write(2, at=time.time())])
+    await change(database, "UPDATE executions SET at = 5 WHERE seq = 2")
+    await delete_old(database, 60)
+    assert await faults(database) == ["record 2 (w2) was changed or moved"]
 
 
 async def test_a_prefix_is_dropped_only_as_it_was_read(database):
@@ -122,7 +153,7 @@ async def test_a_prefix_is_dropped_only_as_it_was_read(database):
     read = (await everything(database))[:2]
     drop = partial(audit.drop_prefix, tenant="t")
     assert not await database.run(partial(drop, archived=read[1:]))
-    await delete_old(database, 60)
+    await delete_old(database, 60, audit_retention=FOR_EVER)
     assert not await database.run(partial(drop, archived=read))
     assert await database.run(partial(drop, archived=(await everything(database))[:2]))
     assert [row.seq for row in await everything(database)] == [3, 4, 5] and await faults(database) == []
@@ -141,7 +172,7 @@ async def test_replicas_neither_fork_a_chain_nor_deadlock(postgres, tmp_path):
         both = [write(number + 1000, tenant), write(number + 2000, "ba"[number % 2])]
         await asyncio.gather(append(database, both), append(database, both), store.delete(key))
         if number % 10 == 0:
-            await delete_old(database, 10**9)
+            await delete_old(database, 10**9, audit_retention=FOR_EVER)
             await database.run(partial(audit.erase_user, tenant=tenant, user="bo"))
             assert await faults(database, tenant) == []
 
