@@ -21,7 +21,7 @@ const outcomeBadge = (outcome) => (words.outcomes[outcome] ? h("span.badge", wor
 
 function particulars(row) {
   const text = (name) => exact(name === "durationMs" ? duration(Math.round(row[name])) : String(row[name]));
-  const given = (names, show) => names.filter((name) => row[name]).map((name) => labelled(words.fields[name], show(name)));
+  const given = (names, show) => names.filter((name) => (name === "durationMs" ? row[name] > 0 : row[name])).map((name) => labelled(words.fields[name], show(name)));
   return h(
     "div.stack.log-particulars",
     h("div.figures", given(FACTS, text)),

@@ -13,6 +13,7 @@ from gateway.app.erasure import Erasure
 from gateway.auth.callers import LOCAL
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
+from gateway.runs import branches
 from gateway.store import audit
 from gateway.store.archive import conversations, records
 from gateway.store.conversations import conversation_key
@@ -180,7 +181,7 @@ async def test_the_order_is_recorded_and_only_this_user_of_this_tenant_goes(worl
 async def test_at_a_terminal_with_branches_in_the_archive_and_a_dump(world, postgres, tmp_path):
     keys = [
         {"key": "z", "user": "张三", "tenant": "acme"},
-        {"key": "l", "user": "李四", "tenant": "acme", "roles": ["boss"]},
+        {"key": "l", "user": "李四", "tenant": "acme", "roles": ["boss"], "approve": True},
     ]
     shared = {"store": postgres.new_database()}
     client = await world.start(
@@ -192,11 +193,12 @@ async def test_at_a_terminal_with_branches_in_the_archive_and_a_dump(world, post
         world.model.add(call("pay", {"to": "quince"}), "Hello")
         held = await asker.chat("Pay", name)
         await asker.chat("Hello?", name)  # The held call moves to a branch.
-        await boss.decide(held, reason="medlar")
-        await eventually(lambda: count(client, "branches WHERE stage = 'reported'"))
+        decided = await boss.decide(held, reason="medlar")
+        assert decided.status_code == 200, decided.text
+        await branches.report_all(client.gateway.runner)
         if name == "first":
             await asyncio.sleep(0.01)
-            await mover.move_old()
+            assert (await mover.move_old())[1] is None
             assert len([it async for it in conversations.find(mover.archive, "acme", "张三", name)]) == 2
     (tmp_path / "toolway.yaml").write_text(json.dumps(shared | {"archive": {"to": "old"}}))
 
