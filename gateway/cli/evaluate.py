@@ -122,7 +122,9 @@ async def _run(
             raise SettingsError(dict.fromkeys(faults))
         total, hidden = repeat * len(written) * len(sides), not sys.stderr.isatty()
         with typer.progressbar(length=total, show_pos=True, file=sys.stderr, hidden=hidden) as bar:
-            await unless_stopped(stop, run_trials(sides, repeat, concurrency, lambda: bar.update(1)))
+            trials = asyncio.create_task(run_trials(sides, repeat, concurrency, lambda: bar.update(1)))
+            await unless_stopped(stop, trials)
         if stop.is_set():
+            await asyncio.wait([trials])
             raise typer.Exit(INTERRUPTED)
     return [results for _, results in sides]

@@ -1,5 +1,6 @@
 """A gateway that keeps and sends nothing, and one trial of a case on it."""
 
+import asyncio
 import contextlib
 import tempfile
 import time
@@ -27,6 +28,7 @@ from gateway.runs.state import Exchange
 from gateway.settings.base import SettingsError
 from gateway.settings.budgets import BudgetSettings
 from gateway.settings.root import Settings
+from gateway.store.conversations import conversation_key
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,11 @@ class Bench:
                         break
             except Problem as problem:
                 error = problem.detail
+            except asyncio.CancelledError:
+                # Or the gateway would wait for the model's answer before it closes.
+                who = scope.caller.tenant, scope.caller.user
+                await self.gateway.conversations.cancel(conversation_key(*who, scope.conversation or ""))
+                raise
             finally:
                 del self._notes[scope.stand_in]
         own = [call for exchange in exchanges for call in exchange.calls]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from discovery import exact_json
@@ -71,6 +71,14 @@ class Expectation(Section):
     never: Calls = ()
     approval: bool | None = None
     answer: Pattern | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_given(cls, value: object) -> object:
+        """`answer: #42` is a comment, and would drop the check in silence."""
+        if value is None:
+            raise ValueError("it has no value; give one, in quotes if it begins with #, or remove the key")
+        return value
 
     @property
     def allows_other_calls(self) -> bool:

@@ -24,6 +24,7 @@ def read(tmp_path, text):
         ("- say: a\n  expect:\n    answr: a", "line 3: expect.answr: unknown key; did you mean 'answer'?"),
         ("- say: a\n  expect:\n    calls:\n    - a\n    - {tool: b, args: {}}", "line 5: expect.calls.args: unknown"),
         ("- say: a\n  expect:\n    answer: (", "line 3: expect.answer: not a regular expression"),
+        ("- say: a\n  expect:\n    never: b\n    answer: #42", "line 4: expect.answer: it has no value"),
         ("- name: a\n  expect: {answer: a}", "line 1: say: this key is required"),
         ("- say: []\n  expect: {answer: a}", "line 1: say: it is empty"),
         ("- say: {a: b}\n  expect: {answer: a}", "line 1: say: expected text"),

@@ -1,17 +1,21 @@
 """`toolway eval` against a recording service. The model is scripted."""
 
+import asyncio
+import signal
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 
 from gateway.domain import extensions
 from gateway.settings.base import SettingsError
 from openapi_samples import shop
-from tests.support.commands import run_toolway
+from tests.support.commands import run_toolway, started
 from tests.support.evaluation import evaluated, failures, toolway
 from tests.support.scripted_model import call, fail
+from tests.support.sockets import eventually
 
 MARKUP = "<script>document.title=1</script>\x1b[31m"
 FUNCTIONS = '''
@@ -170,3 +174,17 @@ async def test_the_shops_cases_pass_and_print_no_bar_to_a_pipe():
     ended = await run_toolway(Path(shop.__file__).parent, "eval", "cases.yaml", "--source", "shop=openapi.yaml")
     assert (ended.status, ended.err) == (0, "")
     assert "9 of 9 (100%)" in ended.out
+
+
+@pytest.mark.real
+async def test_an_interrupt_stops_the_trials_and_removes_the_store(world):
+    world.model.add(*[asyncio.Event()] * 2)
+    (world.folder / "toolway.yaml").write_text(yaml.safe_dump(world.settings()))
+    (world.folder / "c.yaml").write_text("- {say: Hi, expect: {never: pay}}")
+    line = ["eval", "c.yaml", "--repeat", 5, "--concurrency", 2]
+    async with started(world.folder, *line, env={"TMPDIR": str(world.folder)}) as command:
+        await eventually(lambda: len(world.model.requests) == 2, 60)
+        assert list(world.folder.glob("toolway-eval-*"))
+        ended = await command.stop(signal.SIGINT)
+    assert (ended.status, ended.err, len(world.model.requests)) == (130, "", 2)
+    assert not list(world.folder.glob("toolway-eval-*"))
