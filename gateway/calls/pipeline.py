@@ -374,7 +374,8 @@ class Pipeline(Preparer):
             elif not stood_in:
                 result = with_job(result, entry, arguments)
             if entry.paging and result.outcome == "done":
-                result = with_page(result, entry.tool.page(arguments, result, entry.paging, prepared.by_link))
+                page = result.page or entry.tool.page(arguments, result, entry.paging, prepared.by_link)
+                result = with_page(result, page)
             inner = (*nested.secrets, *(step.secrets for step in result.steps))
             result = secrets.without_echoes(result, joined([prepared.secrets, call.secrets, *inner]))
             if fence and not depth and result.outcome == "accepted":

@@ -55,7 +55,7 @@ const ICONS = {
   tools: "M8 4C5 4 7 11 4 12c3 1 1 8 4 8M16 4c3 0 1 7 4 8-3 1-1 8-4 8",
   services: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
   log: "M5 3h14v18H5zM9 8h6M9 12h6M9 16h3",
-  cases: "M9 3h6M10 3v6l-5 11h14L14 9V3M7.5 15h9",
+  cases: "M5 21V4h13l-3 4.5 3 4.5H5",
   usage: "M4 20h16M7 16v-5M12 16V5M17 16V9",
   experiments: "M9 3h6M10 3v6l-5 10a1 1 0 0 0 1 2h12a1 1 0 0 0 1-2L14 9V3M8 15h8",
   file: "M19 11l-7.5 7.5a4.5 4.5 0 0 1-6.4-6.4l8-8a3 3 0 0 1 4.3 4.3l-8 8a1.5 1.5 0 0 1-2.2-2.2L14 7.5",

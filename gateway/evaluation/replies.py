@@ -1,12 +1,12 @@
 """The stand-in that answers one trial's calls."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gateway.calls.failures import judge_reply
 from gateway.calls.pipeline import Prepared
 from gateway.catalog.entries import Entry
-from gateway.domain.calls import Call, Result
+from gateway.domain.calls import Call, Page, Result
 from gateway.evaluation.cases import Reply
 from gateway.evaluation.judging import differences
 
@@ -30,9 +30,16 @@ class Replies:
             if reply.tool == entry.name and not list(differences(reply.arguments, values))
         ]
         if not fitting:
-            return None if self.live_reads and not entry.writes else entry.tool.example()
+            return None if self.live_reads and not entry.writes else _example(entry, values)
         self._used.add(number := next((each for each in fitting if each not in self._used), fitting[-1]))
         return _result(self.canned[number], entry)
+
+
+def _example(entry: Entry, arguments: dict[str, Any]) -> Result:
+    """An example of a list is all of it, whatever its made-up cursor says."""
+    result = entry.tool.example()
+    page = entry.tool.page(arguments, result, entry.paging, False) if entry.paging else None
+    return replace(result, page=page and Page(page.items, page.count))
 
 
 def _result(reply: Reply, entry: Entry) -> Result:

@@ -111,6 +111,13 @@ async def test_an_answer_that_never_fits_its_schema_fails(world):
     assert (results["failed"], results["errors"]) == (1, 0) and results["corrections"] > 0
 
 
+async def test_an_example_of_a_list_has_no_further_page(world):
+    world.model.add(call("run_code", {"code": "len(all_items('list_past_refunds'))"}), "One")
+    service = {"openapi": str(Path(shop.__file__).with_name("openapi.yaml"))}
+    cases = "- {say: Count, expect: {calls: [run_code, list_past_refunds], exactly: true}}"
+    assert failures(await evaluated(world, cases, service=service)) == [[]]
+
+
 async def test_all_faults_are_found_before_a_model_is_asked(world):
     cases = """- {say: Hi, expect: {never: pay}}
 - say: Hi
