@@ -199,10 +199,16 @@ class _Comparison:
         if not possible and all(tried.values()):
             return [Narrowing("narrowed", "no longer takes one of its alternatives")]
         best = min(possible or tried, key=lambda at: len(tried[at]))
-        others = (branches[at] for at in possible if at != best and alone and not tried[best])
+        if not alone or tried[best]:
+            return tried[best]
+        if case.type == "number":  # A branch for integers takes a part of it.
+            possible = [
+                at for at, it in enumerate(branches) if self._check(replace(case, type="integer"), it) is not None
+            ]
+        others = (branches[at] for at in possible if at != best)
         if any(not any(self._like.same(rival, other) for rival in case.rivals) for other in others):
             return [Narrowing("unjudged", "may now fit two alternatives of a `oneOf`, which cannot be judged")]
-        return tried[best]
+        return []
 
     def _apart(self, case: _Case, branch: Json) -> bool:
         """Whether it is plain that no value of the case fits the branch."""

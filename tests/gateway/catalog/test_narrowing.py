@@ -89,6 +89,11 @@ def test_no_narrowing_goes_unreported():
     assert sum(bool(proof) for _, proof in trials.values()) > 10
 
 
+def test_integers_overlap_with_numbers_and_an_open_object_may_have_any_field():
+    assert narrowings({"type": "number"}, {"oneOf": [{"type": "number"}, {"type": "integer"}]})
+    assert narrowings({"type": "object"}, {"dependentRequired": {"a": ["b"]}})
+
+
 def test_alternatives_that_multiply_are_given_up_on():
     old = {"allOf": [{"anyOf": [{"minLength": size}, {"maxLength": size}]} for size in range(40)]}
     assert [it.kind for it in narrowings(old, {"maxLength": 3})] == ["unjudged"]

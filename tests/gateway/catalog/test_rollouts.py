@@ -184,3 +184,19 @@ async def test_success_and_time_stand_side_by_side(world, store_settings):
     assert found["new"]["p95Ms"] >= found["new"]["medianMs"] > 0
     assert found["tenants"] == {"default": {"old": found["old"], "new": found["new"]}}
     assert (await client.get("/v1/rollouts?since=2999-01-01")).json()["rollouts"][0]["new"]["success"] is None
+
+
+async def test_scripts_and_mcp_lists_have_one_of_the_two(world):
+    client = await world.start(service=rollout(1, tool="list_payments"))
+    world.model.add(
+        *(call("run_code", {"code": f"{name}()"}) for name in ("list_payments", "list_payments_v2")), "done"
+    )
+    await client.chat("hello")
+    assert targets(world) == ["/v2/payments"]
+    start = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    client.headers["Accept"] = "application/json, text/event-stream"
+    begun = await client.post("/mcp", json={"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": start})
+    client.headers["Mcp-Session-Id"] = begun.headers["Mcp-Session-Id"]
+    listed = (await client.post("/mcp", json={"jsonrpc": "2.0", "id": 2, "method": "tools/list"})).text
+    assert '"list_payments_v2"' in listed
+    assert '"list_payments"' not in listed
