@@ -126,7 +126,7 @@ class Tools:
         """As `find`, for a model, which has just one tool of each rollout."""
         entry = self.find(name, scope)
         if (other := self.counterpart(entry.name, scope)) != entry.name:
-            raise CallRejected(404, f"{entry.name} is not one of your tools now. Use {other} in its place.")
+            raise use_instead(entry.name, other)
         if why := self.why_withdrawn(entry, scope):
             raise CallRejected(403, why)
         return entry
@@ -147,6 +147,10 @@ class Tools:
         if not policy.may_use(self.settings(), scope, entry):
             raise CallRejected(403, f"This caller may not use {entry.name}.")
         return entry.for_tenant(scope.caller.tenant)
+
+
+def use_instead(name: str, other: str) -> CallRejected:
+    return CallRejected(404, f"{name} is not one of your tools now. Use {other} in its place.")
 
 
 def short_or_full_name(name: str, entries: Iterable[Entry]) -> str:

@@ -1,7 +1,7 @@
 """One run of a script: the sandbox stops at each function that it does not know, and this answers it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from gateway.agent.scripts.pages import Incomplete, pages
 from gateway.agent.scripts.writes import Writes, refusal
 from gateway.calls.planning import StepRejected
 from gateway.calls.secrets import without_literals
+from gateway.catalog.tools import use_instead
 from gateway.domain.calls import Result
 from gateway.domain.text import json_bytes, json_text, shorten
 from gateway.settings.root import ScriptSettings
@@ -52,6 +53,8 @@ class Script:
     """Beside the tools, `all_items` and those for files."""
     is_tool: Callable[[str], bool]
     writes: Writes
+    replaced: Mapping[str, str]
+    """By the name of a tool that a rollout has taken from this user, the one that they have in its place."""
     _calls: int = 0
     _bytes: int = 0
     _line: int | None = None
@@ -178,7 +181,10 @@ class Script:
         if self._calls > self.limits.calls:
             raise OverLimit(self._too_many_calls)
         async with self._slots:
-            result = await self.context.call_tool(name, arguments, link)
+            if name in self.replaced:
+                result = use_instead(name, self.replaced[name]).result
+            else:
+                result = await self.context.call_tool(name, arguments, link)
         self.writes.note(name, self._counted(result.body))
         if self.writes.draft.steps:
             self._warnings[_READ_FIRST] = None

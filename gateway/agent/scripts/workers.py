@@ -45,7 +45,9 @@ class Workers:
         if kept := [name for name in self._tools.catalog.replacements if name in scripts]:
             offered = {**offered, **{name: it for name, it in self._tools.usable(scope).items() if name in kept}}
         writes = Writes(PlanDraft(self._pipeline, scope), offered, atomic)
-        script = Script(code, context, limits, self._functions(scope), offered.__contains__, writes)
+        rollouts = self._tools.catalog.replacements.items()
+        replaced = {old: new.name for old, new in rollouts if new.name in offered and old not in offered}
+        script = Script(code, context, limits, self._functions(scope), offered.__contains__, writes, replaced)
         options: dict[str, Any] = {
             "limits": {
                 "max_feed_duration_secs": limits.cpu_time,
