@@ -4,15 +4,16 @@ import re
 from functools import partial
 
 import pytest
+from typer.testing import CliRunner
 
 from gateway.app.settings_file import check_settings
+from gateway.cli.commands import app
 from gateway.settings.base import SettingsError
 from gateway.settings.root import AuditSettings
 from gateway.store.archive import conversations, records
 from gateway.store.buckets import ObjectBucket
 from gateway.store.database import StoreUnavailable, change
 from gateway.store.retention import delete_old
-from tests.support.commands import run_toolway
 from tests.support.sockets import eventually
 from tests.support.stored import archiver, bytes_under, count, exported, live_a_little
 
@@ -111,16 +112,17 @@ async def test_the_chore_reports_a_failure_and_the_commands_read_what_it_moved(w
 
     await eventually(has_moved, 20)
     (tmp_path / "toolway.yaml").write_text(json.dumps({"data_dir": "data", "archive": archive | {"to": "old"}}))
-    moved, shown, listed, export, verified = await asyncio.gather(
-        run_toolway(tmp_path, "archive"),
-        run_toolway(tmp_path, "log", "--user", "ada", "--conversation", "c"),
-        run_toolway(tmp_path, "log", "--tool", "pay"),
-        run_toolway(tmp_path, "log", "--export", "csv"),
-        run_toolway(tmp_path, "log", "--verify"),
-    )
-    assert moved.status == 0 and "Pay plums" in shown.out and listed.out.count("default/ada") == 1
-    assert export.out.count(",ada,pay,") == 2 and "intact" in verified.out
+
+    async def command(*arguments):
+        arguments = [*arguments, "--config", str(tmp_path / "toolway.yaml")]
+        return await asyncio.to_thread(CliRunner().invoke, app, arguments)
+
+    assert (await command("archive")).exit_code == 0
+    assert "Pay plums" in (await command("log", "--user", "ada", "--conversation", "c")).stdout
+    assert (await command("log", "--tool", "pay")).stdout.count("default/ada") == 1
+    assert (await command("log", "--export", "csv")).stdout.count(",ada,pay,") == 2
+    assert "intact" in (await command("log", "--verify")).stdout
     assert (await client.get("/v1/health")).json()["status"] == "ok"
     next((tmp_path / "old/conversations").rglob("*.gz")).unlink()
-    broken = await run_toolway(tmp_path, "log", "--verify")
-    assert broken.status == 1 and "is missing" in broken.out
+    broken = await command("log", "--verify")
+    assert broken.exit_code == 1 and "is missing" in broken.stdout
