@@ -13,9 +13,10 @@ from starlette.types import ASGIApp
 from gateway.app.gateway import Gateway
 from gateway.app.settings_file import settings_faults
 from gateway.settings.base import SettingsError
+from sidecar.capacity.accepting import AcceptingServer
 
 
-class _Server(uvicorn.Server):
+class _Server(AcceptingServer):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The command handles signals, as it may run two servers.

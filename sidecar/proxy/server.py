@@ -13,6 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from sidecar.capacity.accepting import AcceptingServer
 from sidecar.proxy.websocket import MAX_MESSAGE_BYTES
 
 logger = logging.getLogger("sidecar.proxy")
@@ -80,7 +81,7 @@ def serve(app: ASGIApp, listener: socket.socket, *, root_path: str, drain: float
     """Serve until SIGTERM or SIGINT, then give open requests `drain` seconds."""
     _log_as_json()
     options: dict[str, Any] = SERVER_OPTIONS | {"root_path": root_path, "timeout_graceful_shutdown": drain}
-    server = uvicorn.Server(uvicorn.Config(app, lifespan="on", log_config=None, workers=1, **options))
+    server = AcceptingServer(uvicorn.Config(app, lifespan="on", log_config=None, workers=1, **options))
     # uvicorn raises the signal again once it has drained, which would make a clean stop look like a kill.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)

@@ -1,0 +1,139 @@
+"""Admission control: new work begins only as fast as the process keeps up, and is shed once a queue stands.
+
+Holding work back is harmless, so one late turn of the loop is enough for that. Shedding is not, so it follows the idea
+of CoDel: a burst may queue, but a queue that does not go away is kept short.
+"""
+
+import asyncio
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sidecar.capacity.delay import LoopDelay
+
+BURST_SECONDS = 5.0
+_TARGET_DELAY_SECONDS = 0.05
+_STANDING_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 0.5
+# What was admitted costs nothing until later turns, so only a few may begin in each.
+_ADMITTED_IN_A_TURN = 16
+# However late the loop is, some work gets done.
+_TRICKLE_SECONDS = 0.1
+_RETRY_SECONDS = 0.005
+# Waits are timed by a clock that skips most of a stall.
+_LONGEST_STEP_SECONDS = 0.2
+_HALF_LIFE_SECONDS = 1.0
+_MOST_QUEUES = 256
+
+
+def retry_after() -> dict[str, str]:
+    """It varies, so that those who were shed together do not return together."""
+    return {"Retry-After": str(random.randint(1, 3))}
+
+
+class _Waiter(NamedTuple):
+    since: float
+    admitted: asyncio.Future[bool]
+
+
+@dataclass
+class _Queue:
+    waiters: deque[_Waiter] = field(default_factory=deque)
+    served: float = 0
+    """How many it has had admitted lately."""
+
+
+class Gate:
+    """Each party, such as a tenant, has a queue of its own, and whoever was served least lately goes first.
+
+    `is_backed_up` tells of a backlog that the loop's delay does not show.
+    """
+
+    def __init__(
+        self, burst_seconds: Callable[[], float] = lambda: BURST_SECONDS, is_backed_up: Callable[[], bool] = bool
+    ) -> None:
+        self.delay = LoopDelay()
+        self.waiting = 0
+        self._burst_seconds, self._is_backed_up = burst_seconds, is_backed_up
+        self._queues: dict[Hashable, _Queue] = {}
+        self._room, self._admitted_at = _ADMITTED_IN_A_TURN, 0.0
+        self._next_turn: asyncio.Handle | None = None
+        self._clock = self._stepped_at = 0.0
+        self._pressure = 0.0
+        """Grows by the second while the queue stands, and falls likewise while it does not."""
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether work has had to wait lately. This is so well before any is shed."""
+        return self._pressure > (0 if self.waiting else time.monotonic() - self._stepped_at)
+
+    def enter(self) -> bool:
+        """Admit at once if nobody need wait. Otherwise, `wait`."""
+        if self.waiting or not self._take_room():
+            return False
+        self._schedule()
+        return True
+
+    async def wait(self, party: Hashable) -> bool:
+        """False if the work is shed."""
+        if not self.waiting:
+            now = time.monotonic()
+            self._pressure, self._stepped_at = max(0.0, self._pressure - (now - self._stepped_at)), now
+        if party not in self._queues and len(self._queues) >= _MOST_QUEUES:
+            party = None
+        waiter = _Waiter(self._clock, asyncio.get_running_loop().create_future())
+        self._queues.setdefault(party, _Queue()).waiters.append(waiter)
+        self.waiting += 1
+        self._schedule()
+        return await waiter.admitted
+
+    def _take_room(self) -> bool:
+        now = time.monotonic()
+        is_behind = self.delay.seconds > _TARGET_DELAY_SECONDS or self._is_backed_up()
+        if not self._room or (is_behind and now < self._admitted_at + _TRICKLE_SECONDS):
+            return False
+        self._room, self._admitted_at = self._room - 1, now
+        return True
+
+    def _schedule(self) -> None:
+        if self._next_turn is None:
+            pause = _RETRY_SECONDS if self._room == _ADMITTED_IN_A_TURN else 0
+            self._next_turn = asyncio.get_running_loop().call_later(pause, self._turn)
+
+    def _turn(self) -> None:
+        self._next_turn, self._room = None, _ADMITTED_IN_A_TURN
+        if not self.waiting:
+            return
+        self._step()
+        while self.waiting and self._take_room():
+            queue = min((it for it in self._queues.values() if it.waiters), key=lambda it: it.served)
+            queue.served += 1
+            self._answer(queue, True)
+        if self._pressure >= self._burst_seconds():
+            for queue in self._queues.values():
+                while self._wait_in(queue) > _LONGEST_WAIT_SECONDS:
+                    self._answer(queue, False)
+        if self.waiting or self._room < _ADMITTED_IN_A_TURN:
+            self._schedule()
+
+    def _step(self) -> None:
+        now = time.monotonic()
+        step, self._stepped_at = min(now - self._stepped_at, _LONGEST_STEP_SECONDS), now
+        self._clock += step
+        stands = any(self._wait_in(queue) > _STANDING_SECONDS for queue in self._queues.values())
+        # The margin keeps a moment's relief from letting a long queue build up again.
+        self._pressure = min(max(0.0, self._pressure + (step if stands else -step)), self._burst_seconds() + 2)
+        for party, queue in list(self._queues.items()):
+            queue.served *= 0.5 ** (step / _HALF_LIFE_SECONDS)
+            if not queue.waiters and queue.served < 1:
+                del self._queues[party]
+
+    def _wait_in(self, queue: _Queue) -> float:
+        return self._clock - queue.waiters[0].since if queue.waiters else 0
+
+    def _answer(self, queue: _Queue, admitted: bool) -> None:
+        self.waiting -= 1
+        if not (future := queue.waiters.popleft().admitted).done():
+            future.set_result(admitted)
