@@ -15,7 +15,7 @@ import typer
 from gateway.cli import options
 from gateway.cli.archive import reading, show_conversation
 from gateway.cli.diff import difference_line
-from gateway.cli.terminal import complain, say
+from gateway.cli.terminal import say
 from gateway.cli.verify import kept_heads, verify_chains
 from gateway.domain.text import json_text, shorten
 from gateway.settings.auth import DEFAULT_TENANT
@@ -37,7 +37,7 @@ from gateway.store.executions import (
 from gateway.store.export import Format, export
 from gateway.store.opening import open_store
 
-_ROWS, _FAILURES = 50, 10_000
+_ROWS = 50
 # Rows are stored a little after their time, and replicas' clocks differ.
 _LATE_ROWS_SECONDS = 30
 
@@ -97,7 +97,8 @@ def log(
                 rows = records.pages(archive, wanted, limit) if archive else pages(database, wanted, limit)
                 await _write(export(rows, export_as))
             elif errors:
-                await _print_errors(database, wanted, limit or _ROWS, as_json)
+                for error in (await common_errors(database, wanted))[: limit or _ROWS]:
+                    say(json_text(error._asdict()) if as_json else _error_line(error))
             elif changes:
                 for change in await recent_changes(database, wanted.since, limit or _ROWS):
                     say(json_text(change._asdict()) if as_json else _change_line(change))
@@ -120,15 +121,6 @@ async def _write(pieces: AsyncIterable[bytes]) -> None:
         # A slow reader must not keep this process from renewing its hold on the archive.
         await asyncio.to_thread(sys.stdout.buffer.write, piece)
         await asyncio.to_thread(sys.stdout.buffer.flush)
-
-
-async def _print_errors(database: Database, wanted: Selection, limit: int, as_json: bool) -> None:
-    among = None if wanted.since else _FAILURES
-    errors = await common_errors(database, wanted, among)
-    for error in errors[:limit]:
-        say(json_text(error._asdict()) if as_json else _error_line(error))
-    if sum(error.times for error in errors) == among:
-        complain(f"these are the latest {among:,} failures; with --since, all since then are counted", "note")
 
 
 async def _print_rows(

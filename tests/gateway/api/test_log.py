@@ -175,9 +175,6 @@ async def test_an_export_that_a_failure_cuts_does_not_look_whole(world, monkeypa
         assert ran.exit_code == 1 and "INCOMPLETE" in ran.stdout.splitlines()[-1]
 
 
-async def test_the_command_counts_the_latest_failures_unless_it_is_given_a_time(world, monkeypatch):
-    monkeypatch.setattr("gateway.cli.log._FAILURES", 2)
-    await add(await world.start(), *[{"outcome": "failed", "fingerprint": "f"}] * 3)
-    latest, since = [await command(world, {}, "--errors", *more) for more in ([], ["--since", "1970-01-01T00:01"])]
-    assert (latest.stdout.split()[0], since.stdout.split()[0]) == ("2", "3")
-    assert "the latest 2 failures" in latest.stderr and not since.stderr
+async def test_the_command_counts_more_failures_than_the_route_looks_at(world):
+    await add(await world.start(), *[{"outcome": "failed", "fingerprint": "f"}] * 1001)
+    assert (await command(world, {}, "--errors")).stdout.split()[0] == "1001"
