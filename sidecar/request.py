@@ -25,6 +25,10 @@ class BufferedBody:
             return b""
         if self._held is not None:
             return self._held
+        # Before the first `receive`, which would tell a client that expects `100 Continue` to send it.
+        stated = dict(self._scope["headers"]).get(b"content-length", b"")
+        if stated.isdigit() and int(stated) > self._limit:
+            raise too_large(self._limit)
         body = bytearray()
         while True:
             message = await self._receive()

@@ -24,6 +24,7 @@ from gateway.settings.auth import Identifier
 from gateway.settings.root import Settings
 from gateway.store.database import StoreUnavailable
 
+_ROOM_SECONDS = 20
 STORE_DOWN = Problem(503, "store_unavailable", "The store is unavailable.", headers={"Retry-After": "2"})
 
 
@@ -116,10 +117,13 @@ class RequestContext:
         if int(self.http.headers.get("content-length", 0)) > limit:
             raise too_large
         body = bytearray()
-        async for chunk in self.http.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
+        with self.gateway.request_bodies.share() as share:
+            async for chunk in self.http.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+                if not (share.take(len(body)) or await share.wait(len(body), _ROOM_SECONDS)):
+                    raise Problem(503, "overloaded", "Too many large requests are arriving.", headers={"Retry-After": "2"})
         try:
             return body.decode("utf-8-sig")
         except UnicodeDecodeError as error:

@@ -33,6 +33,7 @@ from gateway.calls.pipeline import Pipeline
 from gateway.catalog.entries import Catalog
 from gateway.catalog.registry import Registry, function_tools
 from gateway.catalog.tools import Tools
+from gateway.domain.byte_budget import ByteBudget
 from gateway.domain.calls import Call, Scope
 from gateway.models.pool import Models
 from gateway.runs import branches
@@ -85,6 +86,8 @@ class Gateway:
         self.cluster = Cluster(self.registry, lambda: self.settings)
         self.tools = Tools(self.registry, lambda: self.settings)
         cache, executions, self._rates = ReadCache(redis), ExecutionLog(database), Rates(redis)
+        self.request_bodies = ByteBudget(lambda: self.settings.limits.bytes_in_flight)
+        """Apart from the replies' budget, since a request may wait for a reply."""
         self.files = Files(database, self.tools.settings)
         vault = Vault(self.keys.secrets_keys)
         self.pipeline = Pipeline(

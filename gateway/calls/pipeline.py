@@ -40,6 +40,7 @@ from gateway.catalog import facts, policy
 from gateway.catalog.entries import Entry
 from gateway.catalog.policy import Allow, Deny, Hold
 from gateway.catalog.tools import Tools
+from gateway.domain.byte_budget import ByteBudget, Share
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected, Intent, Outcome, Result, Scope, new_call_id
 from gateway.domain.extensions import Refused
 from gateway.domain.files import File
@@ -59,6 +60,7 @@ from gateway.store.executions import execution
 from gateway.store.files import Files
 from sidecar.verifier import CLOCK_SKEW_SECONDS
 
+_ROOM_SECONDS = 60.0  # The longest that one call waits, in all, for room for its reply.
 _LONG_ARGUMENTS = 10_000  # Repairing more than this on the event loop would hold up other streams.
 
 
@@ -331,6 +333,7 @@ class Pipeline(Preparer):
         self.last_success: dict[str, dict[str, float]] = {}
         """When each tool last worked, by tenant."""
         self.stand_ins = StandIns()
+        self.replies = ByteBudget(lambda: self.tools.settings().limits.bytes_in_flight)
         self.on_send: list[Callable[[Call], None]] = []
         self.on_reply: list[Callable[[Prepared, Result], None]] = []
         """Told of each shaped result, before any hook has seen it."""
@@ -365,7 +368,7 @@ class Pipeline(Preparer):
                 return stood_in
             nested = NestedCalls(self, scope, call.id, until, fence, progress, depth + 1, call.secrets)
             try:
-                result = stood_in or await _Delivery(prepared, call, self, until, fence, nested).run()
+                result = stood_in or await _Delivery(prepared, call, self, until, fence, nested, share).run()
             finally:
                 await nested.stop()
             result, arguments = nested.told_in(result), secrets.revealed(call).arguments
@@ -386,7 +389,8 @@ class Pipeline(Preparer):
             return await asyncio.to_thread(shape, result, entry.settings.fields, Masker(masking) if masking else None)
 
         is_apart = prepared.is_poll or scope.stand_in is not None
-        result = await (carry_out() if is_apart else self.cache.through(entry, scope, prepared.action, carry_out))
+        with self.replies.share() as share:
+            result = await (carry_out() if is_apart else self.cache.through(entry, scope, prepared.action, carry_out))
         if result.outcome in ("done", "accepted") and not is_apart:
             self.last_success.setdefault(scope.caller.tenant, {})[entry.name] = started
         for listener in self.on_reply:
@@ -408,6 +412,10 @@ class Pipeline(Preparer):
             observer(scope, call)
 
 
+class _NoRoom(Exception):
+    """A read's reply has waited too long for its share of the bytes in flight."""
+
+
 class _Delivery:
     """The attempts at one call, and the `CallContext` that its action gets.
 
@@ -416,20 +424,21 @@ class _Delivery:
     """
 
     def __init__(
-        self, prepared: Prepared, call: Call, pipeline: Pipeline, until: float, fence: Fence | None, nested: NestedCalls
+        self, prepared: Prepared, call: Call, pipeline: Pipeline, until: float, fence: Fence | None, nested: NestedCalls, share: Share
     ) -> None:
         self.call, self.scope, self.writes = call, prepared.scope, prepared.entry.writes
         self.idempotent, self.in_doubt = prepared.entry.service_settings.idempotent, call.intent is not None
         self.known: Attempt | None = None
         self._entry, self._action, self._issuer, self._fence = prepared.entry, prepared.action, pipeline.issuer, fence
-        self._prepared = prepared
+        self._prepared, self._share = prepared, share
         self._tools, self._until, self._nested = pipeline.tools, until, nested
         shaped = self._tools.settings().mask or self._entry.settings.fields
         self.files: UserFiles = CallFiles(pipeline.files, self.scope, keeps_replies=not shaped)
         self._begin_by = min(time.time() + self._entry.timeout, until)
         self._deadline: float | None = None
         self._lease_ends = math.inf
-        self._departed = self._over = False
+        self._patience = _ROOM_SECONDS
+        self._departed = self._over = self._kept_waiting = False
 
     async def run(self) -> Result:
         bulkhead, retries, tries = self._entry.bulkhead, 0, 0
@@ -450,10 +459,13 @@ class _Delivery:
                 spent = retries > self._entry.service_settings.retries
                 if attempt.again == "no" or spent or time.time() + wait >= (self._deadline or self._begin_by):
                     break
+                self._share.release()
                 await asyncio.sleep(wait)
         finally:
             bulkhead.calls -= 1
-        if attempt.health and not self.scope.stand_in:
+        # A service may well hang up on a reply that we did not read.
+        is_our_fault = self._kept_waiting and attempt.health == "tool_failed"
+        if attempt.health and not self.scope.stand_in and not is_our_fault:
             bulkhead.report(self._entry.name, attempt.health)
         return result
 
@@ -469,6 +481,9 @@ class _Delivery:
                     return await self._action.execute(self)
                 finally:
                     self._over = True
+        except _NoRoom:
+            busy = f"The gateway is busy with other large replies, and had no room for that of {self._entry.service}."
+            return Attempt(Result("failed", error=busy))
         except NotSent:
             return replace(self.no_reply("could not be called in time"), again="wait", after=0)
         except TimeoutError:
@@ -485,8 +500,11 @@ class _Delivery:
                 Intent(self._prepared.digest, time.time(), self.idempotent), timeout
             )
         if self._deadline is None and not self._timer.expired():
-            self._deadline = min(time.time() + timeout, math.inf if self.writes else self._until)
-            self._timer.reschedule(asyncio.get_running_loop().time() + self._deadline - time.time())
+            self._set_deadline(min(time.time() + timeout, math.inf if self.writes else self._until))
+
+    def _set_deadline(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._timer.reschedule(asyncio.get_running_loop().time() + deadline - time.time())
 
     def time_left(self) -> float:
         return max(0.0, (self._deadline or self._begin_by) - time.time())
@@ -504,6 +522,18 @@ class _Delivery:
         self._departed = True
         if self._fence:
             self._fence.sent = True
+
+    async def make_room(self, size: int) -> None:
+        if self._share.take(size) or self._timer.expired():
+            return
+        left, last = self.time_left(), math.inf if self.writes else self._until
+        self._kept_waiting = True
+        self._timer.reschedule(None)
+        if not await self._share.wait(size, min(self._patience, last - (since := time.time()))) and not self.writes:
+            raise _NoRoom
+        # A write whose patience is spent goes on without room: its reply cannot be asked for again.
+        self._patience -= time.time() - since
+        self._set_deadline(min(time.time() + left, last))
 
     def open_reads(self) -> Iterator[Tool]:
         return (it.tool for it in self._tools.usable(self.scope).values() if policy.is_open_read(it, self._entry))

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 from gateway.app.gateway import Gateway
 from gateway.app.settings_file import settings_faults
 from gateway.settings.base import SettingsError
+from sidecar.http_server import BoundedHttp
 from sidecar.capacity.accepting import AcceptingServer
 
 
@@ -50,6 +51,7 @@ def address(listener: socket.socket) -> str:
 async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
+        http=BoundedHttp,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -34,6 +34,8 @@ class ModelRequest:
         self.decoder = self.request.decoder
         self.body = to_bytes(self.request.body)
         self.written: list[str] = []
+        self.room = endpoint.settings.max_turn_length
+        """How many more characters the model may write."""
         self.refused = False
         """The server did not take the request, so it charges nothing."""
         self._prompt = prompt

@@ -31,6 +31,11 @@ from gateway.models.types import (
 log = structlog.get_logger()
 
 _SIGNATURE_SECONDS = 5
+_SHORTEST_PIECE = 4  # A piece costs memory however short it is, so it counts as a usual token at least.
+
+
+class _Endless(Exception):
+    """The model has written all that one turn may hold."""
 
 
 class Stream:
@@ -101,7 +106,7 @@ class Stream:
                             restart = True
                             retries.answered()
                         yield chunk
-                except (CallWithheld, Filtered) as verdict:
+                except (CallWithheld, Filtered, _Endless) as verdict:
                     if bad_call := self._end_with(verdict, endpoint):
                         yield bad_call
                     return
@@ -155,8 +160,10 @@ class Stream:
                     break
                 self._unread = iter(events)
                 for event in self._unread:
-                    for chunk in attempt.decode(event):
+                    if chunks := attempt.decode(event):
                         reply.writing = True
+                        reply.other_bytes -= len(event)
+                    for chunk in chunks:
                         if passed := self._pass(attempt, chunk, splice):
                             yield passed
                 reply.may_pause = attempt.may_pause()
@@ -174,10 +181,15 @@ class Stream:
         self._settle(decoder.reason)
         self.finish = dataclasses.replace(self.finish, reason=decoder.reason)
 
-    def _end_with(self, verdict: CallWithheld | Filtered, endpoint: Endpoint) -> BadCall | None:
+    def _end_with(self, verdict: CallWithheld | Filtered | _Endless, endpoint: Endpoint) -> BadCall | None:
         """The server is well, and has judged what was written. Asking again would not change that."""
-        self._settle("stopped" if isinstance(verdict, CallWithheld) else "refused")
         endpoint.breaker.succeeded()
+        if isinstance(verdict, _Endless):
+            log.warning("the model's turn was cut off at max_turn_length", model=endpoint.name)
+            self._settle("cut_off")
+            self.finish = dataclasses.replace(self.finish, reason="cut_off")
+            return None
+        self._settle("stopped" if isinstance(verdict, CallWithheld) else "refused")
         if isinstance(verdict, CallWithheld):
             return withheld_call(verdict.written, endpoint.describe(verdict))
         log.warning("the provider's filter refused the turn", model=endpoint.name, error=endpoint.describe(verdict))
@@ -201,7 +213,10 @@ class Stream:
     def _pass(self, attempt: ModelRequest, chunk: Chunk, splice: Splice | None) -> Chunk | None:
         """Note a chunk for the usage and for a later retry, and take out what the user has seen."""
         if not isinstance(chunk, Restart):
-            attempt.written.append(chunk.name if isinstance(chunk, CallStart) else chunk.text)
+            attempt.written.append(piece := chunk.name if isinstance(chunk, CallStart) else chunk.text)
+            attempt.room -= max(len(piece), _SHORTEST_PIECE)
+            if attempt.room < 0:
+                raise _Endless
         if isinstance(chunk, Text):
             if splice:
                 chunk = Text(splice.feed(chunk.text))

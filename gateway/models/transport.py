@@ -9,10 +9,12 @@ import aiohttp
 from gateway.models import failure
 from gateway.models.failure import Dropped, Failure, Unanswered
 from gateway.network.failures import proxy_failure, proxy_refusal
+from gateway.network.fetch import REPLY_HEAD_LIMITS
 from gateway.network.trust import ssl_context
 from gateway.settings.models import ModelSettings
 
 MAX_EVENT_BYTES = 8 * 1024 * 1024
+MAX_OTHER_BYTES = 32 * 1024 * 1024
 
 
 class EventSplitter:
@@ -22,14 +24,14 @@ class EventSplitter:
         self._limit = limit
         self._line: list[bytes] = []
         self._data: list[bytes] = []
-        self._held = 0
+        self.held = 0
         self._after_return = False
 
     def feed(self, received: bytes) -> list[bytes]:
         if self._after_return:
             received = received.removeprefix(b"\n")
         self._after_return = received.endswith(b"\r")
-        self._held += len(received)
+        self.held += len(received)
         lines = received.splitlines()
         unfinished = lines.pop() if received and received[-1] not in b"\r\n" else None
         if lines and self._line:
@@ -40,7 +42,7 @@ class EventSplitter:
         events = []
         for line in lines:
             if not line:
-                self._held = 0
+                self.held = 0
                 if event := b"\n".join(self._data).strip():
                     events.append(event)
                 self._data.clear()
@@ -48,7 +50,7 @@ class EventSplitter:
                 self._data.append(line[5:])
             elif line.startswith(b"\xef\xbb\xbfdata:"):
                 self._data.append(line[8:])
-        if self._held > self._limit:
+        if self.held > self._limit:
             raise Failure(f"it sent an event of more than {self._limit // 1024**2} MB", retry=False)
         return events
 
@@ -58,7 +60,7 @@ class Transport:
 
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), **REPLY_HEAD_LIMITS
         )
 
     async def aclose(self) -> None:
@@ -102,6 +104,8 @@ class Transport:
             raise Unanswered(f"it did not answer within {limit:g} s") from None
         except aiohttp.ClientConnectionError:
             raise Dropped("it closed the connection without answering") from None
+        except aiohttp.ClientResponseError:
+            raise Failure("the head of its reply is too large, or is not HTTP") from None
         except aiohttp.ClientError as error:
             raise Failure(f"the request failed ({type(error).__name__})") from None
         except ValueError:
@@ -130,6 +134,8 @@ class EventSource:
         """Set once the model has written something: from then on it may not pause for long."""
         self.may_pause = False
         """The server sends a call only once it is whole, which may take as long as a first token."""
+        self.other_bytes = 0
+        """Keep-alives, and events that a decoder keeps or drops. The reader takes off each that gave a chunk."""
         self._response = response
         self._settings = settings
         self._started = started
@@ -141,12 +147,15 @@ class EventSource:
 
     async def events(self) -> list[bytes] | None:
         """Those that the next bytes complete, or None at the end."""
+        if self.other_bytes > MAX_OTHER_BYTES:
+            raise Failure(f"it sent more than {MAX_OTHER_BYTES // 1024**2} MB that held no answer", retry=False)
         self._waiting_since = self._loop.time()
         try:
             received = await self._response.content.readany()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             raise Failure("the connection broke during its answer") from None
         self._waiting_since = None
+        self.other_bytes += len(received)
         if received and self._splitter:
             return self._splitter.feed(received)
         if received:

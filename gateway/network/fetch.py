@@ -17,6 +17,9 @@ from gateway.settings.network import Outbound
 if TYPE_CHECKING:
     import httpx
 
+REPLY_HEAD_LIMITS: dict[str, Any] = {"max_line_size": 8190, "max_field_size": 32 * 1024, "max_headers": 128}
+"""For aiohttp's sessions. Its own limit on a header is too small for some cookies and security policies."""
+
 _LARGEST_REPLY = 1024**2
 _MOST_REDIRECTS = 5
 # A proxy's copy of a provider's keys would hide a new key, and keep a withdrawn one in use.

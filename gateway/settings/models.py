@@ -51,6 +51,8 @@ class ModelSettings(Outbound):
     proxy: Url | None = Field(default=None, repr=False)
     context_window: PositiveInt = 8192
     max_output_tokens: PositiveInt | None = None
+    max_turn_length: PositiveInt = 1_000_000
+    """In characters, for a server that does not keep to `max_output_tokens`."""
     params: dict[str, Any] = Field(default_factory=dict)
     connect_timeout: Seconds = 10.0
     first_token_timeout: Seconds = 300.0

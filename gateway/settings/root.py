@@ -84,6 +84,7 @@ class Limits(Section):
     per_user: Annotated[str, AfterValidator(_rate)] | None = None
     per_tenant: Annotated[str, AfterValidator(_rate)] | None = None
     body_size: Bytes = 8 * 1024**2
+    bytes_in_flight: Bytes = 32 * 1024**2
     file_size: Bytes = 256 * 1024**2
     file_expiry: Seconds = 24 * 3600
     message_length: PositiveInt = 32_000

@@ -8,6 +8,7 @@ from multidict import CIMultiDict
 
 from gateway.domain.resilience import Health
 from gateway.network.failures import proxy_failure, tls_failure
+from gateway.network.fetch import REPLY_HEAD_LIMITS
 from gateway.network.trust import checked_context
 from gateway.settings.services import ServiceSettings
 from gateway.sources.credentials import Credentials
@@ -56,6 +57,7 @@ class Client:
             timeout=aiohttp.ClientTimeout(connect=self.settings.connect_timeout, sock_read=self.settings.read_timeout),
             headers={"User-Agent": "toolway"},
             skip_auto_headers=("Content-Type",),
+            **REPLY_HEAD_LIMITS,
             **options,
         )
         # Otherwise aiohttp silently sends a PUT or DELETE again when its connection drops.
@@ -69,6 +71,8 @@ class Client:
             return f"cannot be reached ({cause})", "unreachable"
         if isinstance(error.__cause__, NotSent):
             raise NotSent from None
+        if isinstance(error, aiohttp.ClientResponseError):
+            return "sent a reply whose head is too large, or is not HTTP", "tool_failed"
         return "did not answer in time" if isinstance(error, TimeoutError) else "broke the connection", "tool_failed"
 
     async def aclose(self) -> None:

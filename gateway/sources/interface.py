@@ -90,6 +90,12 @@ class CallContext(Protocol):
     def depart(self) -> None:
         """Call it just before the first byte, with no `await` in between. Raises NotSent if that may not leave."""
 
+    async def make_room(self, size: int) -> None:
+        """Wait until this many bytes of the reply may be held. The call's time stands still meanwhile.
+
+        A write asks only once its outcome is `known` or its reply is in hand: the service may hang up during a wait.
+        """
+
     def open_reads(self) -> Iterator["Tool"]:
         """The service's reads that this call may be led on to, as no policy keeps their results from the caller."""
 

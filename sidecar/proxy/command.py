@@ -49,6 +49,7 @@ def run(
     max_body_bytes: Annotated[int, _option("max-body-bytes", "N", "The largest signed body.", min=0)] = 32 * 2**20,
     root_path: Annotated[str, _option("root-path", "PREFIX", "What a proxy in front strips from paths.")] = "",
     timeout: Annotated[float, _seconds("timeout", "How long the service may be silent.")] = 300,
+    client_timeout: Annotated[float, _seconds("client-timeout", "How long a client may stall.")] = 30,
     drain: Annotated[float, _seconds("drain", "How long open requests may run after SIGTERM.")] = 25,
 ) -> None:
     """Verify X-Agent-Context in front of a service, as a reverse proxy."""
@@ -85,7 +86,7 @@ def run(
     except OSError as error:
         typer.echo(f"Error: Cannot listen on {host} port {port}: {error.strerror}", err=True)
         raise typer.Exit(1) from None
-    serve(proxy, listener, root_path=root_path.rstrip("/"), drain=drain)
+    serve(proxy, listener, root_path=root_path.rstrip("/"), drain=drain, client_timeout=client_timeout)
 
 
 def _operations(words: Iterable[str]) -> list[str]:

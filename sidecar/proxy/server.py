@@ -8,58 +8,18 @@ import traceback
 from datetime import UTC, datetime
 from typing import Any
 
-import httptools
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from sidecar.capacity.accepting import AcceptingServer
+from sidecar.http_server import BoundedHttp
 from sidecar.proxy.websocket import MAX_MESSAGE_BYTES
 
 logger = logging.getLogger("sidecar.proxy")
 
 
-class _Http(HttpToolsProtocol):
-    """Reads a request again without an `Upgrade` that we do not offer, since httptools skips its body.
-
-    Java's HTTP client, for one, offers `h2c` by default.
-    """
-
-    def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
-        try:
-            while rest := self._feed(data):
-                data = rest
-        except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
-
-    def _feed(self, data: bytes) -> bytes:
-        """Parse `data`, and return what must be parsed again."""
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            if self._should_upgrade():
-                self.handle_websocket_upgrade()
-                return b""
-            if (method := self.parser.get_method()) == b"CONNECT":
-                raise httptools.HttpParserError from None
-            start = b"%b %b HTTP/%b" % (method, self.url, self.parser.get_http_version().encode())
-            fields = [b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"]
-            self.parser = httptools.HttpRequestParser(self)
-            return b"\r\n".join([start, *fields, b"", data[upgrade.args[0] :]])
-        return b""
-
-    def on_headers_complete(self) -> None:
-        if not self.parser.should_upgrade() or self._should_upgrade():
-            super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
-            super().on_message_complete()
-
-
 SERVER_OPTIONS: dict[str, Any] = {
-    "http": _Http,
+    "http": BoundedHttp,
     "access_log": False,
     "date_header": False,
     "server_header": False,
@@ -77,7 +37,7 @@ def listen(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port))
 
 
-def serve(app: ASGIApp, listener: socket.socket, *, root_path: str, drain: float) -> None:
+def serve(app: ASGIApp, listener: socket.socket, *, root_path: str, drain: float, client_timeout: float) -> None:
     """Serve until SIGTERM or SIGINT, then give open requests `drain` seconds."""
     _log_as_json()
     options: dict[str, Any] = SERVER_OPTIONS | {"root_path": root_path, "timeout_graceful_shutdown": drain}

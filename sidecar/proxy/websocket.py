@@ -108,6 +108,8 @@ async def _to_client(service: ClientConnection, send: Send) -> Outcome:
                 data = await service.recv()
                 await send({"type": "websocket.send", "text" if isinstance(data, str) else "bytes": data})
         except ConnectionClosed as closed:
+            if closed.rcvd is None and closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+                await send({"type": "websocket.close", "code": closed.sent.code, "reason": closed.sent.reason})
             if closed.rcvd is None:
                 return "broke_off"
             # If the service only answered the client's close, the client's side has ended already.

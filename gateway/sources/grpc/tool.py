@@ -144,12 +144,13 @@ class _Exchange:
         return Reply(() if answer is None else (answer,))
 
     async def judge(self, reply: Reply) -> Attempt:
-        if sum(map(len, reply.messages)) <= _LONG_REPLY:
+        if (size := sum(map(len, reply.messages))) <= _LONG_REPLY:
             return self._as_attempt(reply)
         if self._context.writes and reply.code is grpc.StatusCode.OK:
             # The time may run out during the decoding, and the status alone tells what became of a write.
             bare = self._as_attempt(replace(reply, messages=()))
             self._context.known = replace(bare, result=replace(bare.result, partial=True))
+        await self._context.make_room(size)
         return await asyncio.to_thread(self._as_attempt, reply)
 
     def _as_attempt(self, reply: Reply) -> Attempt:

@@ -189,6 +189,7 @@ class Listen:
         if len(payload) > (limit := self.client.settings.max_reply_size):
             warning = f"The reply is left out, as it is larger than `max_reply_size`, {limit} bytes."
             return Attempt(Result("done", 200, partial=True, warnings=(warning,)))
+        await context.make_room(len(payload))
         decoded = read_reply(media.JSON, payload)
         return Attempt(Result("done", 200, decoded.value, warnings=(decoded.loss,) if decoded.loss else ()))
 

@@ -77,7 +77,7 @@ class HttpLink:
                 self._session = {_SESSION: response.headers[_SESSION]}
             if not is_request(message):
                 return Answer({})
-            async for reply in self._replies(response, headers, limit):
+            async for reply in self._replies(response, headers, limit, context):
                 # An error has no id if the server could not read the request's.
                 if reply.get("id") == message["id"] or ("error" in reply and reply.get("id") is None):
                     return Answer(reply, secrets)
@@ -99,9 +99,12 @@ class HttpLink:
                     pass
 
     async def _replies(
-        self, response: aiohttp.ClientResponse, headers: Mapping[str, str], limit: int
+        self, response: aiohttp.ClientResponse, headers: Mapping[str, str], limit: int, context: CallContext | None = None
     ) -> AsyncIterator[Json]:
-        async for data in _payloads(response, limit):
+        # A write's outcome is in its reply, so all of that is read before any wait.
+        async for data in _payloads(response, limit, None if context and context.writes else context):
+            if context:
+                await context.make_room(len(data))
             if (message := read_message(data)) is None:
                 continue
             if "method" not in message:
@@ -184,10 +187,10 @@ class HttpLink:
         return Refused(head.without(secrets), mendable=mendable)
 
 
-async def _payloads(response: aiohttp.ClientResponse, limit: int) -> AsyncIterator[bytes]:
+async def _payloads(response: aiohttp.ClientResponse, limit: int, paced_by: CallContext | None) -> AsyncIterator[bytes]:
     """The body, or each event of a stream."""
     if response.content_type != _STREAM:
-        yield await _whole(response, limit)
+        yield await _whole(response, limit, paced_by)
         return
     splitter = EventSplitter(limit)
     async for chunk in response.content.iter_any():
@@ -199,12 +202,16 @@ async def _payloads(response: aiohttp.ClientResponse, limit: int) -> AsyncIterat
             if len(event) > limit:
                 raise too_large(limit)
             yield event
+        if paced_by:
+            await paced_by.make_room(splitter.held)
 
 
-async def _whole(response: aiohttp.ClientResponse, limit: int) -> bytes:
+async def _whole(response: aiohttp.ClientResponse, limit: int, paced_by: CallContext | None = None) -> bytes:
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk
         if len(body) > limit:
             raise too_large(limit)
+        if paced_by:
+            await paced_by.make_room(len(body))
     return bytes(body)

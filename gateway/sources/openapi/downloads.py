@@ -40,6 +40,7 @@ async def receive(
         return head
     stored = await store(head, _redacting(first, reply.content.iter_any(), secrets), context)
     if stored.file and stored.file.size <= text_limit and not is_binary_type(head.content_type):
+        await context.make_room(stored.file.size)
         try:
             return replace(stored, body=await context.files.read(stored.file))
         except (Problem, StoreUnavailable):

@@ -258,6 +258,7 @@ class _Exchange:
                 if len(body) > limit:
                     response.close()
                     return head.cut_short(bytes(body), "too_large", limit).without(secrets)
+                await context.make_room(len(body))
         except (asyncio.CancelledError, TimeoutError, aiohttp.ClientError) as error:
             # A stream may have said all that it has for now.
             is_late = isinstance(error, asyncio.CancelledError | TimeoutError)

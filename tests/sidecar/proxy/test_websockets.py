@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 
 import pytest
 import websockets
@@ -22,6 +23,8 @@ async def echo_service(ended):
             async for message in socket:
                 if message == "close":
                     await socket.close(4001, "再见")
+                elif message[:5] == "send ":
+                    await socket.send(message_of(*json.loads(message[5:])))
                 elif message == "drop":
                     socket.transport.abort()
                 else:
@@ -36,7 +39,7 @@ async def echo_service(ended):
         return offered[-1] if offered else None
 
     options = {"select_subprotocol": last_offered, "process_response": set_cookie}
-    async with websockets.serve(handle, "127.0.0.1", 0, **options) as server:
+    async with websockets.serve(handle, "127.0.0.1", 0, max_size=None, **options) as server:
         yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
@@ -108,3 +111,25 @@ async def test_a_handshake_with_no_usable_reply_gives_502(front, reply):
     service = raw_service(lambda *_: asyncio.Event().wait()) if reply is None else answering(reply)
     async with front(service, timeout=0.3) as client, sent(client, HANDSHAKE + b"\r\n") as (reader, _):
         assert b"upstream_failed" in await reader.readuntil(END)
+
+
+def message_of(size, in_fragments):
+    return [bytes(2**23), bytes(size - 2**23 - 1), bytes(1)] if in_fragments else bytes(size)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("in_fragments", [False, True])
+@pytest.mark.parametrize("sender", ["client", "service"])
+async def test_a_message_may_have_16_mib_and_both_sides_hear_of_a_larger_one(front, sender, in_fragments):
+    async def send(size):
+        order = f"send {json.dumps([size, in_fragments])}"
+        await socket.send(message_of(size, in_fragments) if sender == "client" else order)
+        return len(await socket.recv())
+
+    ended = asyncio.Queue()
+    async with front(echo_service(ended)) as client, connect(client, max_size=None) as socket, asyncio.timeout(30):
+        assert [await send(2**24 - 1), await send(2**24)] == [2**24 - 1, 2**24]
+        with pytest.raises(websockets.ConnectionClosed):
+            await send(2**24 + 1)
+        await socket.wait_closed()
+        assert (socket.close_code, (await ended.get()).close_code) == (1009, 1009)
