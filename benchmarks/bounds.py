@@ -1,7 +1,7 @@
 """What input without an end costs: python -m benchmarks.bounds [CHECKOUT]
 
 Each case gets a new gateway. CHECKOUT is another copy of the source, such as an older release, to measure beside this.
-The model is a script that writes text until it is stopped, or has written 64 MB.
+The model is a script. To a number it answers with that many calls, and to a greeting with 64 MB of text.
 """
 
 import asyncio
@@ -29,6 +29,12 @@ async def _rows(_: web.Request) -> web.Response:
 
 async def _model(request: web.Request) -> web.StreamResponse:
     await (response := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+    if (last := (await request.json())["messages"][-1]["content"]) != "Hello":
+        wanted = range(int(last)) if last.isdigit() else ()
+        calls = [{"index": it, "id": f"c{it}", "function": {"name": "shop_rows", "arguments": "{}"}} for it in wanted]
+        choice = {"delta": {"tool_calls": calls} if calls else {"content": "Done."}, "finish_reason": "stop"}
+        await response.write(b"data: %b\n\n" % json.dumps({"choices": [choice]}).encode())
+        return response
     event = b"data: %b\n\n" % json.dumps({"choices": [{"delta": {"content": "word " * 20}}]}).encode()
     with contextlib.suppress(ConnectionError):
         for _ in range(640):
@@ -49,6 +55,19 @@ async def eight_replies(http: aiohttp.ClientSession, port: int) -> str:
     return f"{sum(await asyncio.gather(*(call() for _ in range(8))))} whole, of {len(_ROWS) / 1e6:.0f} MB each"
 
 
+async def _calls_done(http: aiohttp.ClientSession, calls: int) -> int:
+    async with http.post("/v1/agents/default/chat", json={"userMessage": str(calls)}) as reply:
+        return [call["outcome"] for call in (await reply.json())["toolCalls"]].count("done")
+
+
+async def eight_chats(http: aiohttp.ClientSession, port: int) -> str:
+    return f"{sum(await asyncio.gather(*(_calls_done(http, 1) for _ in range(8))))} calls done"
+
+
+async def eight_in_a_turn(http: aiohttp.ClientSession, port: int) -> str:
+    return f"{await _calls_done(http, 8)} calls done"
+
+
 async def large_header(http: aiohttp.ClientSession, port: int) -> str:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     writer.write(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nx-large: %b\r\n\r\n" % (b"a" * 40_000_000))
@@ -66,7 +85,7 @@ async def main(folder: Path, checkouts: list[Path]) -> None:
     services = {"shop": {"openapi": "shop.json", "base_url": url}}
     models = {"default": {"url": f"{url}/v1", "name": "scripted", "retries": 0}}
     (folder / "toolway.yaml").write_text(json.dumps({"services": services, "models": models}))
-    for case in (endless_text, eight_replies, large_header):
+    for case in (endless_text, eight_replies, eight_chats, eight_in_a_turn, large_header):
         for checkout in checkouts:
             command = ("-m", "gateway.cli", "serve", "--port", (port := free_port()), "--data-dir", port)
             async with (

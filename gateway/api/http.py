@@ -123,7 +123,9 @@ class RequestContext:
                 if len(body) > limit:
                     raise too_large
                 if not (share.take(len(body)) or await share.wait(len(body), _ROOM_SECONDS)):
-                    raise Problem(503, "overloaded", "Too many large requests are arriving.", headers={"Retry-After": "2"})
+                    raise Problem(
+                        503, "overloaded", "Too many large requests are arriving.", headers={"Retry-After": "2"}
+                    )
         try:
             return body.decode("utf-8-sig")
         except UnicodeDecodeError as error:

@@ -169,9 +169,7 @@ async def scrape(context: RequestContext) -> Response:
         wanted = token.get_secret_value().strip().encode()
         if not (wanted and scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode("latin-1"), wanted)):
             raise unauthorized("Send the `metrics_token` as a bearer token.")
-    # With thousands of tools in use, this takes a while.
-    text = await asyncio.to_thread(context.gateway.metrics.text)
-    return Response(text, media_type="text/plain; version=0.0.4")
+    return Response(await context.gateway.metrics.scraped(), media_type="text/plain; version=0.0.4")
 
 
 @cache

@@ -1,6 +1,8 @@
 """Every metric of one gateway. A label's values come from the settings, the documents or a fixed set."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import asyncio
+import operator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,14 @@ _CALL_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _MODEL_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _TOKENS = tuple(2**power for power in range(8, 21))
 
+GAUGES_OF_WORKERS: dict[str, Callable[[float, float], float]] = {
+    **dict.fromkeys(("toolway_active_runs", "toolway_active_runs_limit"), operator.add),
+    **dict.fromkeys(("process_resident_memory_bytes", "process_virtual_memory_bytes"), operator.add),
+    **dict.fromkeys(("process_open_fds", "process_max_fds"), operator.add),
+    **dict.fromkeys(("toolway_settings_usable", "toolway_source_up", "process_start_time_seconds"), min),
+}
+"""How the values of two workers make one. Any other gauge takes the greater."""
+
 
 class Metrics(Collector):
     """Each metric is a function from its labels' values to one series.
@@ -24,6 +34,8 @@ class Metrics(Collector):
 
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
+        self.of_workers: Callable[[], Awaitable[bytes]] | None = None
+        """Set where this process is one of several workers."""
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         counter, histogram = self._counter, self._histogram
@@ -61,6 +73,10 @@ class Metrics(Collector):
 
     def text(self) -> bytes:
         return generate_latest(self)
+
+    async def scraped(self) -> bytes:
+        # With thousands of tools in use, this takes a while.
+        return await (self.of_workers() if self.of_workers else asyncio.to_thread(self.text))
 
     def collect(self) -> Iterator[Metric]:
         for service in self._gateway.registry.catalog.services:

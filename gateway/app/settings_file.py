@@ -262,8 +262,7 @@ class SettingsFile:
         valid = False
         try:
             settings = await asyncio.to_thread(reader, read)
-            if fixed := _needing_restart(self.current, settings):
-                raise SettingsError(f"{key}: a change needs a restart" for key in fixed)
+            check_change(self.current, settings)
             valid = True
             await apply(settings)
         except Exception as error:  # Loading hooks runs the operator's code.
@@ -276,14 +275,16 @@ def _contents(paths: Iterable[Path]) -> dict[Path, bytes]:
     return {path: content_of(path) for path in paths}
 
 
-def _needing_restart(old: Settings, new: Settings) -> list[str]:
+def check_change(old: Settings, new: Settings) -> None:
+    """Raises SettingsError for what only a restart can change."""
     fixed = [key for key in ("store", "redis") if _server(getattr(new, key)) != _server(getattr(old, key))]
     fixed += [key for key in _FIXED_AT_START if getattr(new, key) != getattr(old, key)]
     if (new.auth is None) != (old.auth is None):
         fixed.append("auth, being set or not")
     if old.store and new.counts_in_memory > old.counts_in_memory:
         fixed.append("limits and caches without redis")
-    return fixed
+    if fixed:
+        raise SettingsError(f"{key}: a change needs a restart" for key in fixed)
 
 
 def _server(url: SecretStr | None) -> str | None:

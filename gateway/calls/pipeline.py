@@ -424,7 +424,14 @@ class _Delivery:
     """
 
     def __init__(
-        self, prepared: Prepared, call: Call, pipeline: Pipeline, until: float, fence: Fence | None, nested: NestedCalls, share: Share
+        self,
+        prepared: Prepared,
+        call: Call,
+        pipeline: Pipeline,
+        until: float,
+        fence: Fence | None,
+        nested: NestedCalls,
+        share: Share,
     ) -> None:
         self.call, self.scope, self.writes = call, prepared.scope, prepared.entry.writes
         self.idempotent, self.in_doubt = prepared.entry.service_settings.idempotent, call.intent is not None

@@ -1,7 +1,10 @@
 """`toolway serve`."""
 
 import asyncio
+import socket
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,10 +13,14 @@ from gateway.api.admission import is_loopback
 from gateway.api.app import App
 from gateway.app import logs
 from gateway.app.gateway import DRAIN_SECONDS, Gateway
+from gateway.app.settings_file import check_change
 from gateway.cli import options, server
 from gateway.cli.collector import defer_full_collections
 from gateway.cli.dev import print_steps
 from gateway.cli.terminal import complain, say, stop_signal, unless_stopped
+from gateway.cli.workers import supervisor
+from gateway.cli.workers.siblings import serving_as
+from gateway.cli.workers.worker import Worker
 from gateway.runs.conversations import NO_MODEL
 from gateway.settings.base import SettingsError
 
@@ -22,6 +29,9 @@ def serve(
     sources: Annotated[list[str] | None, typer.Argument(help=options.SOURCE_HELP)] = None,
     host: Annotated[str, typer.Option(help="Anything but loopback needs `auth` in the settings.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 picks a free one.")] = 8080,
+    workers: Annotated[
+        int, typer.Option(min=1, max=1024, help="Processes on the one port. Above 1, needs PostgreSQL.")
+    ] = 1,
     model: options.Model = None,
     model_url: options.ModelUrl = None,
     base_url: options.BaseUrl = None,
@@ -30,27 +40,50 @@ def serve(
     data_dir: options.DataDir = None,
 ) -> None:
     """Run the gateway."""
-    settings = options.settings_from(
-        config, sources or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url
+    read_settings = partial(
+        options.settings_from,
+        config,
+        sources or [],
+        data_dir=data_dir,
+        base_url=base_url,
+        model=model,
+        model_url=model_url,
     )
+    settings = read_settings()
     if settings.auth is None and not is_loopback(host):
         raise SettingsError(f"--host {host} would let anyone on the network call your services: set `auth` first")
     logs.configure(plain=dev or sys.stderr.isatty())
-    raise typer.Exit(server.run(_serve(App(settings), host, port, dev)))
+    if workers == 1:
+        raise typer.Exit(server.run(_serve(App(settings), partial(server.listen, host, port), dev)))
+    supervisor.check_settings(settings)
+    listener = server.listen(host, port)
+
+    def work(worker: Worker) -> int:
+        # The file may have changed since the start, and a key that was withdrawn must not come back.
+        current = read_settings() if worker.is_replacement else settings
+        check_change(settings, current)
+        return server.run(_serve(App(current), lambda: listener, dev, worker))
+
+    raise typer.Exit(supervisor.Supervisor(workers, listener, work).run())
 
 
-async def _serve(app: App, host: str, port: int, dev: bool) -> int:
+async def _serve(app: App, listen: Callable[[], socket.socket], dev: bool, worker: Worker | None = None) -> int:
     stop = stop_signal()
+    if worker:
+        worker.obey_parent(stop)
     async with app.lifespan():
-        gateway, listener = await app.open(), server.listen(host, port)
+        gateway, listener = await app.open(), listen()
         gateway.cluster.avoid_port(listener.getsockname()[1])
         collector = asyncio.create_task(defer_full_collections(lambda: gateway.runner.active > 0))
         gateway.closing.callback(collector.cancel)
         if dev:
             print_steps(gateway)
-        async with server.serving(app, listener):
-            say(f"Toolway is listening on {server.address(listener)}")
-            if await unless_stopped(stop, _started(gateway)) is False:
+        async with serving_as(worker, app, listener) if worker else server.serving(app, listener):
+            if worker is None:
+                say(f"Toolway is listening on {server.address(listener)}")
+            if (worker is None or worker.checks_start) and await unless_stopped(stop, _started(gateway)) is False:
+                if worker:
+                    worker.pipe.send("failed")
                 return 1
             await stop.wait()
             # While still listening, so that waiting clients get their answers and sidecars their keys.

@@ -13,8 +13,8 @@ from starlette.types import ASGIApp
 from gateway.app.gateway import Gateway
 from gateway.app.settings_file import settings_faults
 from gateway.settings.base import SettingsError
-from sidecar.http_server import BoundedHttp
 from sidecar.capacity.accepting import AcceptingServer
+from sidecar.http_server import BoundedHttp
 
 
 class _Server(AcceptingServer):
@@ -48,7 +48,7 @@ def address(listener: socket.socket) -> str:
 
 
 @contextlib.asynccontextmanager
-async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(app: ASGIApp, *listeners: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         http=BoundedHttp,
@@ -61,7 +61,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
         timeout_graceful_shutdown=2,
     )
     server = _Server(config)
-    task = asyncio.create_task(server.serve([listener]))
+    task = asyncio.create_task(server.serve(list(listeners)))
     try:
         yield
     finally:

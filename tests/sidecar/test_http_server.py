@@ -61,7 +61,10 @@ HEADS = {
     "endless target": (target_of(4_000_000)[:-20], 414),
     "most headers": (GET + b"a: b\r\n" * MAX_HEADERS + b"\r\n", 200),
     "a header more": (GET + b"a: b\r\n" * (MAX_HEADERS + 1) + b"\r\n", 431),
-    "endless trailer": (b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\na: ".ljust(2 * MAX_HEAD_BYTES, b"a"), 431),
+    "endless trailer": (
+        b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\na: ".ljust(2 * MAX_HEAD_BYTES, b"a"),
+        431,
+    ),
 }
 
 
@@ -75,7 +78,9 @@ async def test_a_head_is_judged_at_its_limits(name):
 async def test_bodies_and_earlier_heads_do_not_count():
     async with connection() as (reader, writer, _):
         for _ in range(3):
-            writer.write(b"POST / HTTP/1.1\r\ncontent-length: 500000\r\na: %b\r\n\r\n" % (b"a" * 100_000) + bytes(500_000))
+            writer.write(
+                b"POST / HTTP/1.1\r\ncontent-length: 500000\r\na: %b\r\n\r\n" % (b"a" * 100_000) + bytes(500_000)
+            )
             assert b" 200 " in await reader.readuntil(b"\r\n\r\n")
             await reader.readexactly(500_000)
 

@@ -99,7 +99,11 @@ class HttpLink:
                     pass
 
     async def _replies(
-        self, response: aiohttp.ClientResponse, headers: Mapping[str, str], limit: int, context: CallContext | None = None
+        self,
+        response: aiohttp.ClientResponse,
+        headers: Mapping[str, str],
+        limit: int,
+        context: CallContext | None = None,
     ) -> AsyncIterator[Json]:
         # A write's outcome is in its reply, so all of that is read before any wait.
         async for data in _payloads(response, limit, None if context and context.writes else context):

@@ -27,9 +27,12 @@ async def test_a_turn_is_cut_off_at_its_limit(world, step):
     client = await world.start(models={"default": {"max_turn_length": 400}})
     world.model.add([step, asyncio.Event()], "Next.")
     reply = await client.chat("Hello")
-    assert (reply["stopReason"], reply["assistantMessage"]) == ("cut_off", "word" * 100 if isinstance(step, str) else "")
+    assert (reply["stopReason"], reply["agentMessage"]) == (
+        "cut_off",
+        "word" * 100 if isinstance(step, str) else "",
+    )
     await eventually(lambda: world.model.abandoned)
-    assert (await client.chat("Again"))["assistantMessage"] == "Next."
+    assert (await client.chat("Again"))["agentMessage"] == "Next."
 
 
 async def test_a_turn_with_endless_arguments_sends_no_write(world):

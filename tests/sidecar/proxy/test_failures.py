@@ -137,3 +137,11 @@ def test_a_line_break_cannot_be_written_into_a_head(text):
     for target, headers in [(text, []), (b"/", [(text, b"1")]), (b"/", [(b"a", text)])]:
         with pytest.raises(ValueError, match="line break"):
             written_head("GET", target, headers, chunked=False, closing=False)
+
+
+@pytest.mark.parametrize("expect", [b"", b"expect: 100-continue\r\n"])
+async def test_a_declared_body_over_the_limit_is_refused_before_it_is_sent(front, issuer, expect):
+    head = b"POST / HTTP/1.1\r\ncontent-length: 1000000000\r\nx-agent-context: %b\r\n" % issuer.token("POST").encode()
+    async with front(answering(OK, heads := [])) as client, sent(client, head + expect + b"\r\n") as (reader, _):
+        assert (await reader.readline()).startswith(b"HTTP/1.1 413")
+    assert not heads

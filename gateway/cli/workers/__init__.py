@@ -1,0 +1,1 @@
+"""`toolway serve --workers`: replicas on one machine, behind one port."""
