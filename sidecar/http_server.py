@@ -100,7 +100,7 @@ class BoundedHttp(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self._body_withheld and not self.pipeline:
             self._linger()  # The client's next request would be read as the body that it never sent.
-        super().on_response_complete()  # type: ignore[no-untyped-call]
+        super().on_response_complete()
 
     def resume_writing(self) -> None:
         self._read_at = self.loop.time()

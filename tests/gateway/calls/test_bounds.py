@@ -27,10 +27,8 @@ async def test_a_turn_is_cut_off_at_its_limit(world, step):
     client = await world.start(models={"default": {"max_turn_length": 400}})
     world.model.add([step, asyncio.Event()], "Next.")
     reply = await client.chat("Hello")
-    assert (reply["stopReason"], reply["agentMessage"]) == (
-        "cut_off",
-        "word" * 100 if isinstance(step, str) else "",
-    )
+    assert reply["stopReason"] == "cut_off" and reply["agentMessage"].endswith("output limit.")
+    assert reply["agentMessage"].count("word") == (100 if isinstance(step, str) else 0)
     await eventually(lambda: world.model.abandoned)
     assert (await client.chat("Again"))["agentMessage"] == "Next."
 
