@@ -1,13 +1,12 @@
 """What a run does in each phase: follow a rule, ask the model, carry out calls, answer."""
 
 import itertools
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gateway.agent import answers, rules
+from gateway.agent import answers, recent_answers, rules, spending
 from gateway.agent.answer_text import AnswerWatch
 from gateway.agent.briefing import Briefing
 from gateway.agent.meter import RunMeter
@@ -18,7 +17,6 @@ from gateway.calls.pipeline import Pipeline
 from gateway.catalog.tools import short_or_full_name
 from gateway.domain.calls import CallRejected, Scope
 from gateway.domain.extensions import Refused
-from gateway.domain.text import digest, json_text
 from gateway.domain.trace import span_in
 from gateway.domain.usage import UsageRecord
 from gateway.models.pool import Models
@@ -31,9 +29,8 @@ from gateway.runs.budgets import Budgets, BudgetSpent, budget_problem
 from gateway.runs.conversations import NO_MODEL
 from gateway.runs.phrases import phrase
 from gateway.runs.plan import Plan
-from gateway.runs.reports import tool_names
 from gateway.runs.run import Run, patiently
-from gateway.runs.state import Conversation, Exchange
+from gateway.runs.state import Exchange
 from gateway.runs.steps import Steps
 from gateway.settings import templates
 from gateway.settings.models import ModelSettings
@@ -63,10 +60,7 @@ class Agent:
             return
         settings, exchange = self.settings(), conversation.exchange
         agent = settings.agent(run.scope.agent)
-        # A message also carries on the branches that wait for their user.
-        if exchange.is_direct or exchange.rule or conversation.branches or _has_acted(exchange):
-            return
-        if settings.models_of(agent) and not rules.match_rule(agent.rules, exchange.asked.text):
+        if settings.models_of(agent) and spending.is_refusable(conversation, agent):
             try:
                 await self.budgets.check(run.scope.caller)
             except BudgetSpent as spent:
@@ -84,7 +78,7 @@ class Agent:
                 await self._call(run)
             case "answering":
                 if self.settings().agent(run.scope.agent).fallback.recent_answer:
-                    _keep_answer(run)
+                    recent_answers.keep(run)
                 run.add(ev.Answered())
 
     async def _recall(self, run: Run) -> None:
@@ -178,13 +172,10 @@ class Agent:
                 run.add(ev.Failed("model_unavailable", str(error)))
 
     async def _stop_at_budget(self, run: Run, spent: BudgetSpent) -> None:
-        """After a write or a decision this is an answer: a 429 would say that nothing was done, and invite a repeat."""
         exchange = run.conversation.exchange
-        failure = spent.failure(message := exchange.asked.text)
-        if _has_acted(exchange):
-            done = [call for call in exchange.calls if call.intent and call.outcome == "done"]
-            told = [phrase("done", message, tool=tool_names(done))] if done else []
-            _add(run, ev.Drafted(" ".join([*told, failure.detail]), "gateway", "budget_exceeded"))
+        failure = spent.failure(exchange.asked.text)
+        if spending.has_acted(exchange):
+            _add(run, spending.answer_after_acting(exchange, failure))
         elif not await self._follow_rule(run, as_fallback=True):
             run.add(failure)
 
@@ -256,7 +247,7 @@ class Agent:
         if await self._follow_rule(run, as_fallback=True):
             return True
         seconds = fallback.recent_answer
-        if seconds and (recent := await _recent_answer(run, seconds)):
+        if seconds and (recent := await recent_answers.find(run, seconds)):
             _add(run, recent)
         elif fallback.reply:
             text = templates.render(fallback.reply, self.briefing.template_context(run.scope))
@@ -295,39 +286,9 @@ def _add(run: Run, *events: ev.Event) -> None:
     run.add(*(held_to_schemas(run.conversation.exchange, event) for event in events))
 
 
-def _has_acted(exchange: Exchange) -> bool:
-    return any(call.intent or call.decision for call in exchange.calls)
-
-
 def _bad_turns_in_a_row(exchange: Exchange) -> int:
     bad = (
         any(it.result and it.outcome in ("invalid", "withdrawn") and not it.result.blocked_by for it in step.own_calls)
         for step in reversed(exchange.steps)
     )
     return len(list(itertools.takewhile(bool, bad)))
-
-
-def _alias(conversation: Conversation, anywhere: bool) -> str:
-    scope, question = conversation.scope, " ".join(conversation.exchange.asked.text.casefold().split())
-    schemas = conversation.exchange.asked.answer_schemas
-    reader = (scope.caller.tenant, scope.caller.user, sorted(scope.caller.roles), scope.agent)
-    return digest("answer", reader, None if anywhere else scope.conversation, question, *schemas)
-
-
-def _keep_answer(run: Run) -> None:
-    """For the day when no model can be reached. Only a whole answer from reads that all worked is kept."""
-    conversation, exchange, answer = run.conversation, run.conversation.exchange, run.conversation.exchange.answer
-    only_reads = all(call.outcome == "done" and not call.intent for call in exchange.calls)
-    if answer and answer.by == "model" and answer.stop == "complete" and only_reads:
-        # A later question may lean on what came before it, so its answer serves this conversation only.
-        alias = _alias(conversation, anywhere=not conversation.past and not exchange.asked.earlier)
-        run.aliases[alias] = json_text([answer.text, time.time()])
-
-
-async def _recent_answer(run: Run, seconds: float) -> ev.Drafted | None:
-    for anywhere in (False, True):
-        if kept := await run.store.recall(_alias(run.conversation, anywhere)):
-            text, at = json.loads(kept)
-            if (age := time.time() - at) <= seconds:
-                return ev.Drafted(text, "gateway", fallback="recent_answer", age=age)
-    return None
