@@ -1,5 +1,7 @@
 """The streaming parser: it follows the schema while reading, and stops when no branch is left."""
 
+import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -20,8 +22,8 @@ _TEXT_TYPES = frozenset({"string", "null"})
 class Parser:
     """Reads one call. Get it from `Schema.parser`."""
 
-    def __init__(self, shapes: Shapes, validator: Draft202012Validator, strict: bool) -> None:
-        self._reader = _GuidedReader(shapes, validator, strict)
+    def __init__(self, shapes: Shapes, validator: Draft202012Validator, strict: bool, long_decimals: bool) -> None:
+        self._reader = _GuidedReader(shapes, validator, strict, long_decimals)
 
     def feed(self, text: str) -> None:
         """Read more text. Raises `InvalidCall` once nothing that follows could make it valid."""
@@ -57,8 +59,9 @@ class _Place:
 
 
 class _GuidedReader(Reader):
-    def __init__(self, shapes: Shapes, validator: Draft202012Validator, strict: bool) -> None:
+    def __init__(self, shapes: Shapes, validator: Draft202012Validator, strict: bool, long_decimals: bool) -> None:
         super().__init__(strict)
+        self._long_decimals = long_decimals
         self.result = Parsed(None)
         self._root = shapes.root
         self._validator = validator
@@ -144,6 +147,8 @@ class _GuidedReader(Reader):
         return length <= 40 or (length <= MAX_WORD and "integer" in types)
 
     def on_inexact(self, word: str, error: str) -> Any:
+        if self._long_decimals and _passes_however_rounded(word, self._places[-1].branches):
+            return float(word)
         shapes = [shape for _, shape, _ in self._places[-1].origins]
         if self.strict or not is_plain_number(word) or not all(shape.reads_numbers_as_text for shape in shapes):
             self.fail(error)
@@ -218,7 +223,21 @@ class _GuidedReader(Reader):
             size += len(report[-1].pointer)
             if size > MAX_CHARS:
                 self.fail("too many repairs are needed; write plain JSON that fits the schema")
-        return Parsed(value, tuple(report))
+        return Parsed(value, tuple(report), self.digits if report else {})
+
+
+def _passes_however_rounded(word: str, branches: Sequence[Branch]) -> bool:
+    """The validator sees only the float, so the floats on both sides of it must pass wherever it does."""
+    if len(word) > MAX_WORD or not sys.float_info.min < abs(number := float(word)) < sys.float_info.max:
+        return False
+    near = [math.nextafter(number, side) for side in (-math.inf, math.inf)]
+    met = [branch for branch in branches if branch.allows(number)]
+    return bool(met) and all(
+        "number" in branch.types
+        and all(map(branch.allows, near))
+        and not any("multipleOf" in node.keywords for node in branch.nodes)
+        for branch in met
+    )
 
 
 def _takes_any_text(branch: Branch) -> bool:

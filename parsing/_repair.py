@@ -106,7 +106,7 @@ class Repairer:
 
     def _read_string(self, text: str, branch: Branch, path: Path) -> list[Reading]:
         found = [(choice, "enum_spelling") for choice in branch.respelt_choices(text)]
-        found += _unquoted(text, branch)
+        found += _unquoted(text, branch, self._digits)
         readings = [
             Reading(value, ((path, kind, f"read {show(text)} as {show(value)}"),))
             for value, kind in found
@@ -150,7 +150,7 @@ def _name_for(key: str, value: dict[str, Any], branch: Branch, path: Path) -> st
     return name if name in branch.required or not branch.member(key).branches else key
 
 
-def _unquoted(text: str, branch: Branch) -> list[tuple[Any, str]]:
+def _unquoted(text: str, branch: Branch, digits: Digits) -> list[tuple[Any, str]]:
     if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return [(text.lower() == "true", "quoted_boolean")]
     try:
@@ -160,4 +160,6 @@ def _unquoted(text: str, branch: Branch) -> list[tuple[Any, str]]:
     # "1.000" is a thousand in much of the world, so an integer must be written as one.
     if number is None or (isinstance(number, float) and "number" not in branch.types):
         return []
+    if isinstance(number, float):
+        digits[id(number)] = number, text
     return [(number, "quoted_number")]

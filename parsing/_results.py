@@ -1,8 +1,8 @@
 """What parsing gives back, and how input is quoted in it."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 Path = tuple[str | int, ...]
@@ -25,6 +25,19 @@ class Parsed:
 
     value: Any
     repairs: tuple[Repair, ...] = ()
+    _digits: Mapping[int, tuple[float, str]] = field(default_factory=dict, repr=False, compare=False)
+
+    def with_decimals(self, read: Callable[[str], Any]) -> Any:
+        """A repaired value, with each decimal read again from the digits that it was written with."""
+
+        def again(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: again(member) for key, member in value.items()}
+            if isinstance(value, list):
+                return list(map(again, value))
+            return read(self._digits[id(value)][1]) if id(value) in self._digits else value
+
+        return again(self.value)
 
 
 class InvalidSchema(ValueError):

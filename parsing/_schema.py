@@ -20,7 +20,8 @@ class Schema:
     """A JSON Schema (2020-12) for a tool's arguments. Compile it once, and do not change it after.
 
     `aliases` maps a wire spelling of a top-level key to the key. `keep_nulls` names the top-level
-    keys at or under which `null` is never dropped.
+    keys at or under which `null` is never dropped. `long_decimals` lets a decimal with more digits than a
+    float holds pass, rounded, for a caller that passes on the digits and not the float.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Schema:
         aliases: Mapping[str, str] | None = None,
         *,
         keep_nulls: Iterable[str] = (),
+        long_decimals: bool = False,
     ) -> None:
         if not isinstance(json_schema, Mapping | bool):
             raise InvalidSchema(f"a schema must be an object or a boolean, not {type(json_schema).__name__}")
@@ -41,13 +43,14 @@ class Schema:
             cause = shorten(getattr(error, "message", str(error)), 300)
             raise InvalidSchema(f"{place}: {cause}" if place else cause) from error
         self._aliases, self._keep_nulls = aliases or {}, tuple(keep_nulls)
+        self._long_decimals = long_decimals
         self._shapes = Shapes(Node(json_schema), self._aliases, self._keep_nulls)
         self._keywords: Mapping[str, Any] = {} if isinstance(json_schema, bool) else json_schema
         self._opened: dict[frozenset[str | int], Schema] = {}
 
     def parser(self, strict: bool = False) -> Parser:
         """Start reading one call in chunks. `strict` turns repairs off."""
-        return Parser(self._shapes, self._validator, strict)
+        return Parser(self._shapes, self._validator, strict, self._long_decimals)
 
     def parse(self, text: str, strict: bool = False) -> Parsed:
         """Read a whole call, with the same verdict and value as `parser` gives."""

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import parsing
+from discovery import exact_json
 from gateway.domain.text import json_text
 from gateway.models.structured import ANY_OBJECT
 from gateway.runs import events as ev
@@ -35,13 +36,13 @@ def compiled(schema: Json) -> parsing.Schema:
 
 @lru_cache(maxsize=64)
 def _compiled(text: str) -> parsing.Schema:
-    return parsing.Schema(json.loads(text))
+    return parsing.Schema(json.loads(text), long_decimals=True)
 
 
 def valid_json(schemas: Sequence[Json], text: str, strict: bool = False) -> str:
-    """Text that needs no repair stays as it is, so that `19.90` keeps its digits. Raises InvalidCall."""
+    """Text that needs no repair stays as it is, and `19.90` keeps its digits either way. Raises InvalidCall."""
     parsed = compiled(schemas[0]).parse(text, strict)
-    text = json_text(parsed.value) if parsed.repairs else text.strip()
+    text = json_text(parsed.with_decimals(exact_json.loads)) if parsed.repairs else text.strip()
     for schema in schemas[1:]:
         compiled(schema).parse(text, strict=True)
     return text

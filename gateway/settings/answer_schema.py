@@ -1,6 +1,7 @@
 """Which JSON Schemas an answer may be held to. A client's is foreign input, so its cost is bounded too."""
 
 import json
+import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -16,9 +17,15 @@ _LONGEST, _MOST_PARTS, _MOST_PATTERNS, _PATTERN_BYTES = 64_000, 2000, 50, 1_000_
 _DEEPEST, _MOST_CHECKS = 64, 10_000
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")
 _UNEVALUATED = ("unevaluatedItems", "unevaluatedProperties")
-# A member is checked by one schema of the first kind, and by any number of the second.
-_BY_ONE = ("properties", "additionalProperties", "prefixItems", "items")
-_BY_ALL = ("patternProperties", "propertyNames", "contains", *_UNEVALUATED)
+# A member of an object or of an array is checked by one schema of the first kind, and by any number of the second.
+_MEMBERS = (
+    (("properties", "additionalProperties"), ("patternProperties", "propertyNames", "unevaluatedProperties")),
+    (("prefixItems", "items"), ("contains", "unevaluatedItems")),
+)
+_BELOW = tuple(keyword for one, every in _MEMBERS for keyword in one + every)
+_PATTERN_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?|.", re.DOTALL)
+# zod writes this for a duration. Its lookaheads stand further in, but none is inside a repetition.
+_DURATION = r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$"
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 
 
@@ -75,7 +82,7 @@ def _parts(root: Json) -> dict[int, Json]:
     while waiting:
         if id(node := waiting.pop()) not in parts:
             parts[id(node)] = node
-            waiting += [*_in_place(node, root), *_under(node, _BY_ONE + _BY_ALL)]
+            waiting += [*_in_place(node, root), *_under(node, _BELOW)]
         if len(parts) > _MOST_PARTS:
             raise ValueError(f"it has more than {_MOST_PARTS:,} subschemas")
     return parts
@@ -86,21 +93,38 @@ def _check_patterns(parts: list[Json]) -> None:
     patterns += [it for part in parts if isinstance(keyed := part.get("patternProperties"), dict) for it in keyed]
     if len(patterns) > _MOST_PATTERNS:
         raise ValueError(f"it has more than {_MOST_PATTERNS} patterns")
-    for pattern in dict.fromkeys(patterns):
+    pieces = [(it, pattern) for pattern in dict.fromkeys(patterns) if pattern != _DURATION for it in _pieces(pattern)]
+    if len(pieces) > 3 * _MOST_PATTERNS:
+        raise ValueError("its patterns have too many lookaheads")
+    for piece, pattern in pieces:
         try:
             # This engine takes only what it can match in linear time.
-            Draft202012Validator({"pattern": pattern}, pattern_options=RegexOptions(size_limit=_PATTERN_BYTES))
+            Draft202012Validator({"pattern": piece}, pattern_options=RegexOptions(size_limit=_PATTERN_BYTES))
         except ValueError:
-            why = "is not valid, is too large, or has a lookaround or a backreference"
+            why = "is not valid, is too large, or has a backreference or any lookaround but a lookahead after ^"
             raise ValueError(f"the pattern {json.dumps(pattern[:100])} {why}") from None
+
+
+def _pieces(pattern: str) -> list[str]:
+    """The lookaheads that follow an opening `^`, and the rest. Each is tried once, so their costs only add up."""
+    pieces, start, depth = [], 1, 0
+    for token in _PATTERN_TOKEN.finditer(pattern, 1) if pattern.startswith("^") else ():
+        depth += (token[0] == "(") - (token[0] == ")")
+        if token[0] == "|" and not depth:
+            return [pattern]  # The `^` does not anchor what follows.
+        if token[0] == ")" and not depth and pattern.startswith(("(?=", "(?!"), start):
+            pieces.append(pattern[start + 3 : token.start()])
+            start = token.end()
+    return [*pieces, pattern[start:]] if pieces else [pattern]
 
 
 def _check_cost(root: Json, parts: dict[int, Json]) -> None:
     """References can multiply the schemas that check one value. This counts them, one level of nesting at a time."""
     same = {key: list(map(id, _in_place(node, root))) for key, node in parts.items()}
-    one, every = (
-        {key: list(map(id, _under(node, keywords))) for key, node in parts.items()} for keywords in (_BY_ONE, _BY_ALL)
-    )
+    members = {
+        key: [[list(map(id, _under(node, keywords))) for keywords in kind] for kind in _MEMBERS]
+        for key, node in parts.items()
+    }
     try:
         order = list(TopologicalSorter(same).static_order())
     except CycleError:
@@ -108,10 +132,18 @@ def _check_cost(root: Json, parts: dict[int, Json]) -> None:
     below = dict.fromkeys(parts, 0)
     for _ in range(_DEEPEST):
         checks: dict[int, int] = {}
+        # Of the value itself, of an object's member and of an array's. No value is both an object and an array.
+        counts: dict[int, list[int]] = {}
         for key in order:
-            members = max((below[it] for it in one[key]), default=0) + sum(below[it] for it in every[key])
+            own = [
+                max(map(below.__getitem__, one), default=0) + sum(map(below.__getitem__, every))
+                for one, every in members[key]
+            ]
             passes = 2 if parts[key].keys() & _UNEVALUATED else 1
-            checks[key] = 1 + members + passes * sum(checks[it] for it in same[key])
+            counts[key] = [
+                count + passes * sum(counts[it][at] for it in same[key]) for at, count in enumerate([1, *own])
+            ]
+            checks[key] = counts[key][0] + max(counts[key][1:])
             if checks[key] > _MOST_CHECKS:
                 raise ValueError("its references multiply, so that checking an answer could take too long")
         if checks == below:

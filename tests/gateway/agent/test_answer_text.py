@@ -21,6 +21,10 @@ TREE = {"type": "object", "properties": {"left": {"$ref": "#"}, "right": {"anyOf
         (ONE, '"Sure", here it is: {"n": 1}', '{"n": 1}'),
         (NUMBERS, "As [7] says, they are: [1, 2]", "[1, 2]"),
         (NUMBERS, "[]", "[]"),
+        (ONE, "{n: 19.90, all: [1.0e2, 0.10]}", '{"n":19.90,"all":[1.0e2,0.10]}'),
+        (ONE, '{"n": "19.90"}', '{"n":19.90}'),
+        (ONE, '{"n": 0.12345678901234567890123}', '{"n": 0.12345678901234567890123}'),
+        (ONE, "{n: 90071992547409.931}", '{"n":90071992547409.931}'),
         ({"type": "array", "items": ONE}, 'They are [{"n": 1}, {"n": 2}].', '[{"n": 1}, {"n": 2}]'),
         ({"type": "integer"}, "It is\n```json\n42\n```", "42"),
         ({"enum": ["yes", "no"]}, '"Yes"', '"yes"'),
@@ -46,7 +50,10 @@ def test_the_one_value_is_found_and_never_stopped_early(schema, text, found):
         (ONE, 'So: {"outer": {"n": 1}, "cut'),
         (ONE, 'So: [{"n": 1}]'),
         (ONE, '{"n": 1}, "more": 2}'),
-        (ONE, '{"n": 0.12345678901234567890123}'),
+        (ONE, '{"n": 1e400}'),
+        (NUMBERS, "[90071992547409931.5]"),
+        ({"items": {"maximum": 100}}, "[100.000000000000000001]"),
+        ({"items": {"multipleOf": 0.01}}, "[90071992547409.931]"),
         (NUMBERS, "I cannot find order [7]."),
     ],
 )
@@ -78,6 +85,10 @@ def doubling(levels):
         ({"pattern": r"^(a*)*\1$"}, "backreference"),
         ({"patternProperties": {"(?=a+)+b": {}}}, "lookaround"),
         ({"pattern": "((a{100}){100}){100}"}, "too large"),
+        ({"pattern": "^(?=a)b|a*c"}, "lookaround"),
+        ({"pattern": "^(?=(?=a)b)"}, "lookaround"),
+        ({"pattern": "^(?=a)(a*)*(?!b)"}, "lookaround"),
+        ({"pattern": "^" + "(?=a)" * 200}, "too many lookaheads"),
         (doubling(40), "multiply"),
         ({"allOf": [{"items": {"$ref": "#"}}, {"items": {"$ref": "#"}}]}, "multiply"),
     ],
@@ -90,3 +101,24 @@ def test_a_clients_schema_is_refused_with_the_cause(schema, cause):
 @pytest.mark.parametrize("schema", [TREE, doubling(3), {"properties": {"pattern": {"pattern": r"^[\w.]{1,255}@\S+$"}}}])
 def test_ordinary_schemas_pass(schema):
     assert usable_from_a_client(schema) == schema
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^(?!\.)(?!.*\.\.)([\w'+\-.]*)[\w+-]@([a-z0-9][a-z0-9\-]*\.)+[a-z]{2,}$", "a.b@c.de", "a..b@c.de"),
+        (r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$", "19.90", "-"),
+        (r"^(?=.*[)|])(a|b|\))+$", "a)", "ab"),
+        (r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$", "P1D", "P"),
+    ],
+)
+def test_the_usual_lookaheads_are_taken_and_hold(pattern, good, bad):
+    schemas = [usable_from_a_client({"type": "string", "pattern": pattern})]
+    assert find_answer(schemas, f'"{good}"') == f'"{good}"'
+    assert isinstance(find_answer(schemas, f'"{bad}"'), InvalidCall)
+
+
+def test_any_json_value_is_a_schema_that_passes():
+    kinds = [{"type": "array", "items": {"$ref": "#"}}, {"type": "object", "additionalProperties": {"$ref": "#"}}]
+    schema = usable_from_a_client({"anyOf": [{"type": "number"}, *kinds]})
+    assert find_answer([schema], "{a: [{b: 1}]}") == '{"a":[{"b":1}]}'
