@@ -110,7 +110,8 @@ class Experiments:
     async def _run(self, shadow: Shadow, real: Side) -> None:
         gateway = self._gateway
         try:
-            agent = replace(gateway.agent, pipeline=UnloggedPipeline.like(gateway.pipeline), models=self.models)
+            pipeline = UnloggedPipeline.like(gateway.pipeline, shadow.replies.note_own)
+            agent = replace(gateway.agent, pipeline=pipeline, models=self.models)
             agent.on_usage.append(self._on_usage)
             outcome = shadow.dropped or await shadow.run(real, agent, gateway.results, self.obstacle)
         except Exception:

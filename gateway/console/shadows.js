@@ -91,10 +91,11 @@ function comparison({ id, at, message, agrees, rating, real, shadow }, onRated) 
     }
   }
   const button = ([value, label]) => h("button", { value, "aria-pressed": String(value === rating), onclick: () => rate(value) }, label);
+  const verdict = !agrees ? ["warn", words.differ] : real.callCount + shadow.callCount ? ["good", words.agree] : ["plain", words.noCalls];
   const buttons = Object.entries(words.ratings).map(button);
   return h(
     "article.comparison.stack",
-    h("div.title-line", h("span.muted.small", moment(at)), h(`span.badge.${agrees ? "good" : "warn"}`, agrees ? words.agree : words.differ)),
+    h("div.title-line", h("span.muted.small", moment(at)), h(`span.badge.${verdict[0]}`, verdict[1])),
     h("p.said", h("strong", exact(message))),
     h("div.sides", side(words.real, real), side(words.shadow, shadow)),
     h("div.ratings", { role: "group", "aria-label": words.rate }, buttons),

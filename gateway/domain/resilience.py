@@ -57,6 +57,7 @@ class Bulkhead:
 
     def __init__(self, slots: int = sys.maxsize, failures: int = sys.maxsize) -> None:
         self.slots = asyncio.Semaphore(slots)
+        self._size = slots
         self.calls = 0
         """Those under way, whether or not they have a slot."""
         self.last_call: tuple[Health, float] | None = None
@@ -71,6 +72,11 @@ class Bulkhead:
         """Whether the service or one of its tools is paused, and no call has succeeded since."""
         tools = (self._tools[tool] for tool in self._failed_in_a_row if tool in self._tools)
         return self._service.is_open or any(breaker.is_open for breaker in tools)
+
+    @property
+    def has_spare_room(self) -> bool:
+        """Whether one more call would still leave half of the slots free."""
+        return 2 * (self.calls + 1) <= self._size
 
     def paused(self, tool: str) -> Literal["tool", "service"] | None:
         """None lets the call through, perhaps as a probe."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +32,7 @@ class Workers:
         self._pipeline, self._tools, self._functions = pipeline, pipeline.tools, functions
         self._pool: pydantic_monty.AsyncMonty | None = None
         self._opening = asyncio.Lock()
-        self._running, self._freed = 0, asyncio.Event()
+        self._running, self._freed = Counter[bool](), asyncio.Event()
 
     async def run(self, context: CallContext, code: str, atomic: bool) -> Result:
         from gateway.agent.scripts.script import Script
@@ -62,7 +63,7 @@ class Workers:
         try:
             async with (
                 asyncio.timeout(limits.timeout),
-                self._turn(),
+                self._turn(is_dry_run=scope.stand_in is not None),
                 (await self._open()).checkout(**options) as session,
             ):
                 started = True
@@ -81,16 +82,16 @@ class Workers:
             await asyncio.sleep(0.05)  # Its threads abort the process if it exits while they are still ending.
 
     @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """Not the pool's own limit, which could not follow the settings."""
-        while self._running >= self._tools.settings().scripts.workers:
+    async def _turn(self, is_dry_run: bool) -> AsyncIterator[None]:
+        """Not the pool's own limit, which could not follow the settings. Shadows queue apart, so no user waits."""
+        while self._running[is_dry_run] >= self._tools.settings().scripts.workers:
             self._freed.clear()
             await self._freed.wait()
-        self._running += 1
+        self._running[is_dry_run] += 1
         try:
             yield
         finally:
-            self._running -= 1
+            self._running[is_dry_run] -= 1
             self._freed.set()
 
     async def _open(self) -> "pydantic_monty.AsyncMonty":

@@ -22,6 +22,8 @@ class Replies:
         """By the id of a shadow's call: `reused`, `read` or `simulated`."""
         self.secrets: list[Secrets | None] = []
         """Those of both runs, with the ones that scripts and functions passed."""
+        self.reads: list[Call] = []
+        """The shadow's own that went to a service, until they are logged."""
         self._kept: defaultdict[str, deque[Result]] = defaultdict(deque)
         self._count = 0
 
@@ -30,6 +32,10 @@ class Replies:
         if not prepared.entry.only_relays and self._count < _MOST_KEPT:
             self._count += 1
             self._kept[_request(prepared)].append(result)
+
+    def note_own(self, prepared: Prepared, call: Call) -> None:
+        if self.sources.get(call.id) == "read" and not prepared.entry.builtin:
+            self.reads.append(call)
 
     async def answer(self, drop: Callable[[Drop], None], prepared: Prepared, call: Call) -> Result | None:
         entry = prepared.entry
@@ -43,7 +49,7 @@ class Replies:
         if entry.writes:
             self.sources[call.id] = "simulated"
             return await asyncio.to_thread(entry.tool.example)
-        if entry.bulkhead.is_failing or entry.bulkhead.slots.locked():
+        if entry.bulkhead.is_failing or not entry.bulkhead.has_spare_room:
             drop("busy")
             return Result("failed", error="Not sent: the service has no room for a shadow's read.")
         self.sources[call.id] = "read"

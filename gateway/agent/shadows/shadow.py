@@ -59,7 +59,9 @@ class Shadow:
 
         stand_in = partial(self.replies.answer, self.drop)
         with pipeline.stand_ins.answering(replace(self.asked.scope, agent=self.candidate), stand_in) as scope:
-            run = ShadowRun(store, self._as_asked_of(scope), self.origin, pipeline.vault, before_request)
+            run = ShadowRun(
+                store, self._as_asked_of(scope), self.origin, pipeline.vault, before_request, self.replies.reads
+            )
             if pipeline.tools.remembers(scope):
                 run.user_memory = _before(real, [fact.text for fact in await agent.user_memory.facts(scope.caller)])
             self._thinking = asyncio.create_task(Runner(store, agent.settings, agent.take, pipeline.vault).advance(run))

@@ -60,7 +60,9 @@ async def test_a_shadow_reuses_reads_sends_no_write_and_is_compared(world, store
             ("get_account", "done", "read"),
             ("pay", "done", "simulated"),
         ]
-        assert (await rows(client, "executions"), await rows(client, "conversations")) == (1, 1)
+        assert (await rows(client, "executions"), await rows(client, "conversations")) == (2, 1)
+        logged = await select(client.gateway.database, "SELECT agent, input FROM executions WHERE door = 'shadow'")
+        assert [tuple(row) for row in logged] == [("candidate", '{"account_id":"b"}')]
         for rating in ("shadow", "real"):
             await client.post(f"/v1/shadows/comparisons/{differing['id']}/rating", json={"rating": rating})
         assert [each["id"] for each in await comparisons(client, only="unrated")] == [agreeing["id"]]
@@ -68,6 +70,7 @@ async def test_a_shadow_reuses_reads_sends_no_write_and_is_compared(world, store
         assert [each["rating"] for each in await comparisons(client, only="disagreed")] == ["real"]
         await client.delete("/v1/conversations/c")
         assert await comparisons(client) == []
+        assert not await select(client.gateway.database, "SELECT 1 FROM executions WHERE input IS NOT NULL")
         pair = await totals(client)
         assert (pair["compared"], pair["agreed"], pair["ratings"]) == (2, 1, {"real": 1, "shadow": 0, "same": 0})
         for side, purpose in (("real", "answer"), ("shadow", "shadow")):
@@ -118,7 +121,7 @@ async def test_scripts_and_memory_leave_nothing_and_use_no_limit(world):
         [found] = await comparisons(client)
         assert [each[1] for each in calls(found["shadow"])] == ["done"] * 5
         assert found["shadow"]["inputTokens"] + found["shadow"]["outputTokens"] > 3000
-        assert [await rows(client, table) for table in ("files", "user_memory", "executions")] == [0, 0, 0]
+        assert [await rows(client, table) for table in ("files", "user_memory", "executions")] == [0, 0, 1]
         assert not world.bank.writes
         await client.chat("Again")
 
@@ -233,7 +236,7 @@ async def test_a_function_that_writes_is_not_run_and_a_reload_ends_shadows(world
 async def test_erasure_takes_comparisons_and_the_name_of_a_shadow_under_way(world, store_settings):
     async with shadowed(world, **store_settings) as (client, candidate):
         world.model.add("One.", "Two.")
-        candidate.add("One.", [late := asyncio.Event(), "Two."])
+        candidate.add("One.", [late := asyncio.Event(), call("list_payments")])
         await client.chat("Hi", userId="ann")
         await rested(client)
         await client.chat("Again", userId="ann")
@@ -242,6 +245,7 @@ async def test_erasure_takes_comparisons_and_the_name_of_a_shadow_under_way(worl
         assert await comparisons(client) == []
         [used] = (await client.get("/v1/usage?purpose=shadow")).json()["usage"]
         assert (used["key"], used["calls"]) == ("erased", 2)
+        assert not await select(client.gateway.database, "SELECT 1 FROM executions WHERE door = 'shadow'")
 
 
 async def test_a_candidate_has_its_own_schema_and_the_facts_from_before_the_message(world):
@@ -295,3 +299,51 @@ async def test_users_see_no_trace_of_it(world):
 def test_bad_settings_are_refused(shadow, fault):
     with pytest.raises(SettingsError, match=fault):
         gateway.create_app({"agents": {"default": {"shadow": shadow}, "other": {}}})
+
+
+@pytest.mark.real
+async def test_a_users_script_does_not_wait_for_a_shadows(world, monkeypatch):
+    began, release = asyncio.Event(), asyncio.Event()
+
+    async def slow(context: gateway.Context) -> None:
+        began.set()
+        await release.wait()
+
+    monkeypatch.setitem(REGISTERED, "slow", (slow, {"effect": "read"}))
+    async with shadowed(world, scripts={"workers": 1}) as (client, candidate), asyncio.timeout(20):
+        world.model.add("One.", call("run_code", {"code": "6 * 7"}), "Two.")
+        candidate.add(call("run_code", {"code": "slow()"}), "One.", "Two.")
+        await client.chat("One")
+        await began.wait()
+        await client.chat("Two")
+        assert "42" in world.model.requests[-1]["messages"][-1]["content"]
+        release.set()
+
+
+@pytest.mark.real
+async def test_an_atomic_plan_and_its_undo_send_nothing_and_another_replica_shows_them(world, store_settings):
+    service = FREE | {"tools": {"pay": {"undo": {"tool": "close_account", "arguments": {"account_id": "a"}}}}}
+    async with shadowed(world, service=service, **store_settings) as (client, candidate):
+        world.bank.replies.append(JSONResponse({}, 409))
+        world.model.add(call("pay", {"to": "y"}), "Refused.")
+        candidate.add(call("run_code", {"code": 'pay(to="x")\npay(to="y")', "atomic": True}), "Undone.")
+        await client.chat("Pay")
+        await rested(client)
+        has_replicas = "postgres" in str(store_settings)
+        [found] = await comparisons(await world.start(**store_settings) if has_replicas else client)
+        assert calls(found["shadow"])[1:] == [
+            ("pay", "done", "simulated"),
+            ("pay", "failed", "simulated"),
+            ("close_account", "done", "simulated"),
+        ]
+        assert (len(world.bank.writes), await rows(client, "executions")) == (1, 1)
+
+
+@pytest.mark.real
+async def test_a_shadow_leaves_a_services_last_slot_to_users(world):
+    async with shadowed(world, service={"max_concurrency": 1}) as (client, candidate):
+        world.model.add("No.")
+        candidate.add(call("list_payments"), "None.")
+        await client.chat("List")
+        await rested(client)
+        assert ((await totals(client))["dropped"]["busy"], world.bank.requests) == (1, [])
