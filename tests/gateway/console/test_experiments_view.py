@@ -34,7 +34,9 @@ async def test_an_operator_rates_two_answers_side_by_side(world, visit, locale, 
         assert await page.locator("main").evaluate("main => main.scrollWidth <= main.clientWidth")
         await page.locator("select").nth(1).select_option("unrated")
         await expect(page.locator(".comparison")).to_have_count(1)
+        verdict = {"en-US": "No calls", "zh-CN": "均无调用"}[locale]
+        await expect(page.locator(".comparison .badge").first).to_contain_text(verdict)
         await page.goto(f"{client.url}/#/usage")
         await page.locator("select").last.select_option("shadow")
-        await expect(page.locator("[data-key=days] .figure > div").nth(1)).to_have_text("4")
+        await expect(page.locator("[data-key=days] .figure > div").nth(3)).to_have_text("4")
         await page.close()
