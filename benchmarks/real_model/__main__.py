@@ -70,7 +70,7 @@ async def try_case(http: aiohttp.ClientSession, servers: Servers, url: str, gate
         # A model that is down would otherwise pass for one that made no call.
         assert turns and (response.ok or "JSON form" in reply["detail"]), (case.id, reply)
         played[arm] = Played(servers.received.pop(case.id, []), len(turns), reply)
-    written = plain.calls_in(turns[0])
+    written = [plain.Written(tool, case.with_own_names(text)) for tool, text in plain.calls_in(turns[0])]
     for call in written:
         if call.tool == case.tool:
             async with http.post(f"{url}/service/{case.id}", data=call.arguments) as response:

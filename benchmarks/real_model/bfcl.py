@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,13 @@ class Case:
     schema: dict[str, Any]
     answer: dict[str, list[Any]]
     """The accepted values of each argument, with "" for leaving it out."""
+
+    def with_own_names(self, arguments: str) -> str:
+        """The gateway shows the model `año` as `ano`, which is then no fault of the model's."""
+        for name in self.schema["properties"]:
+            shown = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+            arguments = arguments.replace(f'"{shown}":', f'"{name}":')
+        return arguments
 
     def is_valid(self, arguments: Any) -> bool:
         return Draft202012Validator(self.schema).is_valid(arguments)

@@ -38,6 +38,11 @@ def test_a_call_is_judged_valid_and_right_apart(arguments, valid, right):
     assert (case("ship").is_valid(arguments), case("ship").is_right(arguments)) == (valid, right)
 
 
+def test_a_name_that_the_gateway_respelt_is_not_held_against_the_model():
+    spanish = Case("a", "", "", "a", "", {"properties": {"año": {}}}, {})
+    assert spanish.with_own_names('{"ano": "ano"}') == '{"año": "ano"}'
+
+
 def test_a_share_has_wilsons_interval():
     assert share([True] * 5 + [False] * 5) == "5 of 10 (23.7% to 76.3%)"
     assert share([False] * 200) == "0 of 200 (0.0% to 1.9%)"
