@@ -14,13 +14,22 @@ DEFINITION_BYTES = 7900
 """For a name, a description and a schema, leaving room within 8 KB for any API's wrapping."""
 DESCRIPTION_CHARACTERS = 1024
 DESCRIPTION_BYTES = 3000
+MOST_REPEATS = 500
+"""A local server's grammar has a rule for each repeat, and llama.cpp drops the whole grammar at 2,000 for one value."""
+COUNTS = {
+    "minLength": "At least {} characters.",
+    "maxLength": "At most {} characters.",
+    "minItems": "At least {} items.",
+    "maxItems": "At most {} items.",
+}
+"""The keywords that become repeats, and how to say each in words."""
 
 _FOLDED = 99
 """A depth at which no level of detail spells out an object."""
 _MAX_OPEN = 24
 _INT32 = 2**31 - 1
 """Bounds from here up only restate a machine type."""
-_KEPT = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+_KEPT = ("minimum", "maximum", *COUNTS)
 _KIND_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _TAG = re.compile(r"</?(?:p|br|a|b|i|em|strong|code|ul|ol|li|div|span)\b[^<>]*>")
 
@@ -76,6 +85,11 @@ def fit_description(words: str) -> str:
 
 def plain_text(words: str) -> str:
     return _TAG.sub("", words).strip() if "<" in words else words
+
+
+def long_counts(schema: Json) -> list[str]:
+    """Its keywords that must not reach a grammar."""
+    return [keyword for keyword in COUNTS if schema.get(keyword, 0) > MOST_REPEATS]
 
 
 def least_size(required: list[str]) -> int:
@@ -222,6 +236,9 @@ class _Writer:
                 more = f" and {len(values) - min(most, 30)} more" if len(values) > min(most, 30) else ""
                 notes.append(f"One of: {listed}{more}.")
         node.update((keyword, schema[keyword]) for keyword in _KEPT if abs(schema.get(keyword, _INT32)) < _INT32)
+        for keyword in long_counts(node):
+            if (note := COUNTS[keyword].format(node.pop(keyword))) not in notes:
+                notes.append(note)
         for keyword, bound, step, word in (
             ("exclusiveMinimum", "minimum", 1, "Above"),
             ("exclusiveMaximum", "maximum", -1, "Below"),

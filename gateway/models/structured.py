@@ -1,9 +1,13 @@
 """Asks for a provider's own structured output. It only guides the model: the full schema judges the answer."""
 
+import math
+import re
 from typing import Any
 
+from discovery.compact import MOST_REPEATS, long_counts
 from gateway.models.adapter import Json, to_json
 from gateway.models.subset import takes_text, to_subset
+from gateway.models.tools import rewrite
 from gateway.models.types import Prompt
 from gateway.settings.models import ModelSettings, Quirks
 
@@ -13,6 +17,7 @@ _SHARED = {"type", "properties", "required", "additionalProperties", "items", "a
 _SHARED |= {"$ref", "$defs", "title", "description"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
 _STRICT = _SHARED | _BOUNDS | {"pattern"}
+_REPEAT = re.compile(r"\{(?:\d*,)?(\d{1,12}),?\}")
 
 
 class _NoForm(Exception):
@@ -25,7 +30,7 @@ def format_fields(settings: ModelSettings, quirks: Quirks, prompt: Prompt) -> Js
     if schema is None or mode == "never" or (prompt.tools and (mode != "always" or settings.api == "text")):
         return {}
     try:
-        name, value = _field(settings.api, quirks, schema)
+        name, value = _field(settings.api, quirks, rewrite(schema, _without_long_repeats))
     except _NoForm:
         return {}
     # `params` may hold other members of the same field, such as an effort. They win, and a null removes it.
@@ -33,6 +38,13 @@ def format_fields(settings: ModelSettings, quirks: Quirks, prompt: Prompt) -> Js
     if not isinstance(own, dict) or (own and name == "response_format"):
         return {}
     return {name: value | own}
+
+
+def _without_long_repeats(node: Json) -> Json:
+    """A pattern's repeats may be nested, so they are multiplied."""
+    repeats = math.prod(max(int(count), 1) for count in _REPEAT.findall(node.get("pattern", "")))
+    too_long = [*long_counts(node), *(["pattern"] if repeats > MOST_REPEATS else [])]
+    return {key: value for key, value in node.items() if key not in too_long}
 
 
 def _field(api: str, quirks: Quirks, schema: Json) -> tuple[str, Json]:

@@ -39,24 +39,24 @@ def function(tool: ToolSpec, quirks: Quirks, schema_key: str = "parameters") -> 
     root.setdefault("properties", {})
     named = {"name": tool.name, "description": tool.description[: quirks.max_description]}
     if not quirks.schema_subset:
-        return named | {schema_key: _rewrite(root, _with_items)}
+        return named | {schema_key: rewrite(root, _with_items)}
     if root["properties"]:
         return named | {schema_key: to_subset(root)}
     # Gemini refuses an object without properties here too, but the Messages API demands a schema.
     return named if schema_key == "parameters" else named | {schema_key: {"type": "object", "properties": {}}}
 
 
-def _rewrite(node: Any, change: Callable[[Schema], Schema]) -> Any:
+def rewrite(node: Any, change: Callable[[Schema], Schema]) -> Any:
     """A copy with `change` applied to each schema, innermost first. Examples and defaults are not schemas."""
     if isinstance(node, list):
-        return [_rewrite(item, change) for item in node]
+        return [rewrite(item, change) for item in node]
     if not isinstance(node, dict):
         return node
     copy = dict(node)
     for key in _HOLDS_NAMED & node.keys():
-        copy[key] = {name: _rewrite(child, change) for name, child in node[key].items()}
+        copy[key] = {name: rewrite(child, change) for name, child in node[key].items()}
     for key in _HOLDS_SCHEMAS & node.keys():
-        copy[key] = _rewrite(node[key], change)
+        copy[key] = rewrite(node[key], change)
     return change(copy)
 
 

@@ -169,6 +169,16 @@ def test_large_definitions_shrink_and_keep_what_is_required():
     assert_accepted(made.renamed("n" * 64, "长" * 9000))
 
 
+def test_long_counts_are_shown_in_words_and_still_validate():
+    tags = {"type": "array", "maxItems": 2000, "items": TEXT | {"minLength": 1, "maxLength": 50_000}}
+    made = tool(body=fields(tags=tags))
+    items = {"type": "string", "minLength": 1, "description": "At most 50000 characters."}
+    shown = {"type": "array", "items": items, "description": "At most 2000 items."}
+    assert made.compact_schema["properties"]["tags"] == shown
+    assert valid(made, {"tags": ["a" * 50_000]})
+    assert not valid(made, {"tags": ["a" * 50_001]}) and not valid(made, {"tags": ["a"] * 2001})
+
+
 def test_choices_that_multiply_stay_cheap():
     schemas = {f"S{n}": {"anyOf": [ref(f"S{n + 1}"), ref(f"S{n + 1}")]} for n in range(40)} | {"S40": TEXT}
     assert tool(body=ref("S0"), schemas=schemas).compact_schema["required"] == ["body"]

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 import discovery
+from discovery.compact import long_counts
 from discovery.shapes import Definitions
 from gateway.models.subset import as_offered, read_back
 from gateway.models.tools import function
@@ -36,6 +37,7 @@ def nodes(schema):
 
 def hold_to_shared_rules(name, schema):
     assert re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name)
+    assert not any(map(long_counts, nodes(schema)))
     assert schema["type"] == "object" and not schema.keys() & {"anyOf", "oneOf", "allOf", "enum", "const", "not"}
 
 
@@ -123,3 +125,19 @@ def test_every_tool_of_the_corpus_keeps_every_providers_rules_and_gets_its_argum
         written = json.dumps(as_gemini_writes(spec, arguments))
         assert json.loads(read_back(written, spec.parameters)) == arguments, tool.name
     assert len(tools) > 7700
+
+
+async def test_no_long_repeat_of_a_built_in_or_an_answer_schema_reaches_a_server(world):
+    text = {"type": "string"}
+    short = {"maxLength": text | {"maxLength": 9}, "day": text | {"pattern": r"^\d{4}-\d{2}$"}}
+    long = {"note": text | {"maxLength": 4000}, "host": text | {"pattern": r"^([a-z]{1,63}\.){1,127}$"}}
+    client = await world.start(
+        agent={"answer_schema": {"type": "object", "properties": short | long}, "user_memory": True},
+        models={"default": {"quirks": {"structured_output": "always"}}},
+    )
+    world.model.add('{"host": "not one"}', '{"host": "a."}')
+    assert (await client.chat("Hi"))["answer"] == {"host": "a."}
+    request = world.model.requests[0]
+    assert request["response_format"]["json_schema"]["schema"]["properties"] == short | dict.fromkeys(long, text)
+    offered = {it["function"]["name"]: it["function"]["parameters"] for it in request["tools"]}
+    assert "run_code" in offered and not any(long_counts(it) for each in offered.values() for it in nodes(each))
