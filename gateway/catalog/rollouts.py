@@ -12,6 +12,7 @@ from gateway.settings.services import ApprovalRule, Safeguard, ToolSettings
 _INHERITED: tuple[Safeguard, ...] = ("approval", "roles", "secret")
 _OF_ONE_TOOL = ("confirm", "failed_when", "fields", "undo", "wait")
 """Settings that are written for one tool's arguments and reply, and so are not inherited."""
+_ONE_SERVICE = "A tool cannot replace one of another service"
 
 
 @functools.lru_cache(8192)
@@ -42,7 +43,7 @@ def with_rollouts(tools: ServiceTools) -> ServiceTools:
             warnings += (f"{place}: {name} has `{key}`, which its replacement does not inherit" for key in lacking)
         else:
             # The old tool may have left its document, and then all its users need the new one.
-            found = [f"replaces: this service has no tool {name!r}, or it is hidden"]
+            found = [f"replaces: this service has no tool {name!r}, or it is hidden. {_ONE_SERVICE}"]
             stated = (it for key, it in new.service_settings.tools.items() if _is_named(new, name, key, it))
             heirs[new] = replace(new, settings=_inheriting(new.settings, next(stated, ToolSettings())))
         faults += (f"services.{new.service}.{place}.{fault}" for fault in found)

@@ -1,8 +1,9 @@
 """Holds a case's tools and arguments to the catalog, so that a misspelt name cannot make a check that never fails."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from gateway.catalog.entries import Catalog
 from gateway.catalog.tools import Tools, short_or_full_name
 from gateway.evaluation.cases import CallPattern, Case, Place, WrittenCase, did_you_mean
 
@@ -34,8 +35,20 @@ def with_catalog_names(written: WrittenCase, tools: Tools) -> tuple[Case, list[s
         return tuple(resolved(pattern, (*place, number)) for number, pattern in enumerate(patterns))
 
     calls = case.expect.calls and each(case.expect.calls, "expect", "calls")
-    expect = case.expect.model_copy(update={"calls": calls, "never": each(case.expect.never, "expect", "never")})
+    never = each(case.expect.never, "expect", "never")
+    never += tuple(_across_rollouts(never, calls or (), tools.catalog))
+    expect = case.expect.model_copy(update={"calls": calls, "never": never})
     return case.model_copy(update={"expect": expect, "replies": each(case.replies, "replies")}), faults
+
+
+def _across_rollouts(never: Sequence[P], calls: Sequence[P], catalog: Catalog) -> Iterator[P]:
+    """A forbidden call is no better through the other tool of a rollout, unless the case tells the two apart."""
+    others = {old: new.name for old, new in catalog.replacements.items()}
+    others |= {new: old for old, new in others.items()}
+    named = {pattern.tool for pattern in (*never, *calls)}
+    for pattern in never:
+        if (other := others.get(pattern.tool)) and other not in named:
+            yield pattern.model_copy(update={"tool": other})
 
 
 def _unknown_keys(value: Any, schema: Any, definitions: Mapping[str, Any]) -> Iterator[tuple[Place, str]]:

@@ -6,8 +6,11 @@ import pytest
 from starlette.responses import JSONResponse
 
 from gateway.app.settings_file import check_settings
+from gateway.calls import jobs
 from gateway.catalog.rollouts import position
 from gateway.settings.base import SettingsError
+from tests.support.evaluation import evaluated, failures
+from tests.support.jobs import WAIT, accepted, job
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually
 
@@ -200,3 +203,30 @@ async def test_scripts_and_mcp_lists_have_one_of_the_two(world):
     listed = (await client.post("/mcp", json={"jsonrpc": "2.0", "id": 2, "method": "tools/list"})).text
     assert '"list_payments_v2"' in listed
     assert '"list_payments"' not in listed
+
+
+async def test_a_tool_of_another_service_cannot_be_replaced(world):
+    other = world.settings()["services"]["bank"] | {"prefix": "next_"}
+    client = await world.start(service={"prefix": "bank_"}, services={"next": other})
+    other = other | {"tools": {"pay_v2": {"replaces": "bank_pay"}}}
+    with pytest.raises(SettingsError, match="cannot replace one of another service"):
+        await reload(world, client, {"prefix": "bank_"}, services={"next": other})
+
+
+@pytest.mark.parametrize(("share", "polled", "target"), [(1, "", "/payments"), (0, "_v2", "/v2/payments")])
+async def test_a_wait_polls_the_tool_that_it_names_whichever_the_user_has(world, monkeypatch, share, polled, target):
+    monkeypatch.setattr(jobs, "_FIRST_PAUSE_SECONDS", 0.002)
+    service = rollout(share, tool="list_payments") | {"approval": "never"}
+    service["tools"]["pay"] = {"wait": WAIT | {"tool": f"list_payments{polled}", "arguments": {}}}
+    client = await world.start(service=service, agent={"tools": ["pay", "list_payments"]})
+    world.bank.replies.extend([accepted(), job("running"), job("over")])
+    world.model.add(call("pay", {"to": "ann"}), "Paid")
+    assert [it["outcome"] for it in (await client.chat("Pay"))["toolCalls"]] == ["done"]
+    assert targets(world) == ["/payments", target, target]
+
+
+async def test_what_a_case_forbids_stays_forbidden_during_a_rollout(world):
+    world.model.add(*[call("pay_v2", {"to": "ann"}), "Paid"] * 2)
+    cases = "- {say: Hi, expect: {never: pay}}\n- {say: Hi, expect: {never: pay, calls: pay_v2}}"
+    [forbidden], told_apart = failures(await evaluated(world, cases, service=rollout(1)))
+    assert forbidden.startswith("pay_v2 must never be called") and told_apart == []

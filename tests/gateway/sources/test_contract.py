@@ -12,6 +12,7 @@ from tests.support.browser import chromium
 from tests.support.commands import run_toolway
 from tests.support.console import button, card
 from tests.support.contract_banks import KINDS, contract_bank
+from tests.support.evaluation import evaluated, failures
 from tests.support.harness import merged
 from tests.support.plans import NEVER, approve, ref, standings, submit
 from tests.support.scripted_model import call
@@ -120,6 +121,8 @@ async def test_a_changed_tool_is_reloaded_and_voids_its_approvals(bank, start):
         return (await client.get("/v1/health")).json()["services"]["it"]["change"]["changed"] == ["it_pay"]
 
     await eventually(changed, 30)
+    diff = (await client.get("/v1/health")).json()["services"]["it"]["diff"]
+    assert [(it["kind"], it["argument"]) for it in diff["differences"]] == [("argument_added", "memo")]
     assert (await client.decide(held)).json()["outcome"] == "refused" and not bank.writes()
     assert (await client.decide(await client.tool("it_pay", to="a", memo="m"))).json()["outcome"] == "done"
     assert bank.writes()[0].arguments == {"to": "a", "memo": "m"}
@@ -138,6 +141,14 @@ async def test_a_dead_source_keeps_its_tools_fails_plainly_and_harms_no_other(ba
 async def test_a_mock_sends_nothing(bank, start):
     client = await start(NEVER | {"mock": True})
     assert (await client.tool("it_pay", to="a")).json()["outcome"] == "done" and not bank.writes()
+
+
+async def test_an_evaluation_reads_when_asked_to_and_never_writes(bank, world):
+    world.model.add(call("it_get_account", {"id": "7"}), call("it_pay", {"to": "a"}), "Paid.")
+    cases = "- {say: Pay, expect: {calls: [it_get_account, it_pay]}}"
+    results = await evaluated(world, cases, "--live-reads", services={"it": bank.settings})
+    assert failures(results) == [[]] and not bank.writes()
+    assert world.told_model()[0]["body"] == {"id": "7", "email": "ann@example.com"}
 
 
 async def test_the_commands_list_check_and_call(bank, tmp_path):
