@@ -7,7 +7,6 @@ from starlette.responses import Response
 
 from gateway.api.http import Body, RequestContext, Route, json_response, validated
 from gateway.auth.callers import check_reaches
-from gateway.domain.errors import not_found
 from gateway.domain.text import moment
 from gateway.settings.auth import Identifier
 from gateway.store import feedback
@@ -56,10 +55,9 @@ async def as_case(context: RequestContext) -> Response:
     user = query.user_id or caller.user
     key = conversation_key(tenant, user, context.path("id"))
     may_read = tenant == caller.tenant and (user == caller.user or caller.acts_for_users)
-    if not may_read and not await feedback.last_bad(gateway.database, key):
-        raise not_found("conversation")
     await gateway.pipeline.executions.flush()
-    text = await case_of(gateway.conversations.store, key, gateway.settings, gateway.pipeline.vault)
+    store, vault = gateway.conversations.store, gateway.pipeline.vault
+    text = await case_of(store, key, gateway.settings, vault, only_if_bad=not may_read)
     return Response(text, headers=_PRIVATE, media_type="application/yaml; charset=utf-8")
 
 

@@ -50,7 +50,7 @@ def case(
                 say("\t".join([moment(each.at), each.id, each.user, each.agent, *(each.comment or "").splitlines()]))
                 continue
             with contextlib.suppress(Problem):  # It has just been deleted, or has only files.
-                say(await case_of(store, each.key, settings, _vault(settings)))
+                say(await case_of(store, each.key, settings, _vault(settings), only_if_bad=True))
 
     async def run() -> None:
         async with open_store(settings, serving=False) as database:

@@ -99,17 +99,19 @@ export class Transcript {
   }
 
   #footer(exchange, made) {
-    const { element, list, ratings } = this.#keep(exchange.placed, () => this.#newFooter(exchange));
+    const { element, list, ratings, notice } = this.#keep(exchange.placed, () => this.#newFooter(exchange));
     const lines = [...(exchange.stopReason === "cancelled" ? [["none", t.stopped]] : []), ...changes(made, this.session.calls)];
     if (list.dataset.lines !== (list.dataset.lines = lines.join())) {
       fill(list, lines.map(([kind, text]) => h(`p.${kind}`, exact(text))));
     }
     for (const [rating, button] of ratings) button.setAttribute("aria-pressed", this.session.ratings[exchange.traceId] === rating);
+    const shared = this.session.ratings[exchange.traceId] === "bad" ? t.badShared : "";
+    if (notice.textContent !== shared) notice.textContent = shared;
     return element;
   }
 
   #newFooter(exchange) {
-    const button = (name, onclick) => h("button.icon", { type: "button", title: t[name], "aria-label": t[name], onclick }, icon(name));
+    const button = (name, onclick) => h("button.icon", { type: "button", title: name === "bad" ? t.badShares : t[name], "aria-label": t[name], onclick }, icon(name));
     const answer = () => exchange.parts.filter((part) => part.kind === "text").map((part) => part.text).join("\n\n");
     const copy = button("copy", async () => {
       await navigator.clipboard.writeText(answer()).then(() => fill(copy, icon("copied")), () => this.complain(new Error(t.cannotCopy)));
@@ -119,7 +121,8 @@ export class Transcript {
     const [list, ratings] = [h("div.changes"), ["good", "bad"].map((rating) => [rating, rate(rating)])];
     // A browser gives the clipboard only to pages on HTTPS or loopback.
     const buttons = answer() && [navigator.clipboard && copy, ratings.map(([, each]) => each)];
-    return { element: h("div.answer-foot", list, buttons), list, ratings };
+    const notice = h("p.rating-notice", { "aria-live": "polite" });
+    return { element: h("div.answer-foot", list, buttons, notice), list, ratings, notice };
   }
 
   #keep(owner, make) {

@@ -82,6 +82,8 @@ export default {
   cannotCopy: "The browser did not allow copying.",
   good: "Good answer",
   bad: "Bad answer",
+  badShares: "Bad answer: lets our staff read this conversation up to here",
+  badShared: "Our staff can now read this conversation up to here. Rate the answer good to take that back.",
   changes: {
     none: "Nothing was changed.",
     changed: (calls) => `Changed: ${calls}`,

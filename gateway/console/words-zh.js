@@ -84,6 +84,8 @@ export default {
   cannotCopy: "浏览器不允许复制。",
   good: "回答有帮助",
   bad: "回答不理想",
+  badShares: "回答不理想：工作人员将可以查看到此为止的对话",
+  badShared: "工作人员现在可以查看到此为止的对话。改为好评即可撤回。",
   changes: {
     none: "未做任何更改。",
     changed: (calls) => `已更改：${calls}`,

@@ -128,9 +128,10 @@ class Bench:
         answer = answers[-1].text if answers else ""
         gave_up = [f"the agent gave up at `{it.stop}`" for it in answers if it.stop in ("max_steps", "max_corrections")]
         gave_up += [each.failure.detail for each in exchanges if each.failure]
+        unfinished = [f"the case has a `todo`: {case.todo}"] if case.todo else []
         turns = [step.spoke for each in exchanges for step in each.steps if step.spoke]
         return Trial(
-            [] if error else [*failures(case.expect, calls, answer), *gave_up],
+            [] if error else [*unfinished, *failures(case.expect, calls, answer), *gave_up],
             error,
             calls,
             answer,

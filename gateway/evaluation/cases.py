@@ -97,6 +97,8 @@ class Case(Section):
     """Messages to an agent, the replies that its calls get, and what it must do."""
 
     name: Text | None = None
+    todo: Text | None = None
+    """What is left to write. The case fails for as long as it has one."""
     say: Annotated[tuple[Text, ...], Field(min_length=1), BeforeValidator(_listed)]
     agent: str | None = None
     user: Identifier | None = None

@@ -27,13 +27,19 @@ from gateway.store.executions import outputs_of
 
 _RELAYS = (builtins.SEARCH, builtins.DESCRIBE, builtins.CALL, builtins.READ, builtins.CODE)
 _ALL_EVENTS = 2**31 - 1
+_TODO = "Change expect to what the agent should have done, then remove this line."
 
 
-async def case_of(store: ConversationStore, key: str, settings: Settings, vault: Vault) -> str:
+async def case_of(
+    store: ConversationStore, key: str, settings: Settings, vault: Vault, only_if_bad: bool = False
+) -> str:
     """It ends with the last answer that was rated bad, if any was. Raises Problem."""
+    # One reading decides both whether and how much is given, since the user may change a rating at any time.
+    bad = await feedback.last_bad(store.database, key)
+    if only_if_bad and not bad:
+        raise not_found("conversation")
     rows = await store.events(key, 0, _ALL_EVENTS) or []
     whole = await asyncio.to_thread(lambda: exchanges(ev.read_event(row.data) for row in rows))
-    bad = await feedback.last_bad(store.database, key)
     chosen = [it for it in whole if not it.is_direct and it.asked.text.strip() and (not bad or it.seq <= bad.seq)]
     if not chosen:
         raise not_found("conversation")
@@ -50,7 +56,7 @@ async def case_of(store: ConversationStore, key: str, settings: Settings, vault:
         texts = [comment, *(each.asked.text for each in chosen)]
         anonymizer = Anonymizer(settings.mask, vault.empty(scope.caller), texts, data)
         notes = _notes(chosen, bool(bad), anonymizer.clean(comment))
-        case = _case(chosen, calls, _claims(scope, settings), anonymizer)
+        case = _case(chosen, calls, _claims(scope, settings), anonymizer, bool(bad))
         return "".join(f"# {note}\n" for note in notes) + _as_yaml([case])
 
     return await asyncio.to_thread(write)
@@ -76,7 +82,7 @@ def _is_short(value: Any) -> bool:
 
 
 def _case(
-    chosen: Sequence[Exchange], calls: Sequence[Call], claims: dict[str, Any], anonymizer: Anonymizer
+    chosen: Sequence[Exchange], calls: Sequence[Call], claims: dict[str, Any], anonymizer: Anonymizer, is_bad: bool
 ) -> dict[str, Any]:
     scope, messages = chosen[-1].asked.scope, [anonymizer.clean(each.asked.text) for each in chosen]
     made = [call for call in calls if call.hold or call.outcome in SENT_OUTCOMES]
@@ -112,6 +118,8 @@ def _case(
         "say": messages if len(messages) > 1 else messages[0],
         "approve": False if denies else None,
         "replies": shown or None,
+        # It expects the very thing that the user disliked, so it must not pass as it is.
+        "todo": _TODO if is_bad else None,
         "expect": {"calls": [pattern(it) | ({"approval": True} if it.hold else {}) for it in made]},
     }
     return {key: value for key, value in case.items() if value is not None}
@@ -134,7 +142,7 @@ def _notes(chosen: Sequence[Exchange], is_bad: bool, comment: str) -> Iterator[s
     if is_bad:
         said = "".join(each if each.isprintable() else " " for each in " ".join(comment.split()))
         yield f"The user rated the last answer bad{f': {said}' if said else '.'}"
-    yield f"`expect` has what the agent did.{' Change it to what it should have done.' if is_bad else ''}"
+    yield "`expect` has what the agent did."
     if any(each.asked.files or each.asked.page or each.asked.earlier for each in chosen):
         yield "The files, page or earlier messages that came with the conversation are left out."
 

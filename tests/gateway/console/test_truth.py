@@ -41,7 +41,10 @@ async def test_markdown_is_rendered_while_it_streams_and_loads_nothing(world, vi
     await expect(page.locator(".changes")).to_have_text("Nothing was changed.")
     await button(page, "Copy the answer").click()
     assert await page.evaluate("navigator.clipboard.readText()") == table + rest
+    await expect(button(page, "Bad answer")).to_have_accessible_description(re.compile("staff read"))
+    await expect(page.locator(".rating-notice")).to_be_empty()
     await button(page, "Bad answer").click()
+    await expect(page.locator(".rating-notice")).to_contain_text("staff can now read")
     await expect(button(page, "Bad answer")).to_have_attribute("aria-pressed", "true")
     await page.reload()
     await expect(button(page, "Bad answer")).to_have_attribute("aria-pressed", "true")

@@ -1,5 +1,7 @@
 """A stored conversation as a case. The model is scripted."""
 
+import re
+
 import pytest
 from starlette.responses import JSONResponse, Response
 
@@ -13,7 +15,7 @@ from tests.support.scripted_model import call
 ODD = '{"code": "089", "big": 12345678901234567890.10, "e": 1E5, "t": "1e3", "no": "no", "s": "a\\u00a0\\n\\u202e"}'
 
 
-async def test_a_conversation_rated_bad_runs_as_it_is_and_holds_nothing_private(world, store_settings):
+async def test_a_conversation_rated_bad_fails_until_it_is_edited_and_holds_nothing_private(world, store_settings):
     settings = {"service": {"tools": {"edit_account": {"secret": ["note"]}}}, **store_settings}
     client = await world.start(**settings)
 
@@ -35,10 +37,11 @@ async def test_a_conversation_rated_bad_runs_as_it_is_and_holds_nothing_private(
     assert (await toolway(world, "case", "--bad", **settings)).stdout.endswith(f"{text}\n")
     assert (await toolway(world, "case", "c", **settings)).stdout.endswith(f"{text}\n")
     assert "\tc\tlocal\tdefault\t" in (await toolway(world, "case", "--list", **settings)).stdout
-    world.model.add(*turns("Example-Secret-1"))
-    results = await evaluated(world, text, **settings)
-    assert (results["status"], failures(results)) == (0, [[]])
-    [written], _ = read_cases([world.folder / "cases.yaml"])
+    world.model.add(*turns("Example-Secret-1") * 2)
+    results = await evaluated(world, text + re.sub(r"  todo: .*\n", "", text), **settings)
+    [unfinished], edited = failures(results)
+    assert (results["status"], edited) == (1, []) and "`todo`: Change expect" in unfinished
+    [written, _], _ = read_cases([world.folder / "cases.yaml"])
     assert [it.tool for it in written.case.expect.calls] == ["get_account", "get_account", "edit_account"]
     assert repr(written.case.replies[1].result) == repr(exact_json.loads(ODD))
     assert written.case.replies[2].status == 409
@@ -62,6 +65,14 @@ async def test_an_operator_gets_anothers_conversation_only_once_it_is_rated_bad(
     [listed] = (await operator.get("/v1/feedback/bad")).json()["conversations"]
     assert (listed["id"], listed["userId"]) == ("c", "ann")
     assert (await stranger.get("/v1/feedback/bad")).json() == {"conversations": []}
+    await ann.post("/v1/conversations/c/feedback", json={"rating": "good"})
+    assert await statuses() == [403, 404, 403]
+
+    await ann.post("/v1/conversations/c/feedback", json={"rating": "bad"})
+    await ann.delete("/v1/conversations/c")
+    world.model.add("Hello again")
+    await ann.chat("Another conversation under the same id")
+    assert await statuses() == [403, 404, 403]
 
 
 @pytest.mark.parametrize(
