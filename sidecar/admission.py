@@ -83,6 +83,10 @@ class Middleware(Generic[App]):
 
             self._contract = Contract(enforce)
 
+    def is_public(self, path: str) -> bool:
+        """For a path that is already decoded."""
+        return quote(path, safe=PATH_CHARACTERS) in self._public
+
     async def _admit(self, head: RequestHead, read_body: ReadBody, *, has_reply: bool = True) -> Admitted:
         """Report the verdict, and raise it if it is a refusal. A WebSocket has no reply that could be stored."""
         attempt = stored = None

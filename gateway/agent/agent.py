@@ -22,7 +22,7 @@ from gateway.domain.usage import UsageRecord
 from gateway.models.pool import Models
 from gateway.models.retries import Refit
 from gateway.models.stream import Stream
-from gateway.models.types import Finish, ModelError, Prompt, estimate_tokens
+from gateway.models.types import Finish, ModelError, Prompt, Shortage, estimate_tokens
 from gateway.runs import events as ev
 from gateway.runs.answers import held_to_schemas
 from gateway.runs.budgets import Budgets, BudgetSpent, budget_problem
@@ -169,7 +169,9 @@ class Agent:
             # The server's refusal may only now have shown how small its window is.
             refused = not run.conversation.exchange.steps and self._refuse_if_too_long(run)
             if not refused and not await self._fall_back(run):
-                run.add(ev.Failed("model_unavailable", str(error)))
+                # A 503 invites a repeat, which is harmless only while nothing was written.
+                may_repeat = isinstance(error, Shortage) and not spending.has_acted(run.conversation.exchange)
+                run.add(ev.Failed("overloaded" if may_repeat else "model_unavailable", str(error)))
 
     async def _stop_at_budget(self, run: Run, spent: BudgetSpent) -> None:
         exchange = run.conversation.exchange

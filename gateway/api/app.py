@@ -8,7 +8,6 @@ import structlog
 from starlette import routing
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.api import (
@@ -31,13 +30,15 @@ from gateway.api import (
     widget,
 )
 from gateway.api import log as execution_log
-from gateway.api.admission import admit
 from gateway.api.frontends import ag_ui, ai_sdk
 from gateway.api.http import STORE_DOWN, RequestContext, Route, problem_response
+from gateway.api.shedding import Entrance
 from gateway.app.gateway import Gateway, open_gateway
 from gateway.domain.errors import OutcomeUnknown, Problem
+from gateway.runs import capacity
 from gateway.settings.root import Settings
 from gateway.store.database import StoreUnavailable
+from sidecar.capacity.shortage import shortage_in
 
 log = structlog.get_logger()
 
@@ -75,15 +76,16 @@ class App:
         self._gateway: Gateway | None = None
         self._opening = asyncio.Lock()
         self._stack = contextlib.AsyncExitStack()
+        entrance = Entrance()
         by_path: dict[str, dict[str, Route]] = {}
         for route in ROUTES:
             by_path.setdefault(route.path, {})[route.method] = route
         # Other MCP servers are often mounted with a slash, and many clients follow no redirect.
         by_path["/mcp/"] = by_path["/mcp"]
         self._app: ASGIApp = routing.Router(
-            [routing.Route(path, _Endpoint(self.open, routes)) for path, routes in by_path.items()],
+            [routing.Route(path, _Endpoint(self.open, entrance, routes)) for path, routes in by_path.items()],
             redirect_slashes=False,
-            default=_Endpoint(self.open, {}),
+            default=_Endpoint(self.open, entrance, {}),
             lifespan=self.lifespan,
         )
         if settings.cors_origins:
@@ -112,8 +114,8 @@ class App:
 
 
 class _Endpoint:
-    def __init__(self, gateway: Callable[[], Awaitable[Gateway]], routes: dict[str, Route]) -> None:
-        self._gateway = gateway
+    def __init__(self, gateway: Callable[[], Awaitable[Gateway]], entrance: Entrance, routes: dict[str, Route]) -> None:
+        self._gateway, self._entrance = gateway, entrance
         self._routes = routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -123,24 +125,39 @@ class _Endpoint:
         request = Request(scope, receive)
         route = self._routes.get("GET" if request.method == "HEAD" else request.method)
         word = route.word_problem if route else problem_response
-        gateway = None
+        gateway = context = None
+        capacity.arrival.set(arrival := capacity.Arrival())
         try:
             gateway = await self._gateway()
-            response = await self._serve(gateway, request, route)
+            context = await self._admit(gateway, request, route, arrival)
+            assert route
+            response = await route.handler(context)
         except Problem as problem:
-            response = word(problem)
+            response = word(context.problem(problem) if context else problem)
         except StoreUnavailable:
             response = word(STORE_DOWN)
         except ClientDisconnect:
             return
-        except Exception:
+        except asyncio.CancelledError:
+            # The server has stopped waiting, and would answer with a bare 500.
+            await word(_cut_short(context, arrival, "is stopping"))(scope, receive, send)
+            if gateway and gateway.runner.draining:
+                return
+            raise
+        except Exception as error:
             log.exception("a request failed", route=route and route.path)
-            response = word(Problem(500, "internal", "The gateway failed; its log has the cause."))
+            failed = Problem(500, "internal", "The gateway failed; its log has the cause.")
+            response = word(_cut_short(context, arrival, lack) if (lack := shortage_in(error)) else failed)
+        if gateway and arrival.retry_after:
+            gateway.metrics.shed.inc()
+            response.headers.update(arrival.retry_after)  # MCP words a refused call as a result.
         await response(scope, receive, _counting(send, gateway, route) if gateway else send)
 
-    async def _serve(self, gateway: Gateway, request: Request, route: Route | None) -> Response:
+    async def _admit(
+        self, gateway: Gateway, request: Request, route: Route | None, arrival: capacity.Arrival
+    ) -> RequestContext:
         try:
-            caller = await admit(gateway, request, route.access if route else "public")
+            caller = await self._entrance.admit(gateway, request, route, arrival)
         except Problem as problem:
             mcp.point_to_sign_in(problem, route, request, gateway.settings)
             raise
@@ -149,11 +166,14 @@ class _Endpoint:
             raise Problem(405, "wrong_method", f"This route takes {allowed}.", headers={"Allow": allowed})
         if route is None:
             raise Problem(404, "not_found", "There is no such route.")
-        context = RequestContext(gateway, request, caller)
-        try:
-            return await route.handler(context)
-        except OutcomeUnknown as error:
-            raise context.problem(error) from None
+        return RequestContext(gateway, request, caller)
+
+
+def _cut_short(context: RequestContext | None, arrival: capacity.Arrival, why: str) -> Problem:
+    """The reason goes on from "The gateway"."""
+    if context and arrival.work:
+        return context.problem(OutcomeUnknown(arrival.work))
+    return capacity.overloaded(f"The gateway {why}. Try again.")
 
 
 def _counting(send: Send, gateway: Gateway, route: Route | None) -> Send:

@@ -7,8 +7,8 @@ from starlette.responses import Response
 
 from gateway.agent.rules import outcome_sentence
 from gateway.api import chat, live, plans, tools, views
+from gateway.api.approval_lists import approvals_page
 from gateway.api.http import Body, Reason, RequestContext, Route, accepted_or_problem, json_response
-from gateway.api.sse import EventStream
 from gateway.catalog import policy
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
@@ -44,9 +44,9 @@ async def list_approvals(context: RequestContext) -> Response:
     at, _, call_id = (query.after or "").partition("_")
     after = (float(at), call_id) if query.after else None
     if query.live:
-        return EventStream(live.approvals(context, context.caller()))
-    page = await live.approvals_page(context, context.caller(), query.status == "pending", after, query.limit)
-    return json_response(page)
+        return live.stream(context, live.approvals(context, context.caller()))
+    page = await approvals_page(context, context.caller(), query.status == "pending", after, query.limit)
+    return json_response(page.view)
 
 
 async def get_approval(context: RequestContext) -> Response:

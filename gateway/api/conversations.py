@@ -85,7 +85,7 @@ async def events(context: RequestContext) -> Response:
     start = await load(context.gateway.conversations.store, key, int(last[1]))
     is_live = context.query(EventsQuery, only_known=True).live
     chunks = chat.stream(context, start, int(last[2] or 0), "stopping" if is_live else "end")
-    return EventStream(live.conversation(context, now, chunks) if is_live else chunks)
+    return live.stream(context, live.conversation(context, now, chunks)) if is_live else EventStream(chunks)
 
 
 async def cancel(context: RequestContext) -> Response:

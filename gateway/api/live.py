@@ -6,24 +6,26 @@ import time
 from collections.abc import AsyncGenerator
 
 from gateway.api import views
+from gateway.api.admission import admit
+from gateway.api.approval_lists import approvals_page
 from gateway.api.http import RequestContext
-from gateway.api.sse import RESTING, event
+from gateway.api.sse import RESTING, EventStream, event
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
 from gateway.domain.plans import MOST_STEPS
 from gateway.runs.run import Cursor, load
 from gateway.store import feedback
 from gateway.store.database import StoreUnavailable
+from gateway.store.notices import ALL_APPROVALS, approvals_topic
 
-# A credential is checked when a stream opens, so the client must open it again now and then.
-_LIFETIME_SECONDS = 300
-_LOOK_SECONDS, _LOOK_CLOSELY_SECONDS = 0.5, 10
+_CHECK_SECONDS = 300
+_LEAST_PAUSE_SECONDS, _READING_AT_ONCE = 0.2, 4
 _DECIDED_SHOWN = 50
 
 
 async def conversation(context: RequestContext, now: Cursor, chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
     """Adds to a conversation's events what is not in its log: where the past ends, ratings, and its open branches."""
-    conversations, state, ends = context.gateway.conversations, now.conversation, time.monotonic() + _LIFETIME_SECONDS
+    conversations, state = context.gateway.conversations, now.conversation
     told: dict[str, int] = {}
     async with contextlib.aclosing(chunks):
         with contextlib.suppress(StoreUnavailable):
@@ -36,8 +38,6 @@ async def conversation(context: RequestContext, now: Cursor, chunks: AsyncGenera
                 yield chunk
                 if chunk != RESTING:
                     continue
-                if time.monotonic() > ends:
-                    return
                 branches = await conversations.store.open_branches(now.key)
                 for key in (key for key, seq in branches.items() if told.get(key) != seq):
                     yield await _branch(context, key)
@@ -53,42 +53,41 @@ async def _branch(context: RequestContext, key: str) -> bytes:
 
 async def approvals(context: RequestContext, caller: Caller) -> AsyncGenerator[bytes]:
     """The waiting calls and the latest decided ones, at first and after each change."""
-    gateway, ends = context.gateway, time.monotonic() + _LIFETIME_SECONDS
-    seen, told, looked, is_undoing = None, b"", 0.0, False
-    with contextlib.suppress(StoreUnavailable):
-        while time.monotonic() < ends and not gateway.runner.draining:
-            version = await gateway.runner.store.approvals.version(caller.tenant)
-            # The version misses undos, and can miss a change by a replica whose clock is behind.
-            if version != seen or is_undoing or time.monotonic() > looked + _LOOK_CLOSELY_SECONDS:
-                seen, looked = version, time.monotonic()
+    gateway, tenant, told, watched = context.gateway, caller.tenant, b"", frozenset[str]()
+    theirs = [approvals_topic(tenant), approvals_topic(tenant, caller.user)]
+    topics = [ALL_APPROVALS, *([approvals_topic(tenant, of_all=True)] if caller.acts_for_users else theirs)]
+    # One change can wake every stream of a tenant, and they must not all ask the store at once.
+    turns: asyncio.Semaphore = gateway.doors.setdefault("approvals", asyncio.Semaphore(_READING_AT_ONCE))
+    with contextlib.suppress(StoreUnavailable), contextlib.closing(gateway.runner.store.notices.watch()) as watch:
+        while True:
+            async with turns:
+                if gateway.runner.draining:
+                    return
+                watch.expect([*topics, *watched])
                 pending = await approvals_page(context, caller, True, None, MOST_STEPS)
                 decided = await approvals_page(context, caller, False, None, _DECIDED_SHOWN)
-                is_undoing = any(undo["outcome"] is None for undo in decided.get("undos", ()))
-                if (news := event({"type": "approvals", "pending": pending, "decided": decided}, "approvals")) != told:
-                    yield (told := news)
-            await asyncio.sleep(_LOOK_SECONDS)
+            lists = {"pending": pending.view, "decided": decided.view}
+            if (news := event({"type": "approvals", **lists}, "approvals")) != told:
+                yield (told := news)
+            if not decided.unfinished <= watched:
+                watch.wake()  # Such a plan may have moved on before it was watched.
+            watched = decided.unfinished
+            await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+            await watch.wait()
 
 
-async def approvals_page(
-    context: RequestContext, caller: Caller, waiting: bool, after: tuple[float, str] | None, limit: int
-) -> views.Json:
-    found, last = await context.gateway.approvals.page(caller, waiting, after, limit)
-    more = {"next": f"{last[0]!r}_{last[1]}"} if last else {}
-    atomic = {it.call.plan.id: it for it in found if it.call.plan and it.call.is_atomic and it.call.outcome == "done"}
-    undos = [undo for name, it in atomic.items() for undo in await _undos(context, caller, name, it.scope.caller)]
-    listed = [views.approval(approval, caller) for approval in found]
-    return {"approvals": listed, **({"undos": undos} if undos else {}), **more}
+def stream(context: RequestContext, chunks: AsyncGenerator[bytes]) -> EventStream:
+    """It ends once its credential no longer gives the same rights. Asking costs far less than opening it again."""
+    check_at = time.monotonic() + _CHECK_SECONDS
 
+    async def may_go_on() -> bool:
+        nonlocal check_at
+        if time.monotonic() < check_at:
+            return True
+        check_at = time.monotonic() + _CHECK_SECONDS
+        try:
+            return await admit(context.gateway, context.http, "chat") == context.verified
+        except (Problem, StoreUnavailable):
+            return False
 
-async def _undos(context: RequestContext, viewer: Caller, name: str, requester: Caller) -> list[views.Json]:
-    """An atomic plan's undos are not held, so without them its steps would still read as done."""
-    try:
-        undos = (await context.gateway.plans.find(requester, name)).plan.undos
-        steps = (await context.gateway.approvals.of_plan(viewer, name))[1] if undos else []
-    except Problem:
-        return []
-    return [
-        {"id": undo.id, "name": undo.name, "undoes": undo.undoes, "step": undo.index, "outcome": undo.outcome}
-        for step in steps
-        if (undo := undos.get(step.call.id))
-    ]
+    return EventStream(chunks, may_go_on=may_go_on)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -16,7 +17,7 @@ from gateway.store.database import StoreUnavailable
 
 KEEP_ALIVE_SECONDS = 15.0
 RESTING = b""
-"""Comes now and then from a conversation that is followed while it rests. It is not sent."""
+"""Comes when a followed conversation rests, and when a branch of it may have moved. It is not sent."""
 
 
 def event(data: object, name: str | None = None) -> bytes:
@@ -42,13 +43,24 @@ async def retell(
         yield word_problem(context.problem(error))
 
 
+def _until_keep_alive() -> float:
+    """Streams share a few moments for it, since waking the process costs more than the writing does."""
+    return KEEP_ALIVE_SECONDS - time.monotonic() % (KEEP_ALIVE_SECONDS / 15) if KEEP_ALIVE_SECONDS else 0
+
+
 class EventStream(Response):
     """Pulls the next chunk only when the last is sent, and stops when the client leaves."""
 
     media_type = "text/event-stream"
 
-    def __init__(self, chunks: AsyncGenerator[bytes], headers: Mapping[str, str] | None = None) -> None:
-        self._chunks = chunks
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes],
+        headers: Mapping[str, str] | None = None,
+        may_go_on: Callable[[], Awaitable[bool]] | None = None,
+    ) -> None:
+        """`may_go_on` is asked at each keep-alive."""
+        self._chunks, self._may_go_on = chunks, may_go_on
         self.init_headers({"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no", **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -71,10 +83,14 @@ class EventStream(Response):
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         tasks = [asyncio.create_task(relay()), asyncio.create_task(until_disconnect())]
         try:
-            while not (await asyncio.wait(tasks, timeout=KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
+            while not (await asyncio.wait(tasks, timeout=_until_keep_alive(), return_when=asyncio.FIRST_COMPLETED))[0]:
+                if self._may_go_on and not await self._may_go_on():
+                    tasks[0].cancel()
+                    break
                 await write(b": keep-alive\n\n")
             if tasks[0].done():
                 tasks[0].result()
+            if tasks[0].done() or not tasks[1].done():
                 await send({"type": "http.response.body", "body": b""})
         finally:
             for task in tasks:

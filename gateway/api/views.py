@@ -239,6 +239,8 @@ def failure(conversation: Conversation, members: Json | None = None) -> Problem 
         return None
     if failed.code == "budget_exceeded":
         return budget_problem(failed, members)
+    if failed.code == "overloaded":
+        return Problem(503, failed.code, failed.detail, members=members, headers={"Retry-After": "2"})
     return Problem(_FAILURE_STATUS[failed.code], failed.code, failed.detail, members=members)
 
 

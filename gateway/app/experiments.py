@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _MOST_WATCHED, _LONGEST_RUN_SECONDS = 50_000, 3600
-_NOT_THE_AGENTS_DOING = ("cancelled", "budget_exceeded")
+_NOT_THE_AGENTS_DOING = ("cancelled", "budget_exceeded", "overloaded")
 
 _Key = tuple[str, str, str | None, str]
 
@@ -65,7 +65,7 @@ class Experiments:
         if self._stopping or runner.draining:
             return "stopping"
         is_full = is_new and len(self.running) >= limits.active_shadows
-        return "busy" if is_full or runner.active > max(1, limits.active_runs // 2) else None
+        return "busy" if is_full or runner.gate.is_pressed or runner.active > max(1, limits.active_runs // 2) else None
 
     def _on_event(self, record: Recorded) -> None:
         state = record.conversation

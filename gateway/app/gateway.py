@@ -56,6 +56,7 @@ from gateway.store.conversations import LEASE_SECONDS, ConversationStore
 from gateway.store.database import Database, StoreUnavailable
 from gateway.store.experiments import Totals
 from gateway.store.files import Files, object_bucket
+from gateway.store.notices import ALL_APPROVALS
 from gateway.store.opening import open_store
 from gateway.store.outbox import Outbox
 from gateway.store.retention import delete_old
@@ -107,13 +108,14 @@ class Gateway:
         briefing = Briefing(self.tools, self.search, self.hooks)
         self.agent = Agent(self.pipeline, briefing, self.models, self.user_memory, self.budgets)
         self.runner = Runner(ConversationStore(database), self.tools.settings, self.agent.take, vault)
+        self.gate, self.notices = self.runner.gate, self.runner.store.notices
         self.approvals = Approvals(self.tools, self.runner)
         self.conversations = Conversations(self.pipeline, self.runner, self.approvals, self.agent.admit)
         self.plans = Plans(self.conversations, self.pipeline)
         self.webhooks = Webhooks(Outbox(database), self.tools.settings)
         self.archiver = Archiver(database, self.files, self.tools.settings)
         self.experiments = Experiments(self)
-        self.erasures = ErasureWatch(database, cache.forget)
+        self.erasures = ErasureWatch(database, self._forget)
         self.metrics = Metrics(self)
         self.results = results = StoredResults(self.runner.store)
         self.scripts = Workers(self.pipeline, lambda scope: {"result_of": partial(results.body, scope)})
@@ -159,6 +161,7 @@ class Gateway:
         self.experiments.models.reconfigure(settings.models)
         self.pipeline.cache.clear_local()
         self.changes.note_settings(settings)
+        self.notices.wake([ALL_APPROVALS])
         self._rates.redis_url = _redis_url(settings)
         await self.pipeline.cache.use_redis(_redis_url(settings))
 
@@ -174,6 +177,10 @@ class Gateway:
 
     async def _search(self, scope: Scope, query: str, limit: int, among: Iterable[str] | None) -> list[Tool]:
         return [entry.tool for entry in await self.search.search(scope, query, limit, among=among)]
+
+    def _forget(self, was_erased: Callable[[str, str], bool]) -> None:
+        self.pipeline.cache.forget(was_erased)
+        self.notices.look_for_deletions()
 
     def _tell_hooks(self, scope: Scope, call: Call) -> None:
         if scope.agent is None:
@@ -201,6 +208,7 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
             await gateway.registry.read_once()
         chores = await _serve(gateway) if serving else []
         chores += [_repeat(gateway.runner.renew_leases, LEASE_SECONDS / 4)]
+        chores += [gateway.notices.serve(), gateway.gate.delay.watch()]
         chores += [gateway.hooks.tell_observers(gateway.agent.recall)]
         stack.push_async_callback(_stop, [asyncio.create_task(chore) for chore in chores])
         stack.push_async_callback(gateway.hooks.flush)

@@ -18,7 +18,7 @@ _MODEL_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _TOKENS = tuple(2**power for power in range(8, 21))
 
 GAUGES_OF_WORKERS: dict[str, Callable[[float, float], float]] = {
-    **dict.fromkeys(("toolway_active_runs", "toolway_active_runs_limit"), operator.add),
+    **dict.fromkeys(("toolway_active_runs", "toolway_active_runs_limit", "toolway_queued_requests"), operator.add),
     **dict.fromkeys(("process_resident_memory_bytes", "process_virtual_memory_bytes"), operator.add),
     **dict.fromkeys(("process_open_fds", "process_max_fds"), operator.add),
     **dict.fromkeys(("toolway_settings_usable", "toolway_source_up", "process_start_time_seconds"), min),
@@ -40,6 +40,7 @@ class Metrics(Collector):
         ProcessCollector(registry=self._registry)
         counter, histogram = self._counter, self._histogram
         self.responses = counter("http_responses", "Responses, by the route's pattern", "route method status")
+        self.shed = Counter("toolway_shed_requests", "Requests refused for lack of room", registry=self._registry)
         self.chats = counter("chat_requests", "Chat runs that came to rest", "agent door prompt_version outcome")
         self.chat_seconds = histogram(
             "chat_duration_seconds", "From a message or decision to the reply", "agent prompt_version", _MODEL_SECONDS
@@ -101,6 +102,8 @@ def _gauges(gateway: "Gateway") -> Iterator[Metric]:
     sources = list(registry.services.items())
     yield GaugeMetricFamily("toolway_active_runs", "Runs under way", gateway.runner.active)
     yield GaugeMetricFamily("toolway_active_runs_limit", "The most runs at once", gateway.settings.limits.active_runs)
+    yield GaugeMetricFamily("toolway_loop_delay_seconds", "How late the event loop is", gateway.gate.delay.seconds)
+    yield GaugeMetricFamily("toolway_queued_requests", "New work that waits to begin", gateway.gate.waiting)
     yield GaugeMetricFamily("toolway_settings_usable", "0 while the settings file is refused", settings_usable)
     is_failing = bool(gateway.settings.archive) and gateway.archiver.is_failing
     yield GaugeMetricFamily("toolway_archive_failing", "1 while the last pass of archiving has failed", is_failing)

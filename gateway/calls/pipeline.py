@@ -12,6 +12,7 @@ taken over. Should it freeze between that check and the socket, its token expire
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -58,6 +59,7 @@ from gateway.store.audit import ExecutionLog
 from gateway.store.conversations import TAKEOVER_SECONDS
 from gateway.store.executions import execution
 from gateway.store.files import Files
+from sidecar.capacity.shortage import shortage_in, shortage_on_connecting
 from sidecar.verifier import CLOCK_SKEW_SECONDS
 
 _ROOM_SECONDS = 60.0  # The longest that one call waits, in all, for room for its reply.
@@ -499,6 +501,10 @@ class _Delivery:
             attempt = self.known or self.no_reply("did not answer in time", "tool_failed")
             # A read that its run cut short says nothing of the service's health.
             return replace(attempt, health=None) if self._deadline == self._until else attempt
+        except (OSError, RuntimeError, MemoryError) as error:
+            if not shortage_in(error):
+                raise
+            return self.known or self.no_reply("could not be called")
 
     async def begin(self) -> None:
         timeout = self._entry.timeout
@@ -552,6 +558,10 @@ class _Delivery:
         lost = self.writes and self._departed
         outcome: Outcome = "unknown" if lost or self.in_doubt else "failed"
         result = Result(outcome, error=f"The service {self._entry.service} {reason}.")
+        # Every kind of source comes here while it handles the error, so none need know of shortages.
+        if lack := (shortage_on_connecting if health == "unreachable" else shortage_in)(sys.exception()):
+            error = f"The gateway {lack}, so its call to {self._entry.service} failed. The service is not at fault."
+            result, health = Result(outcome, error=error, is_shortage=True), None
         return Attempt(result, "no" if lost and not self.idempotent else "retry", health=health)
 
 

@@ -164,6 +164,8 @@ class Result:
     """The plan that a script has computed. It is stored as an event of its own."""
     read: tuple[tuple[str, Any], ...] = field(default=(), repr=False, compare=False)
     """With `steps`, each tool that the script read and its reply."""
+    is_shortage: bool = field(default=False, repr=False, compare=False)
+    """It failed because the gateway itself lacked something, such as an open file."""
 
     @property
     def reason(self) -> str | None:

@@ -74,6 +74,10 @@ class Unanswered(Failure):
     """The server was sent the request and said nothing in time. It may have worked on it."""
 
 
+class Lacking(Failure):
+    """The gateway lacked something to connect with, so the model is not to blame. The message is a whole sentence."""
+
+
 class Unreadable(Failure):
     """The model ignored its format. Asked the same again it would do the same, so a reminder is added."""
 

@@ -11,7 +11,7 @@ import structlog
 from gateway.models.attempt import ModelRequest
 from gateway.models.continuation import Splice, continued
 from gateway.models.endpoint import Endpoint
-from gateway.models.failure import CallWithheld, Failure, Filtered, Unanswered
+from gateway.models.failure import CallWithheld, Failure, Filtered, Lacking, Unanswered
 from gateway.models.metering import Charge, Meter, Outcome
 from gateway.models.retries import Refit, Retries
 from gateway.models.tags import withheld_call
@@ -24,9 +24,11 @@ from gateway.models.types import (
     ModelError,
     Prompt,
     Restart,
+    Shortage,
     Text,
     Usage,
 )
+from sidecar.capacity.shortage import shortage_on_connecting
 
 log = structlog.get_logger()
 
@@ -110,6 +112,10 @@ class Stream:
                     if bad_call := self._end_with(verdict, endpoint):
                         yield bad_call
                     return
+                except Lacking as lack:
+                    self._settle("failed")
+                    if (wait := retries.wait_after(lack)) is None:
+                        raise Shortage(str(lack)) from None
                 except Failure as failure:
                     self._settle("failed")
                     if self._left:
@@ -145,8 +151,11 @@ class Stream:
                 attempt.body,
                 endpoint.settings,
             )
-        except Failure as failure:
+        except (Failure, RuntimeError, MemoryError) as failure:
             attempt.refused = not isinstance(failure, Unanswered)
+            is_an_answer = isinstance(failure, Failure) and not failure.__context__
+            if attempt.refused and not is_an_answer and (lack := shortage_on_connecting(failure)):
+                raise Lacking(f"The gateway {lack}, so it could not ask the model. Try again.") from None
             raise
         try:
             while not decoder.ended and not self._left:

@@ -188,6 +188,10 @@ class ModelError(Exception):
     """No model could answer. The message is fit to show a user and holds no secret."""
 
 
+class Shortage(ModelError):
+    """The gateway itself lacked something, such as an open file. Another model would fare no better."""
+
+
 def count_pictures(turns: Iterable[Turn]) -> int:
     return sum(len(turn.pictures) for turn in turns if not isinstance(turn, AssistantTurn))
 

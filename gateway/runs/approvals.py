@@ -133,7 +133,7 @@ class Approvals:
             for call in ending or [first]:
                 _drop_other_steps(run, caller, call, also_left_out, bool(ending))
             with contextlib.suppress(Conflict):
-                return await self.runner.start(run)
+                return await self.runner.start(run, is_new=False)
         raise busy()
 
     async def carry_on(self, caller: Caller, door: str, key: str) -> Cursor | None:
@@ -149,7 +149,7 @@ class Approvals:
         run = self.runner.new_run(now)
         run.add(ev.CallerReturned(caller))
         try:
-            return await self.runner.start(run)
+            return await self.runner.start(run, is_new=False)
         except Conflict:
             return None
 

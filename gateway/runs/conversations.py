@@ -21,6 +21,7 @@ from gateway.domain.text import digest, json_text, printable, shorten
 from gateway.runs import answers, branches, exposure, repeats
 from gateway.runs import events as ev
 from gateway.runs.approvals import Approvals
+from gateway.runs.capacity import note_work, overloaded
 from gateway.runs.feed import Item, Recorded
 from gateway.runs.plan import abandon_calls
 from gateway.runs.run import Cursor, Run, load
@@ -92,6 +93,8 @@ class Conversations:
         # A repeat must neither store its files again, nor fail because one has since been deleted.
         if attachments and request_key and (first := await self.repeats.by_key(scope, request_key, content)):
             return await self._past_spent_budget(scope, first)
+        if attachments:
+            self._runner.check_room(scope)
         files = await self._stored(scope.caller, attachments)
         scope = replace(scope, conversation=scope.conversation or str(uuid.uuid4()))
         await self._tools.settle()
@@ -161,11 +164,13 @@ class Conversations:
 
     async def read(self, call: Call, prepared: Prepared, progress: Progress | None = None) -> Call:
         assert prepared.is_plain_read
-        with self._runner.admitted():
+        with self._runner.admitted(prepared.scope):
             result = await self._pipeline.send(prepared, call)
             call = replace(call, result=await self._pipeline.follow(call, prepared.scope, result, progress=progress))
         if not (call.result and call.result.steps):  # A script with a plan is logged by the run that takes it on.
             self._pipeline.record(prepared.scope, call)
+        if call.result and call.result.is_shortage:
+            raise overloaded(call.result.error or "")
         return call
 
     async def join(self, call: Call, scope: Scope, request_key: str | None) -> Cursor | None:
@@ -205,6 +210,7 @@ class Conversations:
     async def follow(self, cursor: Cursor, until: Until = "rest") -> AsyncIterator[list[Item]]:
         """What happens after the cursor, as far as the agent exposes it."""
         conversation = cursor.run.conversation if cursor.run else cursor.conversation
+        _attach(cursor)
         async for batch in self._runner.follow(cursor, until):
             if conversation.latest is None and batch and isinstance(batch[0], Recorded):
                 conversation = batch[0].conversation
@@ -212,6 +218,7 @@ class Conversations:
 
     async def rest(self, cursor: Cursor, progress: Progress | None = None) -> Conversation:
         """The state at the next rest, as far as the agent exposes it. `progress` is for a direct call."""
+        _attach(cursor)
         conversation = await self._runner.rest(cursor, progress)
         if conversation.latest and conversation.exchange.asked.branch:
             with contextlib.suppress(StoreUnavailable):
@@ -307,6 +314,7 @@ class Conversations:
                 return earlier
             add(run := self._runner.new_run(now))
             try:
+                self._runner.check_room(scope)
                 await self._admit(run)
             except Problem:
                 # A copy of this request may have been taken meanwhile, and have spent the last of the budget.
@@ -321,11 +329,11 @@ class Conversations:
         raise busy()
 
     async def _past_spent_budget(self, scope: Scope, replay: Cursor) -> Cursor:
-        """A 429 asks to be retried, so a repeat is answered afresh. A run that fails at a budget has only read."""
+        """A 429 or 503 asks to be retried, so a repeat is answered afresh. A run that fails so has only read."""
         now = await load(self.store, replay.key)
         if (latest := now.conversation.latest) is None or latest.seq > replay.through:
             return replay
-        if latest.failure is None or latest.failure.code != "budget_exceeded":
+        if latest.failure is None or latest.failure.code not in ("budget_exceeded", "overloaded"):
             # A copy of this request may have begun the new answer just now.
             return replace(replay, through=now.conversation.seq)
         run = self._runner.new_run(now)
@@ -382,6 +390,11 @@ class Conversations:
 
     def _conceals(self, conversation: Conversation) -> bool:
         return conversation.latest is not None and exposure.conceals(self._settings(), conversation.scope)
+
+
+def _attach(cursor: Cursor) -> None:
+    if scope := cursor.scope or (cursor.conversation.latest and cursor.conversation.scope):
+        note_work(scope)
 
 
 def _by_content(scope: Scope, call: Call) -> str:

@@ -249,7 +249,14 @@ class Failed:
     """The exchange ended without an answer."""
 
     code: Literal[
-        "model_unavailable", "timeout", "cancelled", "interrupted", "internal", "budget_exceeded", "invalid_answer"
+        "model_unavailable",
+        "timeout",
+        "cancelled",
+        "interrupted",
+        "internal",
+        "budget_exceeded",
+        "invalid_answer",
+        "overloaded",
     ]
     detail: str
     renews_at: float | None = None

@@ -295,6 +295,7 @@ class Run:
         batch = Batch(self.key, self.lease, state.phase, state.at_rest, rows)
         batch.results, batch.aliases, self.whole_results, self.aliases = self.whole_results, self.aliases, [], {}
         batch.usage = list(self.usage)
+        batch.parent = self._heading.parent if state.exchange.asked.branch else None
         index(batch, records)
         batch.secrets = {
             call: self._vault.seal(call, it) if it else None for call, it in dict(secrets_to_keep(records)).items()

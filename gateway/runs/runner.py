@@ -7,15 +7,16 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
-from weakref import WeakValueDictionary
 
 import structlog
 
 from gateway.auth.vault import Vault
 from gateway.calls.nested import Progress
-from gateway.domain.errors import OutcomeUnknown, Problem, busy, not_found
+from gateway.domain.calls import Scope
+from gateway.domain.errors import OutcomeUnknown, busy, not_found
 from gateway.runs import announcements
 from gateway.runs import events as ev
+from gateway.runs.capacity import Shares, arrival, note_work, overloaded
 from gateway.runs.feed import CallProgress, Item, Recorded
 from gateway.runs.plan import WAS_CANCELLED, abandon_calls, is_half_done
 from gateway.runs.run import Cursor, HandedOver, Observer, Run, Stopped, load, new_lease
@@ -23,21 +24,25 @@ from gateway.runs.state import Conversation, apply
 from gateway.settings.root import Settings
 from gateway.store.conversations import TAKEOVER_SECONDS, Conflict, ConversationStore, RequestRow
 from gateway.store.database import StoreUnavailable
+from gateway.store.notices import Watch
 from gateway.store.outbox import Message
+from sidecar.capacity.gate import Gate
 
 log = structlog.get_logger()
 
 RACES = 20
 """Requests can race to add to one conversation. One that loses loads it afresh and tries again, this many times."""
 CANCELLED = ev.Failed("cancelled", WAS_CANCELLED)
-_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.2, 0.5
+# No notice tells that the store is down, and a client that waits for another replica's run must hear of that.
+_CHECK_STORE_SECONDS = 2
+_RESUMED_AT_ONCE, _RESUMING = 16, object()
 _WAIT_FOR_REST_SECONDS = 60
 _RESTS = ev.Paused | ev.Answered | ev.Failed
 
 Until = Literal["rest", "end", "stopping"]
 """How long to follow: to the next rest, to the last one, or on through every rest until this process stops.
 
-With `stopping`, an empty batch comes now and then while the conversation rests.
+With `stopping`, an empty batch comes at each rest, and when a branch may have moved.
 """
 
 
@@ -55,7 +60,8 @@ class Runner:
         self.observers: list[Observer] = []
         self._settings, self._take_step = settings, take_step
         self._live: dict[str, Run] = {}
-        self._launches: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self.gate = Gate(lambda: settings().limits.queue_time, store.is_backed_up)
+        self._shares = Shares()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._starting = self._reading = self._following = 0
         self._stop_by, self._stopped = math.inf, False
@@ -70,14 +76,16 @@ class Runner:
         return self._stop_by < math.inf
 
     @contextlib.contextmanager
-    def admitted(self) -> Iterator[None]:
+    def admitted(self, scope: Scope) -> Iterator[None]:
         """For a direct read, which has no run but counts against capacity and is waited for at shutdown."""
-        self._check_room()
+        self.check_room(scope)
         self._reading += 1
+        self._shares.add(scope, 1)
         try:
             yield
         finally:
             self._reading -= 1
+            self._shares.add(scope, -1)
 
     def new_run(self, start: Cursor, lease: str | None = None) -> Run:
         return Run(self.store, start, self.observers, lease or new_lease(), self._announce, self._vault)
@@ -85,20 +93,29 @@ class Runner:
     def _announce(self, records: Sequence[Recorded]) -> list[Message]:
         return announcements.messages(self._settings(), records)
 
-    async def start(self, run: Run, request: RequestRow | None = None) -> Cursor:
-        """Store the events added to `run`, and carry on with it whether or not the caller stays."""
-        self._check_room()
+    async def start(self, run: Run, request: RequestRow | None = None, *, is_new: bool = True) -> Cursor:
+        """Store the events added to `run`, and carry on with it whether or not the caller stays.
+
+        A run that only carries out a decision is not new, and is refused by nothing but a drain.
+        """
+        self.check_room(scope := run.scope, is_new)
 
         async def begin() -> None:
             try:
                 await run.begin(request)
+            except Conflict:
+                note_work(None)
+                raise
             except StoreUnavailable as error:
                 raise OutcomeUnknown(run.scope) if error.in_doubt else error from None
             finally:
                 self._starting -= 1
+                self._shares.add(scope, -1)
             self._launch(run)
 
         self._starting += 1
+        self._shares.add(scope, 1)
+        note_work(scope)
         await asyncio.shield(self._spawn(begin()))
         return replace(run.start, run=run, scope=run.scope)
 
@@ -119,13 +136,15 @@ class Runner:
     async def follow(self, cursor: Cursor, until: Until = "rest") -> AsyncIterator[list[Item]]:
         """What happens after the cursor."""
         self._following += 1
+        watch = self.store.notices.watch()
         try:
-            async for batch in self._follow(cursor, until):
+            async for batch in self._follow(cursor, until, watch):
                 yield batch
         finally:
+            watch.close()
             self._following -= 1
 
-    async def _follow(self, cursor: Cursor, until: Until) -> AsyncIterator[list[Item]]:
+    async def _follow(self, cursor: Cursor, until: Until, watch: Watch) -> AsyncIterator[list[Item]]:
         state, run, finished_with = cursor.conversation, cursor.run, None
         while True:
             live = self._live.get(cursor.key)
@@ -147,6 +166,7 @@ class Runner:
                 finished_with = run
             run = None
             records: list[Item] = []
+            self.store.notices.expect_log(watch, cursor.key)
             rows = await self._stored_after(cursor, state)
             for at, event in rows:
                 state = apply(state, event)
@@ -160,19 +180,17 @@ class Runner:
                     return
             if records:
                 yield records
-            elif state.at_rest and not rows and (until != "stopping" or self.draining):
+            elif rows:
+                continue
+            elif state.at_rest and (until != "stopping" or self.draining):
                 return
             elif state.at_rest:
                 yield []
-                await self._until_launched(cursor.key)
+                await watch.wait()
+                if self.draining and cursor.key not in self._live:
+                    return
             else:
-                await asyncio.sleep(_POLL_SECONDS)
-
-    async def _until_launched(self, key: str) -> None:
-        """A run of this process wakes its followers. One of another replica is found at the next look."""
-        launched = self._launches.setdefault(key, asyncio.Event())
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(launched.wait(), _POLL_SECONDS if key in self._live else _IDLE_POLL_SECONDS)
+                await watch.wait(_CHECK_STORE_SECONDS)
 
     async def rest(self, cursor: Cursor, progress: Progress | None = None) -> Conversation:
         """The state at the next rest."""
@@ -208,8 +226,15 @@ class Runner:
             return
         lapsed, now = await self.store.lapsed(room + len(self._live)), time.monotonic()
         seen = self._seen_lapsed = {it: self._seen_lapsed.get(it, now) for it in lapsed if it[0] not in self._live}
-        if due := [it for it, since in seen.items() if it[1] == 0 or now - since >= TAKEOVER_SECONDS][:room]:
-            claimed = await self.store.claim(lease := new_lease(), due)
+        due = [it for it, since in seen.items() if it[1] == 0 or now - since >= TAKEOVER_SECONDS][:room]
+        for start in range(0, len(due), _RESUMED_AT_ONCE):
+            some = due[start : start + _RESUMED_AT_ONCE]
+            # They take turns with new work. What is not claimed now is left for the next round, or another replica.
+            turns = await asyncio.gather(*(self.gate.wait(_RESUMING) for _ in some if not self.gate.enter()))
+            room = self._settings().limits.active_runs - self.active
+            if room <= 0 or self.draining:
+                return
+            claimed = await self.store.claim(lease := new_lease(), some[: min(room, len(some) - turns.count(False))])
             await asyncio.gather(*(self._resume(key, lease, cancelled) for key, cancelled in claimed))
 
     async def drain(self, seconds: float) -> None:
@@ -217,6 +242,7 @@ class Runner:
         self._stop_by = time.monotonic() + seconds
         for run in self._live.values():
             run.stop_by = self._stop_by
+        self.store.notices.wake_all()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 # With replicas, a waiting client can still get its answer from whoever has the run.
@@ -226,13 +252,16 @@ class Runner:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.store.notices.wake_all()
         if runs:
             with contextlib.suppress(StoreUnavailable):
                 await self.store.release([(run.key, run.lease) for run in runs])
 
-    def _check_room(self) -> None:
-        if self.draining or self.active + self._reading >= self._settings().limits.active_runs:
-            raise Problem(503, "overloaded", "The gateway can take no more work now.", headers={"Retry-After": "1"})
+    def check_room(self, scope: Scope, is_new: bool = True) -> None:
+        request, limit = arrival.get(), self._settings().limits.active_runs
+        is_full = (request and request.is_shed) or not self._shares.has_room(scope, self.active + self._reading, limit)
+        if self.draining or (is_new and is_full):
+            raise overloaded()
 
     async def _stored_after(self, cursor: Cursor, state: Conversation) -> list[tuple[float, ev.Event]]:
         """The run goes on without its follower, who must therefore never be told to try again."""
@@ -268,9 +297,8 @@ class Runner:
     def _launch(self, run: Run) -> None:
         self.cancel(run.key)  # An older run of this conversation has lost its lease, and may not know yet.
         self._live[run.key], run.stop_by = run, self._stop_by
+        self._shares.add(run.conversation.scope, 1)
         self._spawn(self._drive(run))
-        if launched := self._launches.pop(run.key, None):
-            launched.set()
 
     async def _drive(self, run: Run) -> None:
         scope = run.scope
@@ -287,6 +315,7 @@ class Runner:
             for read in run.early_reads.values():
                 read.cancel()
             run.feed.close()
+            self._shares.add(scope, -1)
             if self._live.get(run.key) is run:
                 del self._live[run.key]
             try:

@@ -89,6 +89,7 @@ class Limits(Section):
     file_expiry: Seconds = 24 * 3600
     message_length: PositiveInt = 32_000
     active_runs: PositiveInt = 1000
+    queue_time: Seconds = 5
     active_shadows: PositiveInt = 8
 
 

@@ -99,7 +99,9 @@ class Response:
         result = Result(outcome, self.status, body.value, error, kept, warnings=warnings, partial=partial, files=files)
         return Attempt(result, again, None if again == "no" else retry_after(self.headers), self._health(outcome))
 
-    def _health(self, outcome: Outcome) -> Health:
+    def _health(self, outcome: Outcome) -> Health | None:
+        if self.headers.get(SIDECAR_MARK) == "overloaded":
+            return None
         if self.headers.get(SIDECAR_MARK) == "upstream_unreachable":
             return "unreachable"
         if self.status > 501 or (self.broke_off and outcome != "done"):
@@ -144,7 +146,7 @@ def judge_write(response: Response, *, idempotent: bool, in_doubt: bool) -> Judg
     # After `replayed`, something on the way has sent the request twice, and the first copy was admitted.
     if mark in ("in_flight", "outcome_unknown", "replayed"):
         return "unknown", "wait" if mark == "in_flight" else "no"
-    if mark in ("upstream_unreachable", "expired"):
+    if mark in ("upstream_unreachable", "expired", "overloaded"):
         # The sidecar did not pass this attempt on.
         return "unknown" if in_doubt else "failed", "retry"
     # Some forward proxies answer 503 when the service hangs up on a request that it has received.

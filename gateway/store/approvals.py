@@ -66,12 +66,6 @@ class ApprovalIndex:
         clause = f"WHERE tenant = ? AND {which} {mine} {later} ORDER BY {column} {order}, call {order} LIMIT ?"
         return await self._rows(clause, tenant, *filter(None, [user]), *(after or ()), limit)
 
-    async def version(self, tenant: str) -> object:
-        """A cheap value that changes when the tenant's approvals do."""
-        latest = "SELECT max(changed_at) FROM approvals WHERE tenant = ?"
-        waiting = "SELECT count(*) FROM approvals WHERE tenant = ? AND waits_until > clock()"
-        return await select(self.database, f"SELECT ({latest}), ({waiting})", tenant, tenant)
-
     async def expired_conversations(self) -> list[str]:
         sql = "SELECT DISTINCT conversation FROM approvals WHERE waits_until < clock() LIMIT 100"
         return [key for (key,) in await select(self.database, sql)]

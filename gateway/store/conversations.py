@@ -1,8 +1,10 @@
 """Conversations as append-only logs, each written by one lease holder at a time. Events are opaque here."""
 
 import contextlib
+import itertools
+import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,9 +13,10 @@ from gateway.domain.text import digest, printable
 from gateway.domain.usage import UsageRecord
 from gateway.store import audit, tallies
 from gateway.store.approvals import ApprovalIndex, ApprovalRow, put_approvals
-from gateway.store.database import Database, StoreUnavailable, Transaction, among, change, insert, select
+from gateway.store.database import Database, StoreUnavailable, T, Transaction, among, change, insert, select
 from gateway.store.executions import Execution
 from gateway.store.files import use_files
+from gateway.store.notices import Notices, approvals_topics
 from gateway.store.outbox import Message, enqueue
 from gateway.store.secrets import put_secrets
 from gateway.store.tallies import Counted
@@ -22,6 +25,7 @@ from gateway.store.usage import insert_usage
 LEASE_SECONDS = 6.0
 TAKEOVER_SECONDS = 3.0
 """How long a lease must be seen to have lapsed before another process takes its run."""
+_BACKLOG, _BACKLOG_SECONDS = 16, 0.1
 
 
 class Conflict(Exception):
@@ -104,6 +108,14 @@ class Batch:
     """A log that begins in the same transaction."""
     ends_branch: bool = False
     usage: list[UsageRecord] = field(default_factory=list)
+    parent: str | None = None
+    """For a branch, the key of its conversation."""
+
+    @property
+    def topics(self) -> list[str]:
+        """Those to tell once it is stored."""
+        held = approvals_topics((row.tenant, row.only_for) for row in self.approvals.values())
+        return [self.key, *filter(None, [self.parent]), *held, *(self.branch[0].topics if self.branch else ())]
 
 
 class ConversationStore:
@@ -112,15 +124,31 @@ class ConversationStore:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.approvals = ApprovalIndex(database)
-        self._run = database.run
+        self.notices = Notices(database)
+        self._asked_at: dict[object, float] = {}
+
+    def is_backed_up(self) -> bool:
+        """Whether many transactions are late. A few that wait for a lock do not count."""
+        asked_at = next(itertools.islice(self._asked_at.values(), _BACKLOG, None), None)
+        return asked_at is not None and time.monotonic() > asked_at + _BACKLOG_SECONDS
+
+    async def _run(self, work: Callable[[Transaction], T]) -> T:
+        self._asked_at[ticket := object()] = time.monotonic()
+        try:
+            return await self.database.run(work)
+        finally:
+            del self._asked_at[ticket]
 
     async def begin(self, batch: Batch, heading: Heading, request: RequestRow | None = None) -> None:
         """Take the lease of a new or resting conversation that has not moved on, and append."""
         await self._run(lambda transaction: _begin(transaction, batch, heading, request))
+        self.notices.tell(batch.topics)
 
     async def append(self, batch: Batch) -> bool:
         """Append under the lease, and say whether the run is asked to stop. Safe to repeat after a doubt."""
-        return await self._run(lambda transaction: _append(transaction, batch))
+        cancelled = await self._run(lambda transaction: _append(transaction, batch))
+        self.notices.tell(batch.topics)
+        return cancelled
 
     async def load(
         self, key: str, snapshot_format: int, up_to: int = 2**31 - 1, final: bool = False
@@ -297,15 +325,17 @@ class ConversationStore:
     async def delete(self, key: str, keep_arguments: bool = False) -> bool:
         """Delete a resting conversation. Its execution rows stay for the audit, without their content."""
 
-        def work(transaction: Transaction) -> bool:
+        def work(transaction: Transaction) -> list[str]:
+            held = transaction.rows("SELECT DISTINCT tenant, only_for FROM approvals WHERE conversation = ?", key)
             sql = "DELETE FROM conversations WHERE key = ? AND lease_until IS NULL RETURNING tenant"
             if not (deleted := transaction.rows(sql, key)):
-                return False
+                return []
             audit.blank_conversation(transaction, deleted[0][0], key, keep_arguments)
             transaction.erase_traces()
-            return True
+            return [key, *approvals_topics(held)]
 
-        return await self._run(work)
+        self.notices.tell(topics := await self._run(work))
+        return bool(topics)
 
 
 def _begin(transaction: Transaction, batch: Batch, heading: Heading, request: RequestRow | None) -> None:

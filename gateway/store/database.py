@@ -1,7 +1,7 @@
 """What the store needs of a database."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -47,6 +47,15 @@ def among(transaction: Transaction, start: str, keys: Sequence[str]) -> list[tup
     return [row for some in parts for row in transaction.rows(f"{start} IN ({', '.join('?' * len(some))})", *some)]
 
 
+class Channel(Protocol):
+    """Messages between replicas. Any of them can be lost. Both methods raise StoreUnavailable."""
+
+    async def notify(self, payloads: Sequence[str]) -> None: ...
+
+    def listen(self) -> AsyncIterator[str]:
+        """An empty payload comes first, once it listens."""
+
+
 class Database(Protocol):
     """SQLite or PostgreSQL."""
 
@@ -54,6 +63,10 @@ class Database(Protocol):
     """Whether replicas can use it together."""
     exclusive: bool
     """Whether no other gateway was using it at the start."""
+
+    @property
+    def channel(self) -> Channel | None:
+        """None for SQLite, and behind a pooler."""
 
     async def run(self, work: Callable[[Transaction], T]) -> T:
         """Do `work` in one durable transaction, off the event loop. An exception rolls it back."""

@@ -27,6 +27,7 @@ async def open_store(settings: Settings, *, serving: bool) -> AsyncIterator[Data
     if settings.store is None:
         async with contextlib.aclosing(Sqlite(sqlite_path(settings), exclusive=serving)) as sqlite:
             await sqlite.run(migrate)
+            sqlite.use_no_more_files()
             yield sqlite
         return
     from gateway.store.postgres import Postgres

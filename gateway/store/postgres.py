@@ -7,7 +7,7 @@ session: settings and the replica's lock belong to a transaction, and no stateme
 import asyncio
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,7 +15,7 @@ import psycopg
 import structlog
 
 from gateway.settings.base import SettingsError
-from gateway.store.database import StoreUnavailable, T, Transaction
+from gateway.store.database import Channel, StoreUnavailable, T, Transaction
 
 log = structlog.get_logger()
 
@@ -85,7 +85,7 @@ class Postgres:
         self._threads = ThreadPoolExecutor(_THREADS, "postgres")
         self._local = threading.local()
         self._connections: set[_Connection] = set()
-        self._alone = False
+        self._alone = self._pooled = False
         self._membership: _Connection | None = None
         self._rejoining = threading.Lock()
 
@@ -100,6 +100,23 @@ class Postgres:
             raise StoreUnavailable(cause, in_doubt=not last_word.acquire(blocking=False)) from None
         finally:
             last_word.acquire(blocking=False)
+
+    @property
+    def channel(self) -> Channel | None:
+        return None if self._pooled else self
+
+    async def notify(self, payloads: Sequence[str]) -> None:
+        await self.run(lambda transaction: [transaction.rows("SELECT pg_notify('toolway', ?)", it) for it in payloads])
+
+    async def listen(self) -> AsyncIterator[str]:
+        try:
+            async with await psycopg.AsyncConnection.connect(**self._options, autocommit=True) as connection:
+                await connection.execute("LISTEN toolway")
+                yield ""
+                async for notice in connection.notifies():
+                    yield notice.payload
+        except (psycopg.Error, OSError) as error:
+            raise StoreUnavailable(str(error).partition("\n")[0]) from None
 
     async def vacuum(self, most_bytes: float) -> bool:
         """It locks each table in turn. The planner's statistics hold common values, so they are made anew."""
@@ -156,6 +173,7 @@ class Postgres:
         connection = _Connection.connect(**self._options)
         self._connections.add(connection)
         connection.set_up()
+        self._pooled = connection.pooled
         return connection
 
     def _take_replica_lock(self) -> bool:

@@ -42,6 +42,7 @@ class Sqlite:
     """The `Database` in the data folder."""
 
     shared = False
+    channel = None
 
     def __init__(self, path: Path, exclusive: bool) -> None:
         self.exclusive, self._path = exclusive, path
@@ -101,6 +102,10 @@ class Sqlite:
             return await asyncio.to_thread(work)
         except sqlite3.Error as error:
             raise StoreUnavailable(str(error)) from None
+
+    def use_no_more_files(self) -> None:
+        """A commit must succeed when no file can be opened. Call it after migrating, whose scratch is too large."""
+        self._connection.execute("PRAGMA temp_store = MEMORY")
 
     def use_url(self, url: str) -> None:
         """A file has no password."""

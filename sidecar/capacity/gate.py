@@ -25,7 +25,7 @@ _RETRY_SECONDS = 0.005
 # Waits are timed by a clock that skips most of a stall.
 _LONGEST_STEP_SECONDS = 0.2
 _HALF_LIFE_SECONDS = 1.0
-_MOST_QUEUES = 256
+_MOST_QUEUES, _FEW = 256, 4
 
 
 def retry_after() -> dict[str, str]:
@@ -43,6 +43,11 @@ class _Queue:
     waiters: deque[_Waiter] = field(default_factory=deque)
     served: float = 0
     """How many it has had admitted lately."""
+
+    @property
+    def patience(self) -> float:
+        """A party with only a few waiting is not the cause."""
+        return _LONGEST_WAIT_SECONDS if len(self.waiters) > _FEW else BURST_SECONDS
 
 
 class Gate:
@@ -113,7 +118,7 @@ class Gate:
             self._answer(queue, True)
         if self._pressure >= self._burst_seconds():
             for queue in self._queues.values():
-                while self._wait_in(queue) > _LONGEST_WAIT_SECONDS:
+                while self._wait_in(queue) > queue.patience:
                     self._answer(queue, False)
         if self.waiting or self._room < _ADMITTED_IN_A_TURN:
             self._schedule()

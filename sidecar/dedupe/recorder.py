@@ -73,7 +73,7 @@ class Recording:
             return
         mark = dict(self._headers).get(SIDECAR_HEADER)
         try:
-            if (self._status, mark) == (503, b"upstream_unreachable"):
+            if self._status == 503 and mark in (b"upstream_unreachable", b"overloaded"):
                 await self._store.free(self._attempt)
             elif self._whole and (self._status, mark) != (502, b"upstream_failed"):
                 await self._store.finish(self._attempt, self._reply().pack())

@@ -5,6 +5,7 @@
 """
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Callable
@@ -12,21 +13,24 @@ from contextvars import ContextVar
 from http import HTTPStatus
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, ProcessCollector, generate_latest
+from jwt.utils import base64url_decode
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 from yarl import URL
 
+from sidecar.capacity.gate import Gate
 from sidecar.context import current_context
 from sidecar.headers import SIDECAR_HEADER
 from sidecar.middleware import AgentContextMiddleware
 from sidecar.proxy.connections import Connections
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.headers import request_headers
-from sidecar.proxy.outcomes import Outcome, problem
+from sidecar.proxy.outcomes import Outcome, failure_reply, problem
 from sidecar.proxy.spans import open_exporter
 from sidecar.proxy.tracing import join_trace
 from sidecar.proxy.websocket import relay_websocket
+from sidecar.token import HEADER
 
 logger = logging.getLogger("sidecar.proxy")
 
@@ -44,7 +48,10 @@ class Proxy:
         outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
         self._verdicts, self._outcomes = verdicts, outcomes
         self.upstream = Upstream(upstream, timeout, self._on_outcome)
-        self._guarded = AgentContextMiddleware(self.upstream, on_verdict=self._on_verdict, **checks)
+        self.gate = Gate()
+        delay = Gauge("toolway_sidecar_loop_delay_seconds", "How late the event loop is", registry=self._metrics)
+        delay.set_function(lambda: self.gate.delay.seconds)
+        self._guarded = AgentContextMiddleware(self._relay, on_verdict=self._on_verdict, **checks)
         self._exporter = open_exporter("toolway-sidecar")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +68,11 @@ class Proxy:
                 await asyncio.to_thread(self._exporter.close)
             await send(message)
 
-        await self._guarded(scope, receive, flush_and_send)
+        watching = asyncio.create_task(self.gate.delay.watch())
+        try:
+            await self._guarded(scope, receive, flush_and_send)
+        finally:
+            watching.cancel()
 
     def _own_reply(self, route: str) -> Response:
         if route == "healthz":
@@ -90,12 +101,27 @@ class Proxy:
             await send(message)
 
         try:
-            await self._guarded(inner, receive, send_and_note)
+            if self.gate.enter() or self._guarded.is_public(scope["path"]) or await self.gate.wait(_tenant(scope)):
+                await self._guarded(inner, receive, send_and_note)
+            else:
+                self._on_verdict("overloaded")
+                await failure_reply("overloaded")(scope, receive, send_and_note)
+        except asyncio.CancelledError:
+            # The drain is over, and the server would answer with a bare 500.
+            if "status" in record:
+                raise
+            was_passed_on = record.get("upstream") not in (None, "upstream_unreachable", "overloaded")
+            await failure_reply("upstream_failed" if was_passed_on else "overloaded")(scope, receive, send_and_note)
         finally:
             if self._exporter and span:
                 self._exporter.export(span.finish(record))
             record["ms"] = round((time.perf_counter() - started) * 1000, 1)
             logger.info("request", extra={"fields": record})
+
+    async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            _record.get()["upstream"] = "upstream_failed"  # It stands unless another outcome comes.
+        await self.upstream(scope, receive, send)
 
     def _on_verdict(self, verdict: str) -> None:
         self._verdicts.labels(verdict).inc()
@@ -104,6 +130,15 @@ class Proxy:
     def _on_outcome(self, outcome: Outcome) -> None:
         self._outcomes.labels(outcome).inc()
         _note(upstream=outcome)
+
+
+def _tenant(scope: Scope) -> str | None:
+    """As the token claims it. This only picks a queue, and verifying is the cost that shedding saves."""
+    try:
+        token = dict(scope["headers"])[HEADER.lower().encode()]
+        return str(json.loads(base64url_decode(token.split(b".")[1])).get("tenant"))
+    except (LookupError, ValueError, AttributeError, RecursionError):
+        return None
 
 
 def _note(**facts: object) -> None:

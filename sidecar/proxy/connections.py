@@ -85,7 +85,7 @@ class Connections:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 _, connection = await self._loop.create_connection(protocol, host, port, ssl=self._tls)
-        except OSError as error:
+        except (OSError, RuntimeError, MemoryError) as error:
             raise Unreachable from error
         return connection
 

@@ -6,9 +6,11 @@ from typing import Literal
 import aiohttp
 from starlette.responses import JSONResponse
 
+from sidecar.capacity.gate import retry_after
+from sidecar.capacity.shortage import shortage_on_connecting
 from sidecar.proxy.connections import Unreachable
 
-Failure = Literal["upstream_unreachable", "upstream_failed"]
+Failure = Literal["upstream_unreachable", "upstream_failed", "overloaded"]
 Outcome = Literal["answered", "broke_off", "client_left"] | Failure
 
 UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -16,15 +18,21 @@ UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErro
 _PROBLEMS: dict[Failure, tuple[HTTPStatus, str]] = {
     "upstream_unreachable": (HTTPStatus.SERVICE_UNAVAILABLE, "No connection to the service. Nothing was sent."),
     "upstream_failed": (HTTPStatus.BAD_GATEWAY, "The service gave no reply. The request may have taken effect."),
+    "overloaded": (HTTPStatus.SERVICE_UNAVAILABLE, "The sidecar can take no more work now. Nothing was sent."),
 }
 
 
 def failure_of(error: Exception) -> Failure:
-    return "upstream_unreachable" if isinstance(error, Unreachable) else "upstream_failed"
+    if not isinstance(error, Unreachable):
+        return "upstream_failed"
+    return "overloaded" if shortage_on_connecting(error) else "upstream_unreachable"
 
 
 def failure_reply(failure: Failure) -> JSONResponse:
-    return problem(*_PROBLEMS[failure], reason=failure)
+    reply = problem(*_PROBLEMS[failure], reason=failure)
+    if failure == "overloaded":
+        reply.headers.update(retry_after())
+    return reply
 
 
 def problem(status: HTTPStatus, detail: str, *, reason: str) -> JSONResponse:

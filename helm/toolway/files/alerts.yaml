@@ -99,6 +99,13 @@ groups:
         annotations:
           summary: A replica has over 90% of the runs that it may have.
           description: Add replicas, or raise `limits.active_runs`.
+      - alert: ToolwayShedding
+        expr: sum by (namespace, job) (rate(toolway_shed_requests_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway keeps turning new work away for lack of room.
+          description: Add replicas or CPU, or give the tenant that floods it a rate limit.
       - alert: ToolwaySidecarRefusing
         # Left out: requests that pass, and the everyday answers of --dedupe and --enforce.
         expr: |
@@ -109,4 +116,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A sidecar keeps refusing requests as {{ $labels.verdict }}.
-          description: Check its audience, its clock and its way to the gateway's keys, then who is calling.
+          description: Check its audience, its clock and its way to the gateway's keys, then who is calling. If it is overloaded, give it more CPU.

@@ -61,6 +61,7 @@ CASES = [
     ),
     ("SourceDown", {"source": "s"}, *gauge('source_up{source="s"}', 0, 1)),
     ("SettingsRefused", {}, *gauge("settings_usable", 0, 1)),
+    ("Shedding", {}, *({"shed_requests_total": values} for values in ("0+5x60", "5+0x60"))),
     ("NearlyFull", {}, *({"active_runs": f"{n}+0x60", "active_runs_limit": "100+0x60"} for n in (95, 85))),
     (
         "SidecarRefusing",

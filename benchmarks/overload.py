@@ -1,0 +1,168 @@
+"""The gateway and the proxy at three times their capacity: python -m benchmarks.overload [--store URL] [--seconds N]
+
+The peak is what a fixed number of clients get done. Then one tenant's requests arrive at three times that rate,
+whatever the answers, and a quiet tenant's twice a second. A probe opens a new connection ten times a second. The model
+is scripted. The work done is counted for each second of the server's CPU as well, since the load may share its cores.
+Exits with 1 if a limit is passed.
+"""
+
+import argparse
+import asyncio
+import collections
+import contextlib
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+import uvloop
+from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from benchmarks import orders
+from benchmarks.measuring import ROOT, Program, free_port, running
+from sidecar.capacity.gate import BURST_SECONDS
+from sidecar.capacity.shortage import raise_file_limit
+from sidecar.token import Signer, request_claims
+
+CLIENTS, CHUNKS, PAUSES = 200, 30, (0.01, 0.05)
+MOST_PROBE_SECONDS, LEAST_SHARE, MOST_OPEN = 1, 0.8, 6000
+Send = Callable[[str], Awaitable[str]]
+"""Sends one request as a tenant, and names how it ended."""
+
+
+@dataclass
+class Phase:
+    ends: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
+    open: int = 0
+
+    async def send(self, send: Send, tenant: str) -> None:
+        self.open += 1
+        try:
+            end = await send(tenant)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            end = type(error).__name__
+        self.open -= 1
+        self.ends[tenant, end] += 1
+
+    async def rates(self, server: Program, settle: float, seconds: float) -> tuple[float, float]:
+        """The work done in a second, and in a second of CPU."""
+
+        def done() -> int:
+            return self.ends["flood", "done"] + self.ends["quiet", "done"]
+
+        await asyncio.sleep(settle)
+        count, cpu, began = done(), server.cpu_seconds(), time.monotonic()
+        await asyncio.sleep(seconds)
+        return (done() - count) / (time.monotonic() - began), (done() - count) / (server.cpu_seconds() - cpu)
+
+
+async def ending(response: aiohttp.ClientResponse, sign: bytes) -> str:
+    body = await response.read()
+    if response.status == 503 and "Retry-After" in response.headers:
+        return "shed"
+    return "done" if response.status == 200 and sign in body else f"status {response.status}"
+
+
+async def probe(url: str, seconds: list[float]) -> None:
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True)) as http:
+        while True:
+            began = time.monotonic()
+            async with http.get(url, raise_for_status=True):
+                seconds.append(time.monotonic() - began)
+            await asyncio.sleep(0.1)
+
+
+async def arrive(phase: Phase, send: Send, tenant: str, rate: float, tasks: set[asyncio.Task[None]]) -> None:
+    began, sent = time.monotonic(), 0
+    while True:
+        while sent < (time.monotonic() - began) * rate:
+            sent += 1
+            if phase.open < MOST_OPEN:
+                tasks.add(task := asyncio.create_task(phase.send(send, tenant)))
+                task.add_done_callback(tasks.discard)
+            if sent % 50 == 0:
+                await asyncio.sleep(0)
+        await asyncio.sleep(0.01)
+
+
+async def measure(name: str, server: Program, send: Send, probed: str, seconds: float) -> bool:
+    calm, flood, probes, going = Phase(), Phase(), list[float](), True
+
+    async def client() -> None:
+        while going:
+            await calm.send(send, "flood")
+
+    clients = asyncio.gather(*(client() for _ in range(CLIENTS)))
+    peak, peak_by_cpu = await calm.rates(server, 4, seconds * 2 / 3)
+    going = False
+    await clients
+    tasks: set[asyncio.Task[None]] = set()
+    began, probing = time.monotonic(), asyncio.create_task(probe(server.url + probed, probes))
+    arrivals = [asyncio.create_task(arrive(flood, send, *each, tasks)) for each in (("flood", 3 * peak), ("quiet", 2))]
+    rate, by_cpu = await flood.rates(server, BURST_SECONDS + 2, seconds)
+    for task in arrivals:
+        task.cancel()
+    offered = (flood.ends.total() + flood.open) / (time.monotonic() - began)
+    probes_failed = not probing.cancel()
+    await asyncio.gather(*tasks)
+    quiet = {end: count for (tenant, end), count in flood.ends.items() if tenant == "quiet"}
+    print(f"{name}: a peak of {peak:.0f} a second; offered {offered / peak:.1f} times that")
+    print(f"  done: {rate / peak:.0%} of the peak, and {by_cpu / peak_by_cpu:.0%} for each second of CPU")
+    print(f"  slowest of {len(probes)} probes: {max(probes):.2f} s{', then one failed' * probes_failed}")
+    print(f"  the flood: { ({end: count for (who, end), count in flood.ends.items() if who == 'flood'}) }")
+    print(f"  the quiet tenant: {quiet}")
+    is_responsive = max(probes) < MOST_PROBE_SECONDS and not probes_failed
+    return is_responsive and rate > LEAST_SHARE * peak and set(quiet) == {"done"}
+
+
+async def main(folder: Path, store: str | None, seconds: float) -> bool:
+    signer = Signer(ec.generate_private_key(ec.SECP256R1()), "benchmark")
+
+    async def service(request: web.BaseRequest) -> web.Response:
+        return web.json_response({"keys": [signer.public_jwk()]} if request.path == "/keys" else orders.ORDER)
+
+    async def chat(tenant: str) -> str:
+        headers = {"Authorization": f"Bearer {orders.KEY}-{tenant}", "Accept": "text/event-stream"}
+        body = {"userMessage": "look up my order"}
+        async with http.post(f"{gateway.url}/v1/agents/default/chat", json=body, headers=headers) as response:
+            return await ending(response, b"event: done")
+
+    async def relay(tenant: str) -> str:
+        claims = {"iss": "toolway", "aud": "shop", "sub": "u", "tenant": tenant, **request_claims("GET", "/", [], b"")}
+        async with http.get(proxy.url, headers={"X-Agent-Context": signer.sign(claims)}) as response:
+            return await ending(response, b"lines")
+
+    runner, port = web.ServerRunner(web.Server(service, access_log=None)), free_port()
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
+    upstream = f"http://127.0.0.1:{port}"
+    keys = [{"key": f"{orders.KEY}-{tenant}", "user": "u", "tenant": tenant} for tenant in ("flood", "quiet")]
+    settings = {"auth": {"api_keys": keys}, **({"store": store} if store else {})}
+    model = [sys.executable, "-m", "benchmarks.scripted_model", "{port}", CHUNKS, *PAUSES]
+    flags = ["--upstream", upstream, "--audience", "shop", "--jwks", f"{upstream}/keys", "--port", "{port}"]
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(30))
+        http = await stack.enter_async_context(session)
+        async with (
+            running(folder, *model, env={"PYTHONPATH": str(ROOT)}) as scripted,
+            orders.gateway(folder, upstream, scripted.url, **settings) as gateway,
+        ):
+            await chat("quiet")
+            holds = await measure("Gateway", gateway, chat, "/readyz", seconds)
+        async with running(folder, Path(sys.executable).with_name("toolway"), "sidecar", *flags) as proxy:
+            return await measure("Proxy", proxy, relay, "/_sidecar/healthz", seconds) and holds
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", help="the URL of an empty PostgreSQL database")
+    parser.add_argument("--seconds", type=float, default=12)
+    options = parser.parse_args()
+    raise_file_limit()
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not uvloop.run(main(Path(scratch), options.store, options.seconds)))
