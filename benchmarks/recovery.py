@@ -21,8 +21,8 @@ RESTART_LIMIT_SECONDS = 3
 TAKEOVER_LIMIT_SECONDS = 10
 
 
-async def until(check: Callable[[], bool]) -> None:
-    async with asyncio.timeout(60):
+async def until(check: Callable[[], bool], seconds: float = 60) -> None:
+    async with asyncio.timeout(seconds):
         while not check():
             await asyncio.sleep(0.02)
 

@@ -75,7 +75,7 @@ class Middleware(Generic[App]):
             used_tokens = UsedTokensInMemory() if redis is None else UsedTokensInRedis(redis)
         self._verifier = Verifier(audience=audience, issuer=issuer, keys=KeyCache(jwks_url), used_tokens=used_tokens)
         self._approval = ApprovalRule(_listed(reads)) if require_approval else None
-        self._dedupe = None if dedupe is None else Dedupe(dedupe, dedupe_expiry)
+        self.dedupe = None if dedupe is None else Dedupe(dedupe, dedupe_expiry)
         self._on_verdict = on_verdict
         self._contract = None
         if enforce is not None:
@@ -93,21 +93,21 @@ class Middleware(Generic[App]):
         try:
             if context := await self._identify(head, read_body):
                 await self._check_approval_and_contract(context, head, read_body)
-                if self._dedupe and has_reply and idempotency_key(head):
+                if self.dedupe and has_reply and idempotency_key(head):
                     attempt = attempt_for(self._audience, context, head, await read_body())
-                    stored = await self._dedupe.admit(attempt)
+                    stored = await self.dedupe.admit(attempt)
                 # Judging the request and recording its key can take seconds, and a late write must not begin.
                 if not stored and has_expired(context):
-                    if self._dedupe and attempt:
-                        await self._dedupe.withdraw(attempt)
+                    if self.dedupe and attempt:
+                        await self.dedupe.withdraw(attempt)
                     raise expired()
         except Refusal as refusal:
             logger.info("Refused %s %r: %s", head.method, head.path, refusal.reason)
             self._report(refusal.reason)
             raise
         self._report("verified" if context else "anonymous")
-        if self._dedupe and attempt and not stored:
-            return Admitted(context, recording=self._dedupe.recording(attempt, head.method))
+        if self.dedupe and attempt and not stored:
+            return Admitted(context, recording=self.dedupe.recording(attempt, head.method))
         return Admitted(context, stored)
 
     async def _identify(self, head: RequestHead, read_body: ReadBody) -> AgentContext | None:

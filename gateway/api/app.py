@@ -31,7 +31,7 @@ from gateway.api import (
 )
 from gateway.api import log as execution_log
 from gateway.api.frontends import ag_ui, ai_sdk
-from gateway.api.http import STORE_DOWN, RequestContext, Route, problem_response
+from gateway.api.http import RequestContext, Route, problem_response, store_down
 from gateway.api.shedding import Entrance
 from gateway.app.gateway import Gateway, open_gateway
 from gateway.domain.errors import OutcomeUnknown, Problem
@@ -134,8 +134,8 @@ class _Endpoint:
             response = await route.handler(context)
         except Problem as problem:
             response = word(context.problem(problem) if context else problem)
-        except StoreUnavailable:
-            response = word(STORE_DOWN)
+        except StoreUnavailable as error:
+            response = word(store_down(error))
         except ClientDisconnect:
             return
         except asyncio.CancelledError:

@@ -31,6 +31,7 @@ async def list_conversations(context: RequestContext) -> Response:
     everyones = caller.kind == "local" and caller.acts_for_users
     store = context.gateway.conversations.store
     page = partial(store.of_user, caller.tenant, None if everyones else caller.user, caller.only_agent)
+    found, stopped_at = await search(store, page, query.q, before, query.limit)
     rows = [
         {
             "id": row.id,
@@ -41,9 +42,9 @@ async def list_conversations(context: RequestContext) -> Response:
             "updatedAt": moment(row.updated_at),
             **({"excerpt": excerpt} if excerpt else {}),
         }
-        for row, excerpt in await search(store, page, query.q, before, query.limit)
+        for row, excerpt in found
     ]
-    return json_response({"conversations": rows})
+    return json_response({"conversations": rows} | ({"searchedUntil": moment(stopped_at)} if stopped_at else {}))
 
 
 async def _find(context: RequestContext) -> Cursor:

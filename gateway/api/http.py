@@ -25,7 +25,11 @@ from gateway.settings.root import Settings
 from gateway.store.database import StoreUnavailable
 
 _ROOM_SECONDS = 20
-STORE_DOWN = Problem(503, "store_unavailable", "The store is unavailable.", headers={"Retry-After": "2"})
+
+
+def store_down(error: StoreUnavailable) -> Problem:
+    detail = f"The store takes no writes: {error.refusal}." if error.refusal else "The store is unavailable."
+    return Problem(503, "store_unavailable", detail, headers={"Retry-After": "2"})
 
 
 class Body(BaseModel):
@@ -103,7 +107,7 @@ class RequestContext:
     def problem(self, error: Problem | StoreUnavailable) -> Problem:
         """The error as this client is to hear it. One that leaves the outcome open says where to ask."""
         if not isinstance(error, OutcomeUnknown):
-            return STORE_DOWN if isinstance(error, StoreUnavailable) else error
+            return store_down(error) if isinstance(error, StoreUnavailable) else error
         scope, call_id = error.scope, self.http.path_params.get("call_id")
         path = f"approvals/{call_id}" if call_id else f"conversations/{quote(scope.conversation or '', safe='')}"
         url = self._users_url(f"/v1/{path}", scope.caller)

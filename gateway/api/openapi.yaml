@@ -145,6 +145,10 @@ paths:
                 type: object
                 required: [conversations]
                 properties:
+                  searchedUntil:
+                    type: string
+                    format: date-time
+                    description: A search reads 2,000 conversations at most. To go on, send this as `before`.
                   conversations:
                     type: array
                     items:
@@ -698,7 +702,7 @@ paths:
   /readyz:
     get:
       operationId: isReady
-      summary: Say whether the store answers and every source has been tried
+      summary: Say whether the store takes writes and every source has been tried
       security: []
       responses: {"200": *status, "503": *status, default: *problem}
   /v1/health:

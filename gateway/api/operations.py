@@ -13,7 +13,6 @@ import yaml
 from starlette.responses import Response
 
 from gateway.api.http import Body, RequestContext, Route, json_response
-from gateway.app.gateway import Gateway
 from gateway.catalog.entries import ServiceTools
 from gateway.catalog.registry import Service
 from gateway.domain.errors import not_found, unauthorized
@@ -21,17 +20,12 @@ from gateway.domain.identity import Caller
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import moment
 from gateway.store.changes import Change
-from gateway.store.database import StoreUnavailable
 
 _OUTCOMES = {"up": "answered", "request_failed": "error", "tool_failed": "failed", "unreachable": "unreachable"}
 
 
-async def _store_answers(gateway: Gateway) -> bool:
-    try:
-        await asyncio.wait_for(gateway.database.run(lambda transaction: transaction.rows("SELECT 1")), 2)
-    except (StoreUnavailable, TimeoutError):
-        return False
-    return True
+def _store_status(fault: str | None) -> dict[str, str]:
+    return {"store": "failing", "storeFault": fault} if fault else {"store": "ok"}
 
 
 def _source_status(source: Service) -> str:
@@ -84,13 +78,13 @@ async def alive(context: RequestContext) -> Response:
 
 
 async def ready(context: RequestContext) -> Response:
-    gateway, store = context.gateway, await _store_answers(context.gateway)
-    is_ready = store and gateway.registry.ready and not gateway.runner.draining
+    gateway, store_fault = context.gateway, await context.gateway.probe.fault()
+    is_ready = not store_fault and gateway.registry.ready and not gateway.runner.draining
     statuses = [_source_status(source) for source in gateway.registry.services.values()]
     # Anyone may ask, so sources are counted and not named.
     body = {
         "status": "ready" if is_ready else "not ready",
-        "store": "ok" if store else "failing",
+        **_store_status(store_fault),
         "sources": {status: statuses.count(status) for status in statuses},
     }
     return json_response(body, 200 if is_ready else 503)
@@ -98,7 +92,8 @@ async def ready(context: RequestContext) -> Response:
 
 async def details(context: RequestContext) -> Response:
     gateway = context.gateway
-    registry, store = gateway.registry, await _store_answers(gateway)
+    registry, store_fault = gateway.registry, await gateway.probe.fault()
+    store = not store_fault
     changes = await gateway.changes.latest("catalog") if store else {}
     offered = {name: registry.catalog.services.get(name, ServiceTools()) for name in registry.services}
     instances = {name: _instances(source, context.verified) for name, source in registry.services.items()}
@@ -132,7 +127,7 @@ async def details(context: RequestContext) -> Response:
     status = "failing" if not usable else "ok" if all_well and not faults else "degraded"
     body: dict[str, Any] = {
         "status": status,
-        "store": "ok" if store else "failing",
+        **_store_status(store_fault),
         "models": models,
         "mockModels": [name for name, model in gateway.settings.models.items() if model.api == "mock"],
         "services": services,

@@ -76,7 +76,7 @@ async def usage(context: RequestContext) -> Response:
             "budgets": [_budget(each, with_amounts=operates or each.holder == "user") for each in budgets],
         }
 
-    return json_response(await context.gateway.database.run(read))
+    return json_response(await context.gateway.database.read(read))
 
 
 def _fullest(transaction: Transaction, budgets: BudgetSettings, chosen: Selection) -> list[Standing]:

@@ -135,7 +135,7 @@ class ErasureWatch:
         self._seen: dict[str, float] = {}
 
     async def look(self) -> None:
-        times = await self._database.run(erased.lately)
+        times = await self._database.read(erased.lately)
         if new := {mark for mark, _ in times.items() - self._seen.items()}:
             self._forget(lambda tenant, user: erased.mark_of(tenant, user) in new)
         self._seen = times

@@ -59,6 +59,7 @@ from gateway.store.files import Files, object_bucket
 from gateway.store.notices import ALL_APPROVALS
 from gateway.store.opening import open_store
 from gateway.store.outbox import Outbox
+from gateway.store.probe import WriteProbe
 from gateway.store.retention import delete_old
 from gateway.store.usage import delete_old_usage, roll_up
 from gateway.store.user_memory import UserMemory
@@ -73,6 +74,7 @@ class Gateway:
 
     def __init__(self, settings: Settings, database: Database, serving: bool) -> None:
         self.database, self.settings_file = database, SettingsFile(settings)
+        self.probe = WriteProbe(database)
         self.closing = contextlib.AsyncExitStack()
         """Unwound at shutdown, once the runs have drained."""
         self.doors: dict[str, Any] = {}

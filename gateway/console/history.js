@@ -34,13 +34,13 @@ function row({ id, userId, title, excerpt, agent, state, updatedAt }, me) {
 
 async function newest(q, count, signal) {
   const found = [];
-  for (;;) {
+  for (let before; ; ) {
     const limit = Math.min(count - found.length, LARGEST_PAGE);
-    const before = found.at(-1)?.updatedAt;
     const query = new URLSearchParams({ limit, ...(q && { q }), ...(before && { before }) });
-    const { conversations } = await request(`v1/conversations?${query}`, { signal });
+    const { conversations, searchedUntil } = await request(`v1/conversations?${query}`, { signal });
     found.push(...conversations);
-    if (conversations.length < limit || found.length === count) return found;
+    if ((conversations.length < limit && !searchedUntil) || found.length === count) return found;
+    before = searchedUntil ?? found.at(-1).updatedAt;
   }
 }
 

@@ -30,6 +30,7 @@ from gateway.store.conversations import Conflict, branch_key
 _APPROVAL = TypeAdapter(Approval)
 # The gateway mints these, so other text need not reach the store.
 MINTED_ID = re.compile(r"\w{1,128}", re.ASCII)
+_MOST_DECIDED_READ = 1000
 
 Place = tuple[float, str]
 
@@ -64,15 +65,21 @@ class Approvals:
     async def page(
         self, caller: Caller, waiting: bool, after: Place | None, limit: int
     ) -> tuple[list[Approval], Place | None]:
-        """With the place to go on from, if there are more."""
+        """With the place to go on from, if there may be more.
+
+        No index knows who may see a call. A page of decided ones is therefore cut short once it has read its share.
+        """
         found: list[tuple[Approval, Place]] = []
         user, size = None if caller.acts_for_users else caller.user, max(limit + 1, 100)
+        read = 0
         while len(found) <= limit:
+            if not waiting and read >= _MOST_DECIDED_READ:
+                return [approval for approval, _ in found], after
             rows = await self.runner.store.approvals.page(caller.tenant, user, waiting, after, size)
             found += [(approval, row.place) for row in rows if (approval := self._shown(caller, row))]
             if len(rows) < size:
                 break
-            after = rows[-1].place
+            after, read = rows[-1].place, read + size
         return [approval for approval, _ in found[:limit]], found[limit - 1][1] if len(found) > limit else None
 
     async def decide_plan(

@@ -13,6 +13,8 @@ Found = tuple[Summary, str | None]
 
 _ASKED_BEGINS = '{"scope":'
 _AT_ONCE = 100
+MOST_SEARCHED = 2000
+"""No index serves a search, so one request reads only this many conversations."""
 _LEAD, _EXCERPT = 20, 120
 
 
@@ -22,20 +24,24 @@ async def search(
     text: str,
     before: float,
     limit: int,
-) -> list[Found]:
-    """Those from `page(before, limit)` that hold every word of `text`.
+) -> tuple[list[Found], float | None]:
+    """Those from `page(before, limit)` that hold every word of `text`, and if it stopped early, where to go on.
 
     The comparing is done here, because SQLite, and PostgreSQL in some locales, know the case of ASCII letters only.
     """
     if not (words := _folded(text).split()):
-        return [(summary, None) for summary in await page(before, limit)]
+        return [(summary, None) for summary in await page(before, limit)], None
     found: list[Found] = []
-    # A few at a time, so that runs can use the store in between.
-    while len(found) < limit and (summaries := await page(before, _AT_ONCE)):
+    for _ in range(MOST_SEARCHED // _AT_ONCE):
+        summaries = await page(before, _AT_ONCE)
+        if not summaries:
+            return found, None
         events = await store.events_beginning([summary.key for summary in summaries], _ASKED_BEGINS)
         found += await asyncio.to_thread(list, _matching(summaries, events, words))
+        if len(found) >= limit or len(summaries) < _AT_ONCE:
+            return found[:limit], None
         before = summaries[-1].updated_at
-    return found[:limit]
+    return found, before
 
 
 def _folded(text: str) -> str:

@@ -61,14 +61,23 @@ class ApprovalIndex:
             if waiting
             else ("waits_until IS NULL", "changed_at", "<", "DESC")
         )
-        mine = "AND (only_for IS NULL OR only_for = ?)" if user else ""
-        later = f"AND ({column}, call) {sign} (?, ?)" if after else ""
-        clause = f"WHERE tenant = ? AND {which} {mine} {later} ORDER BY {column} {order}, call {order} LIMIT ?"
-        return await self._rows(clause, tenant, *filter(None, [user]), *(after or ()), limit)
+        later = f"AND {column} {sign}= ? AND ({column}, call) {sign} (?, ?)" if after else ""
+        rest = f"AND {which} {later} ORDER BY {column} {order}, call {order} LIMIT ?"
+        values = (after[0], *after, limit) if after else (limit,)
+        if not user:
+            return await self._rows(f"WHERE tenant = ? {rest}", tenant, *values)
+        of_tenant = "SELECT call FROM approvals WHERE tenant = ?"
+        # With OR, neither database would take these from an index in order.
+        return await self._rows(
+            f"WHERE call IN (SELECT call FROM ({of_tenant} AND only_for = ? {rest}) AS a"
+            f" UNION ALL SELECT call FROM ({of_tenant} AND only_for IS NULL {rest}) AS b)"
+            f" ORDER BY {column} {order}, call {order} LIMIT ?",
+            *(tenant, user, *values, tenant, *values, limit),
+        )
 
     async def expired_conversations(self) -> list[str]:
-        sql = "SELECT DISTINCT conversation FROM approvals WHERE waits_until < clock() LIMIT 100"
-        return [key for (key,) in await select(self.database, sql)]
+        sql = "SELECT conversation FROM approvals WHERE waits_until < clock() ORDER BY waits_until LIMIT 1000"
+        return list(dict.fromkeys(key for (key,) in await select(self.database, sql)))[:100]
 
     async def _rows(self, clause: str, *values: object) -> list[ApprovalRow]:
         return [ApprovalRow(*row) for row in await select(self.database, f"{_SELECT} {clause}", *values)]

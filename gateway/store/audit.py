@@ -18,7 +18,7 @@ from gateway.domain.identity import Caller
 from gateway.domain.text import json_text
 from gateway.store import chain, erased
 from gateway.store.chain import Check, Fault, Link
-from gateway.store.database import Database, StoreUnavailable, Transaction, among, insert, select
+from gateway.store.database import Database, Row, StoreUnavailable, Transaction, among, insert, select
 from gateway.store.executions import Execution, rows_where
 
 log = structlog.get_logger()
@@ -27,6 +27,7 @@ Cause = Literal["deleted", "retention", "erased", "archived"]
 BATCH = 500
 _FLUSH_SECONDS = 0.2
 _MOST_ROWS_WAITING = 10_000
+_ENDS = "start_seq, start_hash, anchor_seq, anchor_hash, seq, hash"
 _BLANKABLE = ("seals", *(column for columns in chain.PARTS.values() for column in columns))
 
 
@@ -40,13 +41,21 @@ class Ends(NamedTuple):
     head: Link
 
 
-def lock_chain(transaction: Transaction, tenant: str) -> Ends:
-    [row] = transaction.rows(
-        "INSERT INTO chains (tenant) VALUES (?) ON CONFLICT (tenant) DO UPDATE SET seq = chains.seq"
-        " RETURNING start_seq, start_hash, anchor_seq, anchor_hash, seq, hash",
-        tenant,
-    )
+def _ends(row: Row) -> Ends:
     return Ends(Link(*row[:2]), Link(*row[2:4]), Link(*row[4:]))
+
+
+def lock_chain(transaction: Transaction, tenant: str) -> Ends:
+    sql = (
+        f"INSERT INTO chains (tenant) VALUES (?) ON CONFLICT (tenant) DO UPDATE SET seq = chains.seq RETURNING {_ENDS}"
+    )
+    return _ends(transaction.rows(sql, tenant)[0])
+
+
+def chain_ends(transaction: Transaction, tenant: str) -> Ends:
+    """For one who only reads."""
+    rows = transaction.rows(f"SELECT {_ENDS} FROM chains WHERE tenant = ?", tenant)
+    return _ends(rows[0] if rows else (0, "") * 3)
 
 
 def append(transaction: Transaction, rows: Sequence[Execution]) -> None:
@@ -236,11 +245,11 @@ async def verify(database: Database, tenant: str, kept: Collection[Link] = (), b
     check, read_to = begun, -(2**62)
 
     def read(transaction: Transaction) -> tuple[Ends, list[Execution]]:
-        # Under the lock, the last page and the head belong together.
-        return lock_chain(transaction, tenant), records_after(transaction, tenant, read_to)
+        # In one snapshot, the last page and the head belong together.
+        return chain_ends(transaction, tenant), records_after(transaction, tenant, read_to)
 
     while True:
-        ends, page = await database.run(read)
+        ends, page = await database.read(read)
         # Pruning can overtake any check, and archiving one that does not hold the archive.
         if check is None or (ends.start if begun else ends.anchor).seq > check.last.seq:
             check = Check(ends.anchor, kept, ends.start)

@@ -14,10 +14,10 @@ from urllib.parse import unquote, urlsplit
 from gateway.settings.base import SettingsError
 from gateway.settings.network import NetworkSettings
 from gateway.settings.root import FileStorage
-from gateway.store.database import Database, StoreUnavailable, Transaction, change, select
+from gateway.store.database import Database, StoreUnavailable, Transaction, change, paced, select
 
 _ROW_BYTES = 512 * 1024
-_ROWS_DELETED_AT_ONCE = 16
+_ROWS_DELETED_AT_ONCE = 8
 _PART_BYTES = 5 * 1024**2  # The least that S3 takes.
 _OF_CLIENT = re.compile(
     r"(aws_)?(allow_|default_|http[12]_|pool_|proxy_|randomize_|root_certificate|user_agent|\w*timeout)", re.IGNORECASE
@@ -55,7 +55,7 @@ class TableBucket:
             number += 1
 
     async def delete(self, key: str) -> None:
-        while await self._database.run(partial(_delete_some, key)):
+        while await paced(self._database, partial(_delete_some, key)):
             pass
 
 

@@ -52,13 +52,20 @@ class ChangeLog:
     async def latest(self, kind: str) -> dict[str, tuple[Change, bool]]:
         """By subject, its latest change, and whether that is its only one."""
         await self.flush()
-        sql = (
-            f"SELECT {', '.join(Change._fields)}, times FROM changes JOIN"
-            " (SELECT subject AS name, max(at) AS newest, count(*) AS times FROM changes WHERE kind = ?"
-            " GROUP BY subject) AS latest ON subject = name AND at = newest WHERE kind = ?"
-        )
-        rows = await select(self._database, sql, kind, kind)
-        return {change.subject: (change, row[-1] == 1) for row in rows for change in [Change(*row[:-1])]}
+        return await self._database.read(lambda transaction: _latest(transaction, kind))
+
+
+def _latest(transaction: Transaction, kind: str) -> dict[str, tuple[Change, bool]]:
+    """Each statement leaps to the next subject, so the cost does not grow with a subject's history."""
+    newest = (
+        f"SELECT {', '.join(Change._fields)} FROM changes WHERE kind = ? {{}} ORDER BY subject DESC, at DESC LIMIT 2"
+    )
+    found, rows = {}, transaction.rows(newest.format(""), kind)
+    while changes := [Change(*row) for row in rows]:
+        subject = changes[0].subject
+        found[subject] = changes[0], [each.subject for each in changes].count(subject) == 1
+        rows = transaction.rows(newest.format("AND subject < ?"), kind, subject)
+    return found
 
 
 def _store(transaction: Transaction, changes: list[Change]) -> None:

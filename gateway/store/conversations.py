@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gateway.domain.plans import Tally
 from gateway.domain.text import digest, printable
 from gateway.domain.usage import UsageRecord
-from gateway.store import audit, tallies
+from gateway.store import audit, deletion, tallies
 from gateway.store.approvals import ApprovalIndex, ApprovalRow, put_approvals
 from gateway.store.database import Database, StoreUnavailable, T, Transaction, among, change, insert, select
 from gateway.store.executions import Execution
@@ -163,7 +163,7 @@ class ConversationStore:
                 *(key, snapshot_format, up_to),
             )
             after, snapshot = found[0] if found else (0, None)
-            return snapshot, _events(transaction, key, after, up_to - after)
+            return snapshot, _events(transaction, key, after, up_to - after) or []
 
         return await self._run(work)
 
@@ -172,7 +172,7 @@ class ConversationStore:
 
         def work(transaction: Transaction) -> list[EventRow] | None:
             rows = _events(transaction, key, after, limit)
-            return rows if rows or transaction.rows("SELECT 1 FROM conversations WHERE key = ?", key) else None
+            return rows if rows != [] or transaction.rows("SELECT 1 FROM conversations WHERE key = ?", key) else None
 
         return await self._run(work)
 
@@ -297,14 +297,19 @@ class ConversationStore:
 
     async def claim(self, lease: str, lapsed: Sequence[tuple[str, float]]) -> list[tuple[str, bool]]:
         """Take over those that nobody has renewed or taken since: each key, and whether it is cancelled."""
-        sql = "UPDATE conversations SET lease = ?, lease_until = clock() + ? WHERE key = ? AND lease_until = ?"
 
         def work(transaction: Transaction) -> list[tuple[str, bool]]:
-            return [
-                (key, bool(cancelled))
-                for key, until in sorted(lapsed)
-                for (cancelled,) in transaction.rows(f"{sql} RETURNING cancelled", lease, LEASE_SECONDS, key, until)
-            ]
+            taken, ordered = [], sorted(lapsed)
+            for start in range(0, len(ordered), 200):
+                keys, ends = zip(*ordered[start : start + 200], strict=True)
+                taken += transaction.rows(
+                    "UPDATE conversations SET lease = ?, lease_until = clock() + ?"
+                    f" WHERE key IN ({', '.join('?' * len(keys))})"
+                    f" AND lease_until = CASE key{' WHEN ? THEN CAST(? AS DOUBLE PRECISION)' * len(keys)} END"
+                    " RETURNING key, cancelled",
+                    *(lease, LEASE_SECONDS, *keys, *itertools.chain(*zip(keys, ends, strict=True))),
+                )
+            return [(key, bool(cancelled)) for key, cancelled in taken]
 
         return await self._run(work)
 
@@ -324,17 +329,18 @@ class ConversationStore:
 
     async def delete(self, key: str, keep_arguments: bool = False) -> bool:
         """Delete a resting conversation. Its execution rows stay for the audit, without their content."""
+        is_large = await deletion.is_large(self.database, key)
 
         def work(transaction: Transaction) -> list[str]:
             held = transaction.rows("SELECT DISTINCT tenant, only_for FROM approvals WHERE conversation = ?", key)
-            sql = "DELETE FROM conversations WHERE key = ? AND lease_until IS NULL RETURNING tenant"
-            if not (deleted := transaction.rows(sql, key)):
+            if not (tenants := deletion.take_away(transaction, [key], is_large, "lease_until IS NULL")):
                 return []
-            audit.blank_conversation(transaction, deleted[0][0], key, keep_arguments)
-            transaction.erase_traces()
+            audit.blank_conversation(transaction, tenants[0], key, keep_arguments)
             return [key, *approvals_topics(held)]
 
-        self.notices.tell(topics := await self._run(work))
+        if (topics := await self._run(work)) and is_large:
+            await deletion.clear(self.database, key)
+        self.notices.tell(topics)
         return bool(topics)
 
 
@@ -404,6 +410,8 @@ def _remember(transaction: Transaction, key: str, aliases: Mapping[str, str]) ->
         )
 
 
-def _events(transaction: Transaction, key: str, after: int, limit: int) -> list[EventRow]:
+def _events(transaction: Transaction, key: str, after: int, limit: int) -> list[EventRow] | None:
+    """None for a log that has lost its start, as it does when its deletion begins."""
     sql = "SELECT seq, at, data FROM events WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?"
-    return [EventRow(*row) for row in transaction.rows(sql, key, after, limit)]
+    rows = [EventRow(*row) for row in transaction.rows(sql, key, after, limit)]
+    return None if rows and rows[0].seq != after + 1 else rows

@@ -1,20 +1,28 @@
 """What the store needs of a database."""
 
+import asyncio
 import itertools
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = Sequence[Any]
 _ROWS_IN_A_STATEMENT, _KEYS_IN_A_STATEMENT = 50, 500
+_LONGEST_PAUSE_SECONDS = 1
+READERS = 4
+"""How many reads a process has under way at once."""
+DISK_FULL, READ_ONLY, DISK_FAILS = "its disk is full", "it is read-only", "its disk refuses writes"
 
 
 class StoreUnavailable(Exception):
     """The database did not answer. The transaction has not committed and never will, unless it is `in_doubt`."""
 
-    def __init__(self, cause: str, in_doubt: bool = False) -> None:
+    def __init__(self, cause: str, in_doubt: bool = False, refusal: str | None = None) -> None:
         super().__init__(cause)
         self.in_doubt = in_doubt
+        self.refusal = refusal
+        """Why a database that answers takes no writes. Unlike the cause, anyone may be told."""
 
 
 class Transaction(Protocol):
@@ -63,6 +71,8 @@ class Database(Protocol):
     """Whether replicas can use it together."""
     exclusive: bool
     """Whether no other gateway was using it at the start."""
+    has_refused: bool
+    """Set when a write is refused. `WriteProbe` clears it."""
 
     @property
     def channel(self) -> Channel | None:
@@ -70,6 +80,12 @@ class Database(Protocol):
 
     async def run(self, work: Callable[[Transaction], T]) -> T:
         """Do `work` in one durable transaction, off the event loop. An exception rolls it back."""
+
+    async def read(self, work: Callable[[Transaction], T]) -> T:
+        """Do `work`, which may not write, on one snapshot. However long it takes, no `run` waits for it."""
+
+    def check_space(self) -> None:
+        """Raises StoreUnavailable if the disk is known to be full."""
 
     async def vacuum(self, most_bytes: float) -> bool:
         """Rewrite the files without what was deleted, unless they may be larger than this. Says whether it did."""
@@ -81,8 +97,21 @@ class Database(Protocol):
 
 
 async def select(database: Database, sql: str, *values: Any) -> list[tuple[Any, ...]]:
-    return await database.run(lambda transaction: transaction.rows(sql, *values))
+    return await database.read(lambda transaction: transaction.rows(sql, *values))
 
 
 async def change(database: Database, sql: str, *values: Any) -> int:
     return await database.run(lambda transaction: transaction.change(sql, *values))
+
+
+async def returning(database: Database, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+    """For a change that gives rows."""
+    return await database.run(lambda transaction: transaction.rows(sql, *values))
+
+
+async def paced(database: Database, work: Callable[[Transaction], T]) -> T:
+    """One step of a long chore. If it found work, it rests for as long as it took, which leaves half to requests."""
+    began = time.monotonic()
+    if done := await database.run(work):
+        await asyncio.sleep(min(time.monotonic() - began, _LONGEST_PAUSE_SECONDS))
+    return done

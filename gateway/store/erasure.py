@@ -7,14 +7,14 @@ from typing import Literal
 
 from discovery import exact_json
 from gateway.domain.text import json_text
-from gateway.store import approvers, audit
-from gateway.store.database import Database, Transaction, select
+from gateway.store import approvers, audit, deletion
+from gateway.store.database import Database, Transaction, paced, select
 from gateway.store.usage import anonymise_usage
 
 TABLES: dict[str, Literal["deleted", "with its parent", "anonymised", "names nobody"]] = {
     **dict.fromkeys(("conversations", "files", "user_memory", "browser_tokens", "tallies", "outbox"), "deleted"),
     "comparisons": "with its parent",
-    "experiment_totals": "names nobody",
+    **dict.fromkeys(("experiment_totals", "feedback_totals", "probes"), "names nobody"),
     "archive_objects": "deleted",
     **dict.fromkeys(("events", "snapshots", "approvals", "requests", "aliases", "results"), "with its parent"),
     **dict.fromkeys(("feedback", "branches", "file_uses", "file_chunks"), "with its parent"),
@@ -104,9 +104,7 @@ class UserData:
     async def delete_conversations(self) -> None:
         """Only settled ones: any other may have a write that the audit has yet to hear of."""
         settled = f"{_OWNED} AND lease_until IS NULL AND state IN ('idle', 'failed')"
-        some = f"SELECT key FROM conversations WHERE {settled} LIMIT 50"
-        sql = f"DELETE FROM conversations WHERE {settled} AND key IN ({some})"
-        await self._repeat(lambda transaction: transaction.change(sql, *(self.tenant, self.user) * 2))
+        await deletion.delete_conversations(self.database, settled, self.tenant, self.user)
 
     async def files(self) -> list[str]:
         sql = f"SELECT id FROM files WHERE {_OWNED}"
@@ -135,7 +133,7 @@ class UserData:
         keys, past = set(), (-1.0, "")
         while rows := await select(self.database, sql, _members(by=self.user), self.tenant, *past):
             for key in {row[2] for row in rows if row[3]}:
-                if await self.database.run(partial(self._names_them, key)):
+                if await self.database.read(partial(self._names_them, key)):
                     keys.add(key)
             past = rows[-1][:2]
         return keys
@@ -170,5 +168,5 @@ class UserData:
                 )
 
     async def _repeat(self, step: Callable[[Transaction], int]) -> None:
-        while await self.database.run(step):
+        while await paced(self.database, step):
             pass

@@ -218,7 +218,7 @@ async def _page(database: Database, wanted: Selection, limit: int, past: Place |
         # Of two bounds on one column, SQLite seeks to the first.
         where, values = f"at {sign}= ? AND (at {sign} ? OR call {sign} ?) AND {where}", [past[0], *past, *values]
     clause = f"{where} ORDER BY at {order}, call {order} LIMIT {int(limit)}"
-    return await database.run(lambda transaction: rows_where(transaction, clause, *values))
+    return await database.read(lambda transaction: rows_where(transaction, clause, *values))
 
 
 async def latest(database: Database, wanted: Selection, limit: int, before: Place | None = None) -> list[Execution]:

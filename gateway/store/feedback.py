@@ -1,8 +1,11 @@
 """What users thought of answers, by the version of the prompt that gave them."""
 
+import math
 from typing import NamedTuple
 
-from gateway.store.database import Database, change, select
+from gateway.store.database import Database, Transaction, change, select
+
+_DAY_SECONDS = 86_400
 
 
 class Feedback(NamedTuple):
@@ -45,12 +48,38 @@ async def ratings(database: Database, key: str) -> dict[int, bool]:
     return {seq: bool(good) for seq, good in rows}
 
 
-async def tallies(database: Database, tenant: str, since: float) -> list[Tally]:
-    sql = (
-        "SELECT agent, version, sum(good), sum(1 - good) FROM feedback WHERE tenant = ? AND at >= ?"
-        " GROUP BY agent, version ORDER BY agent, version"
+def keep_totals(transaction: Transaction, postgres: bool) -> None:
+    """Part of a migration. Triggers keep the totals by day, since ratings also go when their conversation does."""
+    day = f"CAST({'floor' if postgres else ''}({{}}.at / {_DAY_SECONDS}) AS INTEGER)"
+    transaction.change(
+        f"INSERT INTO feedback_totals SELECT tenant, {day.format('feedback')}, agent, version, sum(good), sum(1 - good)"
+        " FROM feedback GROUP BY 1, 2, 3, 4"
     )
-    return [Tally(*row) for row in await select(database, sql, tenant, since)]
+    add, take = (
+        f"INSERT INTO feedback_totals VALUES ({row}.tenant, {day.format(row)}, {row}.agent, {row}.version,"
+        f" {sign}{row}.good, {sign}(1 - {row}.good)) ON CONFLICT (tenant, day, agent, version) DO UPDATE"
+        " SET good = feedback_totals.good + excluded.good, bad = feedback_totals.bad + excluded.bad;"
+        for row, sign in (("NEW", ""), ("OLD", "-"))
+    )
+    for event, steps in (("insert", add), ("update", take + add), ("delete", take)):
+        name, action = f"count_feedback_{event}", f"BEGIN {steps} END"
+        if postgres:
+            body = f"$$ BEGIN {steps} RETURN NULL; END $$"
+            transaction.change(f"CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS {body}")
+            action = f"EXECUTE FUNCTION {name}()"
+        transaction.change(f"CREATE TRIGGER {name} AFTER {event} ON feedback FOR EACH ROW {action}")
+
+
+async def tallies(database: Database, tenant: str, since: float) -> list[Tally]:
+    """From the totals of whole days, and the ratings before the first of those."""
+    day = math.ceil(since / _DAY_SECONDS)
+    sql = (
+        "SELECT agent, version, sum(good), sum(bad) FROM ("
+        "SELECT agent, version, good, bad FROM feedback_totals WHERE tenant = ? AND day >= ? UNION ALL"
+        " SELECT agent, version, good, 1 - good FROM feedback WHERE tenant = ? AND at >= ? AND at < ?"
+        ") AS rated GROUP BY agent, version HAVING sum(good + bad) > 0 ORDER BY agent, version"
+    )
+    return [Tally(*row) for row in await select(database, sql, tenant, day, tenant, since, day * _DAY_SECONDS)]
 
 
 async def latest_comments(database: Database, tenant: str) -> list[Feedback]:

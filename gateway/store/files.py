@@ -2,6 +2,9 @@
 
 A file lives as long as any conversation that uses it. Until the first does, it lives for `limits.file_expiry`.
 Its row is written before its content and deleted after it, so a crash leaves nothing that `sweep` cannot find.
+
+`sweep` reads only loose files. It ties each that is in use to one of its conversations, in `kept_by`, and the database
+unties it when that conversation is deleted.
 """
 
 import contextlib
@@ -17,7 +20,7 @@ from gateway.domain.files import ID, File, id_of, label
 from gateway.domain.identity import Caller
 from gateway.settings.root import Settings
 from gateway.store.buckets import Bucket, ObjectBucket, TableBucket
-from gateway.store.database import Database, StoreUnavailable, Transaction, change, select
+from gateway.store.database import Database, StoreUnavailable, Transaction, change, paced, returning, select
 
 log = structlog.get_logger()
 
@@ -110,20 +113,33 @@ class Files:
 
     async def sweep(self) -> None:
         """Delete the files that have expired, or whose last conversation is gone."""
-        unwanted = f"expires_at <= clock() AND (state = 'gone' OR NOT {_WANTED})"
-        some = f"SELECT id FROM files WHERE {unwanted} ORDER BY in_table DESC LIMIT {_SWEPT_AT_ONCE}"
-        while await self._remove(await self._condemn(f"{unwanted} AND id IN ({some})")) == _SWEPT_AT_ONCE:
-            pass
+        # The table's come first, so that they do not wait for object storage that is down.
+        for in_table in (1, 0):
+            loose = f"kept_by IS NULL AND in_table = {in_table} AND expires_at <= clock()"
+            while await paced(self._database, partial(self._tie, loose)) == _SWEPT_AT_ONCE:
+                pass
+            unwanted = f"(state = 'gone' OR NOT {_WANTED})"
+            some = f"SELECT id FROM files WHERE {loose} AND {unwanted} ORDER BY expires_at LIMIT {_SWEPT_AT_ONCE}"
+            while await self._remove(await self._condemn(f"{unwanted} AND id IN ({some})")) == _SWEPT_AT_ONCE:
+                pass
+
+    def _tie(self, loose: str, transaction: Transaction) -> int:
+        # A conversation that is being deleted is passed over.
+        locking = "FOR KEY SHARE OF conversations SKIP LOCKED" if self._database.shared else ""
+        uses = "file_uses JOIN conversations ON key = conversation WHERE file = files.id"
+        user = f"SELECT key FROM {uses} LIMIT 1 {locking}"
+        used = f"SELECT id FROM files WHERE {loose} AND {_LIVE} ORDER BY expires_at LIMIT {_SWEPT_AT_ONCE}"
+        sql = f"UPDATE files SET kept_by = ({user}) WHERE state = 'whole' AND id IN ({used}) RETURNING kept_by"
+        return sum(key is not None for (key,) in transaction.rows(sql))
 
     async def _condemn(self, which: str, *values: str) -> list[tuple[str, int]]:
-        sql = f"UPDATE files SET state = 'gone', name = '', expires_at = 0 WHERE {which} RETURNING id, in_table"
-        return await select(self._database, sql, *values)
+        gone = "state = 'gone', name = '', expires_at = 0, kept_by = NULL"
+        return await returning(self._database, f"UPDATE files SET {gone} WHERE {which} RETURNING id, in_table", *values)
 
     async def _remove(self, condemned: list[tuple[str, int]]) -> int:
         removed = 0
         try:
-            # The table's come first, so that they do not wait for object storage that is down.
-            for file_id, in_table in sorted(condemned, key=lambda row: -row[1]):
+            for file_id, in_table in condemned:
                 await self._bucket(in_table).delete(file_id)
                 await self._database.run(partial(_forget, file_id))
                 removed += 1

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -9,7 +10,7 @@ import structlog
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
 from gateway.store.database import Database
-from gateway.store.schema import migrate
+from gateway.store.schema import is_current, migrate
 from gateway.store.sqlite import Sqlite
 
 log = structlog.get_logger()
@@ -26,15 +27,16 @@ def sqlite_path(settings: Settings) -> Path:
 async def open_store(settings: Settings, *, serving: bool) -> AsyncIterator[Database]:
     if settings.store is None:
         async with contextlib.aclosing(Sqlite(sqlite_path(settings), exclusive=serving)) as sqlite:
-            await sqlite.run(migrate)
+            if not await is_current(sqlite):
+                await sqlite.run(migrate)
             sqlite.use_no_more_files()
             yield sqlite
         return
     from gateway.store.postgres import Postgres
 
     async with contextlib.aclosing(Postgres(settings.store.get_secret_value())) as postgres:
-        await postgres.run(lambda transaction: transaction.rows("SELECT 1"))  # A store that is down fails at once.
-        await postgres.run(migrate, _MIGRATION_SECONDS)
+        if not await is_current(postgres):  # A store that is down fails here, at once.
+            await postgres.run(partial(migrate, postgres=True), _MIGRATION_SECONDS)
         if serving and not await postgres.join(alone=settings.counts_in_memory):
             raise SettingsError(
                 "another replica uses this store, and one of the two has rate limits or caches but no `redis`: "

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gateway.store.database import Database, Transaction, change, select
+from gateway.store.database import Database, Transaction, change, returning, select
+from gateway.store.deletion import delete_rows
 
 GIVE_UP_SECONDS = 7 * 86400
 
@@ -41,7 +42,7 @@ class Outbox:
     async def claim(self, receiver: str, seconds: float, limit: int) -> list[Message]:
         due = "receiver = ? AND due <= clock()"
         # The outer condition checks again, because another replica may claim a row after the subquery chose it.
-        rows = await select(
+        rows = await returning(
             self.database,
             f"UPDATE outbox SET due = clock() + ?, attempts = attempts + 1 WHERE {due}"
             f" AND id IN (SELECT id FROM outbox WHERE {due} ORDER BY due LIMIT ?)"
@@ -63,4 +64,4 @@ class Outbox:
 
     async def give_up(self) -> int:
         """Returns how many were too old to keep."""
-        return await change(self.database, "DELETE FROM outbox WHERE at < clock() - ?", GIVE_UP_SECONDS)
+        return await delete_rows(self.database, "outbox", "id, receiver", "at < clock() - ?", GIVE_UP_SECONDS)

@@ -15,7 +15,7 @@ import psycopg
 import structlog
 
 from gateway.settings.base import SettingsError
-from gateway.store.database import Channel, StoreUnavailable, T, Transaction
+from gateway.store.database import DISK_FAILS, DISK_FULL, READ_ONLY, READERS, Channel, StoreUnavailable, T, Transaction
 
 log = structlog.get_logger()
 
@@ -37,6 +37,7 @@ _ONLY_REPLICA = (
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 _UNAVAILABLE = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
+_REFUSALS = {"53100": DISK_FULL, "25006": READ_ONLY, "58030": DISK_FAILS}
 
 
 @functools.lru_cache(maxsize=256)
@@ -58,11 +59,15 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
 
 class _Transaction:
-    def __init__(self, connection: _Connection) -> None:
+    def __init__(self, connection: _Connection, reads: bool) -> None:
         self._connection = connection
+        connection.read_only = reads or None
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ if reads else None
+        # A prepared statement soon gets one plan for all values, and the plan for a busy user scans for a rare one.
+        self._prepare = False if reads else None
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
-        return self._connection.execute(_dialect(sql), values).fetchall()
+        return self._connection.execute(_dialect(sql), values, prepare=self._prepare).fetchall()
 
     def change(self, sql: str, *values: Any) -> int:
         return self._connection.execute(_dialect(sql), values).rowcount
@@ -79,25 +84,44 @@ class Postgres:
 
     shared = True
     exclusive = False
+    has_refused = False
 
     def __init__(self, url: str) -> None:
         self.use_url(url)
         self._threads = ThreadPoolExecutor(_THREADS, "postgres")
         self._local = threading.local()
+        self._reading = asyncio.Semaphore(READERS)
         self._connections: set[_Connection] = set()
         self._alone = self._pooled = False
         self._membership: _Connection | None = None
         self._rejoining = threading.Lock()
 
     async def run(self, work: Callable[[Transaction], T], patience: float | None = None) -> T:
+        return await self._attempt(work, patience or _PATIENCE_SECONDS, reads=False)
+
+    async def read(self, work: Callable[[Transaction], T]) -> T:
+        return await self._attempt(work, _PATIENCE_SECONDS, reads=True)
+
+    def check_space(self) -> None:
+        """Only a write can tell."""
+
+    async def _attempt(self, work: Callable[[Transaction], T], patience: float, reads: bool) -> T:
         # Committing and giving up both take this lock, so a transaction reported as failed never commits.
         last_word = threading.Lock()
         try:
-            async with asyncio.timeout(patience or _PATIENCE_SECONDS):
-                return await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work, last_word)
+            async with asyncio.timeout(patience):
+                if reads:
+                    await self._reading.acquire()
+                job, loop = self._threads.submit(self._transact, work, last_word, reads), asyncio.get_running_loop()
+                if reads:
+                    # A read that was given up keeps its thread, and so its turn, until the server has answered.
+                    job.add_done_callback(lambda _: loop.call_soon_threadsafe(self._reading.release))
+                return await asyncio.wrap_future(job)
         except (TimeoutError, *_UNAVAILABLE) as error:
             cause = str(error).partition("\n")[0] or "PostgreSQL did not answer in time"
-            raise StoreUnavailable(cause, in_doubt=not last_word.acquire(blocking=False)) from None
+            refusal = _REFUSALS.get(getattr(error, "sqlstate", ""))
+            self.has_refused |= bool(refusal)
+            raise StoreUnavailable(cause, not last_word.acquire(blocking=False), refusal) from None
         finally:
             last_word.acquire(blocking=False)
 
@@ -199,15 +223,16 @@ class Postgres:
                 if not self._take_replica_lock():
                     log.error("another replica has joined, and one of the two has rate limits or caches but no `redis`")
 
-    def _transact(self, work: Callable[[Transaction], T], last_word: threading.Lock) -> T:
+    def _transact(self, work: Callable[[Transaction], T], last_word: threading.Lock, reads: bool) -> T:
         kept = getattr(self._local, "connection", None)
         connection = self._local.connection = kept or self._connect()
         try:
             if not kept:
                 self._rejoin()
+            transaction = _Transaction(connection, reads)
             if connection.pooled:
                 connection.execute(_SETTINGS.format(local="true"))
-            value = work(_Transaction(connection))
+            value = work(transaction)
             if not last_word.acquire(blocking=False):
                 raise StoreUnavailable("its caller has given up")
             connection.commit()
@@ -217,7 +242,7 @@ class Postgres:
             connection.close()
             # A kept connection may date from before a restart. Short of the commit, nothing has happened yet.
             if kept and not last_word.locked():
-                return self._transact(work, last_word)
+                return self._transact(work, last_word, reads)
             raise
         except Exception:
             connection.rollback()

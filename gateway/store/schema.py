@@ -1,8 +1,9 @@
 """The store's tables, as numbered migrations. A released migration never changes: add one."""
 
 from gateway.settings.base import SettingsError
-from gateway.store.database import Transaction
+from gateway.store.database import Database, Transaction, select
 from gateway.store.earlier_records import chain_earlier_rows
+from gateway.store.feedback import keep_totals
 
 _SCHEMA_LOCK = 0x746F6F6C01
 MIGRATIONS = (
@@ -380,10 +381,45 @@ MIGRATIONS = (
     ALTER TABLE archive_state DROP COLUMN erasures;
     CREATE TABLE erased (mark TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)
     """,
+    """
+    CREATE INDEX conversations_of_tenant ON conversations (tenant, updated_at) WHERE agent IS NOT NULL;
+    CREATE INDEX conversations_with_agent ON conversations (tenant, owner, agent, updated_at) WHERE agent IS NOT NULL;
+    CREATE INDEX approvals_expiring ON approvals (waits_until) WHERE waits_until IS NOT NULL;
+    CREATE INDEX approvals_waiting_for ON approvals (tenant, only_for, waits_until, call)
+        WHERE waits_until IS NOT NULL;
+    CREATE INDEX approvals_decided_for ON approvals (tenant, only_for, changed_at, call) WHERE waits_until IS NULL;
+    CREATE INDEX browser_tokens_by_expiry ON browser_tokens (expires_at);
+    CREATE INDEX changes_by_time ON changes (at);
+    CREATE INDEX outbox_by_age ON outbox (at);
+    ALTER TABLE files ADD COLUMN kept_by TEXT REFERENCES conversations ON DELETE SET NULL;
+    UPDATE files SET kept_by = (SELECT min(conversation) FROM file_uses WHERE file = files.id) WHERE state = 'whole';
+    CREATE INDEX files_kept ON files (kept_by) WHERE kept_by IS NOT NULL;
+    CREATE INDEX files_loose ON files (in_table, expires_at) WHERE kept_by IS NULL;
+    CREATE INDEX files_of_owner ON files (owner, tenant);
+    CREATE INDEX feedback_with_comment ON feedback (tenant, at) WHERE comment IS NOT NULL;
+    CREATE INDEX feedback_bad ON feedback (tenant, at) WHERE good = 0;
+    CREATE TABLE feedback_totals (
+        tenant TEXT NOT NULL,
+        day INTEGER NOT NULL,
+        agent TEXT NOT NULL,
+        version TEXT NOT NULL,
+        good INTEGER NOT NULL,
+        bad INTEGER NOT NULL,
+        PRIMARY KEY (tenant, day, agent, version)
+    );
+    CREATE TABLE probes (id TEXT PRIMARY KEY, padding BYTEA NOT NULL)
+    """,
 )
 
 
-def migrate(transaction: Transaction) -> None:
+async def is_current(database: Database) -> bool:
+    """It only reads, so a command that finds nothing to migrate takes no lock."""
+    in_sqlite = "SELECT max(name) FROM sqlite_master WHERE name = 'schema_version'"
+    [(table,)] = await select(database, "SELECT to_regclass('schema_version')" if database.shared else in_sqlite)
+    return bool(table) and await select(database, "SELECT max(version) FROM schema_version") == [(len(MIGRATIONS),)]
+
+
+def migrate(transaction: Transaction, postgres: bool = False) -> None:
     transaction.lock(_SCHEMA_LOCK)
     transaction.change("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER PRIMARY KEY)")
     [(version,)] = transaction.rows("SELECT coalesce(max(version), 0) FROM schema_version")
@@ -394,6 +430,8 @@ def migrate(transaction: Transaction) -> None:
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         for statement in migration.split(";"):
             transaction.change(statement)
+        if "CREATE TABLE feedback_totals" in migration:
+            keep_totals(transaction, postgres)
         transaction.change("INSERT INTO schema_version (version) VALUES (?)", number)
     # It comes last, because it writes rows as they now are.
     if any("CREATE TABLE chains" in migration for migration in MIGRATIONS[version:]):

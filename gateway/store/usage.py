@@ -7,12 +7,12 @@ reads the totals, and the rows that no total covers, in one statement: it sees e
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 from gateway.domain.usage import ANSWER, ERASED, UsageRecord, Used
 from gateway.settings.budgets import Allowance
-from gateway.store.database import Database, Row, Transaction, insert
+from gateway.store.database import Database, Row, Transaction, insert, select
+from gateway.store.deletion import delete_rows
 
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000
 SPANS = (HOUR_MS, DAY_MS, 8 * DAY_MS)
@@ -82,8 +82,9 @@ def totals_by_day(transaction: Transaction, selection: Selection) -> list[tuple[
 
 
 async def roll_up(database: Database) -> None:
-    while await database.run(_roll_up) == _BATCH:
-        pass
+    if await select(database, "SELECT 1 FROM model_requests WHERE rolled_up = 0 ORDER BY tenant, caller LIMIT 1"):
+        while await database.run(_roll_up) == _BATCH:
+            pass
 
 
 def anonymise_usage(transaction: Transaction, tenant: str, user: str) -> int:
@@ -101,28 +102,17 @@ def anonymise_usage(transaction: Transaction, tenant: str, user: str) -> int:
 async def delete_old_usage(database: Database, seconds: float) -> None:
     """What is this old and names a user goes. A tenant's totals stay."""
     before_ms = int((time.time() - seconds) * 1000)
-    old_rows = f"SELECT id FROM model_requests WHERE at_ms < ? AND rolled_up = 1 LIMIT {_BATCH}"
-    deletions = [(f"DELETE FROM model_requests WHERE id IN ({old_rows})", before_ms)]
+    await delete_rows(database, "model_requests", "id", "at_ms < ? AND rolled_up = 1", before_ms)
     key = ", ".join(("span", "at_ms", *TOTALS["user_usage"]))
     for span in SPANS:
-        old_totals = f"SELECT {key} FROM user_usage WHERE span = {span} AND at_ms <= ? LIMIT {_BATCH}"
-        deletions.append((f"DELETE FROM user_usage WHERE ({key}) IN ({old_totals})", before_ms - span))
-    for deletion in deletions:
-        while await database.run(partial(_delete, *deletion)) == _BATCH:
-            pass
-
-
-def _delete(sql: str, before_ms: int, transaction: Transaction) -> int:
-    if count := transaction.change(sql, before_ms):
-        transaction.erase_traces()
-    return count
+        await delete_rows(database, "user_usage", key, f"span = {span} AND at_ms <= ?", before_ms - span)
 
 
 def _roll_up(transaction: Transaction) -> int:
     transaction.lock(_ROLL_UP_LOCK)
     rows = transaction.rows(
         "UPDATE model_requests SET rolled_up = 1"
-        f" WHERE id IN (SELECT id FROM model_requests WHERE rolled_up = 0 LIMIT {_BATCH})"
+        f" WHERE id IN (SELECT id FROM model_requests WHERE rolled_up = 0 ORDER BY tenant, caller LIMIT {_BATCH})"
         f" RETURNING at_ms, tenant, caller, agent, model, purpose, {', '.join(COUNTS)}"
     )
     cells: dict[str, dict[tuple[Any, ...], list[Row]]] = {table: {} for table in TOTALS}

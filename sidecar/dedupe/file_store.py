@@ -7,6 +7,8 @@ process dies and never before, so no timer has to guess.
 import contextlib
 import fcntl
 import os
+import secrets
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sidecar.dedupe.records import Attempt, Record
-from sidecar.stores import StoreThreads
+from sidecar.stores import StoreDown, StoreThreads
 
 BUSY_SECONDS = 5.0
 
@@ -25,8 +27,10 @@ CREATE TABLE IF NOT EXISTS idempotency_keys (
 );
 CREATE INDEX IF NOT EXISTS idempotency_keys_by_expiry ON idempotency_keys (expires);
 """
-# Each new key removes up to 32 expired ones, so the table shrinks to its live keys without a long pause.
-_SWEEP = "SELECT key, attempt FROM idempotency_keys WHERE expires <= ? LIMIT 32"
+# Each new key removes a few expired ones, so the table shrinks to its live keys without a long pause.
+_SWEEP = "SELECT key, attempt, length(reply) FROM idempotency_keys WHERE expires <= ? LIMIT 32"
+_MOST_BYTES_SWEPT = 4 * 1024**2
+_LEAST_FREE_BYTES = 1024**2
 
 
 class FileStore:
@@ -38,6 +42,7 @@ class FileStore:
         self._expiry = expiry
         self._locks: dict[str, BinaryIO] = {}
         self._threads = StoreThreads(1, sqlite3.Error, OSError)
+        self._has_failed = False
         # Opened on first use, because a connection must not cross a server's fork.
         self._connection: sqlite3.Connection | None = None
         try:
@@ -63,6 +68,16 @@ class FileStore:
     async def free(self, attempt: Attempt) -> None:
         await self._threads.run(lambda: self._end(attempt, "DELETE FROM idempotency_keys"))
 
+    async def check(self) -> None:
+        await self._threads.run(self._check)
+
+    async def sweep(self) -> bool:
+        def work() -> bool:
+            with self._transaction() as database:
+                return self._sweep(database)
+
+        return await self._threads.run(work)
+
     def release(self, attempt: Attempt) -> None:
         if lock := self._locks.pop(attempt.id, None):
             with lock, contextlib.suppress(OSError):
@@ -76,14 +91,30 @@ class FileStore:
                 payload, holder, expires, reply = row
                 if (in_flight := self._is_alive(holder)) or expires > now:
                     return Record(payload, reply, in_flight)
-            for key, holder in database.execute(_SWEEP, (now,)).fetchall():
-                if not self._is_alive(holder):
-                    database.execute("DELETE FROM idempotency_keys WHERE key = ?", (key,))
+            self._sweep(database)
             lock = self._locks[attempt.id] = (self._lock_folder / attempt.id).open("wb")
             fcntl.flock(lock, fcntl.LOCK_EX)
             values = (attempt.key, attempt.payload, attempt.id, now + self._expiry)
             database.execute("REPLACE INTO idempotency_keys VALUES (?, ?, ?, ?, NULL)", values)
         return None
+
+    def _sweep(self, database: sqlite3.Connection) -> bool:
+        swept = 0
+        for key, holder, size in database.execute(_SWEEP, (time.time(),)).fetchall():
+            if swept < _MOST_BYTES_SWEPT and not self._is_alive(holder):
+                database.execute("DELETE FROM idempotency_keys WHERE key = ?", (key,))
+                swept += len(key) + (size or 0)
+        return swept > 0
+
+    def _check(self) -> None:
+        if shutil.disk_usage(self._path).free < _LEAST_FREE_BYTES:
+            raise StoreDown("the disk is full")
+        # A small write can fit where a key's has just failed, so after a failure it takes a large one to be ready.
+        name, padding = secrets.token_hex(8), secrets.token_bytes(_LEAST_FREE_BYTES * self._has_failed)
+        with self._transaction() as database:
+            database.execute("INSERT INTO idempotency_keys VALUES (?, '', NULL, 0, ?)", (name, padding))
+            database.execute("DELETE FROM idempotency_keys WHERE key = ?", (name,))
+        self._has_failed = False
 
     def _end(self, attempt: Attempt, change: str, *values: object) -> None:
         with self._transaction() as database:
@@ -109,9 +140,13 @@ class FileStore:
             connection = sqlite3.connect(self._path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             connection.execute("PRAGMA synchronous = FULL")
             self._connection = connection
-        with self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield self._connection
+        try:
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield self._connection
+        except sqlite3.Error:
+            self._has_failed = True
+            raise
 
 
 def _create_tables(path: Path) -> None:

@@ -19,6 +19,8 @@ from sidecar.stores import StoreDown
 
 logger = logging.getLogger("sidecar")
 
+_SWEEP_SECONDS, _SWEEP_PAUSE_SECONDS = 60, 0.02
+
 
 class Dedupe:
     """Idempotency-Key support. `place` is a file or a Redis URL, and a key is kept for `expiry` seconds."""
@@ -26,7 +28,7 @@ class Dedupe:
     def __init__(self, place: str, expiry: float) -> None:
         if not 0 < expiry < math.inf:
             raise ValueError(f"dedupe_expiry must be a positive number of seconds, not {expiry!r}")
-        self._store = _open(place, expiry)
+        self._store, self._expiry = _open(place, expiry), expiry
 
     async def admit(self, attempt: Attempt) -> StoredReply | None:
         """The stored reply, or None if the key is now this attempt's and its `recording` must follow."""
@@ -43,6 +45,23 @@ class Dedupe:
             detach(self.withdraw(attempt))
             raise
         return None if record is None else _stored_reply(record, attempt)
+
+    async def fault(self) -> str | None:
+        """Why no key can be recorded now, in words that anyone may read."""
+        try:
+            await self._store.check()
+        except StoreDown as error:
+            logger.warning("Could not record an Idempotency-Key: %s", error)
+            return "its disk is full" if "disk is full" in str(error) else "it takes no writes"
+        return None
+
+    async def keep_sweeping(self) -> None:
+        """With no traffic, nothing else would remove the replies that have expired."""
+        while True:
+            await asyncio.sleep(min(self._expiry, _SWEEP_SECONDS))
+            with contextlib.suppress(StoreDown):
+                while await self._store.sweep():
+                    await asyncio.sleep(_SWEEP_PAUSE_SECONDS)
 
     def recording(self, attempt: Attempt, method: str) -> Recording:
         return Recording(self._store, attempt, head_only=method == "HEAD")

@@ -63,6 +63,12 @@ class RecordStore(Protocol):
     async def free(self, attempt: Attempt) -> None:
         """Forget the key, since nothing was sent."""
 
+    async def check(self) -> None:
+        """Raises StoreDown unless a key could be taken now."""
+
+    async def sweep(self) -> bool:
+        """Remove a few expired keys. False once there are none to remove."""
+
     def release(self, attempt: Attempt) -> None:
         """Stop showing the attempt as alive, just as the death of this process would."""
 

@@ -57,6 +57,13 @@ class RedisStore:
         self._renewing = False
         self._guard = threading.Lock()
 
+    async def check(self) -> None:
+        await self._threads.run(lambda: self._redis.set("toolway:probe", "", ex=1))
+
+    async def sweep(self) -> bool:
+        """Redis expires keys by itself."""
+        return False
+
     async def take(self, attempt: Attempt) -> Record | None:
         if held := await self._threads.run(lambda: self._run(self._redis, _TAKE, attempt, attempt.payload)):
             return Record(held[0].decode(), held[1] or None, bool(held[2]))

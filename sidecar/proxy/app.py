@@ -58,7 +58,8 @@ class Proxy:
         if scope["type"] == "lifespan":
             await self._lifespan(scope, receive, send)
         elif (path := scope["path"].removeprefix(scope.get("root_path", ""))).startswith(_OWN_ROUTES):
-            await self._own_reply(path.removeprefix(_OWN_ROUTES))(scope, receive, send)
+            reply = await self._own_reply(path.removeprefix(_OWN_ROUTES))
+            await reply(scope, receive, send)
         else:
             await self._pass_on(scope, receive, send)
 
@@ -68,18 +69,27 @@ class Proxy:
                 await asyncio.to_thread(self._exporter.close)
             await send(message)
 
-        watching = asyncio.create_task(self.gate.delay.watch())
+        chores = [asyncio.create_task(self.gate.delay.watch())]
+        if dedupe := self._guarded.dedupe:
+            chores.append(asyncio.create_task(dedupe.keep_sweeping()))
         try:
             await self._guarded(scope, receive, flush_and_send)
         finally:
-            watching.cancel()
+            for chore in chores:
+                chore.cancel()
 
-    def _own_reply(self, route: str) -> Response:
+    async def _own_reply(self, route: str) -> Response:
         if route == "healthz":
             return JSONResponse({"status": "ok"})
+        if route == "readyz":
+            if fault := self._guarded.dedupe and await self._guarded.dedupe.fault():
+                return JSONResponse({"status": "not ready", "store": "failing", "storeFault": fault}, 503)
+            return JSONResponse({"status": "ready"})
         if route == "metrics":
             return Response(generate_latest(self._metrics), media_type=CONTENT_TYPE_LATEST)
-        return problem(HTTPStatus.NOT_FOUND, "The sidecar's routes are healthz and metrics.", reason="not_found")
+        return problem(
+            HTTPStatus.NOT_FOUND, "The sidecar's routes are healthz, readyz and metrics.", reason="not_found"
+        )
 
     async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()

@@ -24,7 +24,7 @@ _PARTS = {
     "requests": ("key", "digest"),
 }
 _FILE = ("id", "name", "type", "size", "sha256", "charset")
-_DUE = f"lease_until IS NULL AND state IN ('idle', 'failed') AND updated_at < ? AND {SETTLED}"
+_DUE = f"lease_until IS NULL AND state IN ('idle', 'failed') AND seq >= 0 AND updated_at < ? AND {SETTLED}"
 
 
 class Place(NamedTuple):
@@ -52,7 +52,7 @@ async def next_batch(database: Database, before: float, past: Place) -> tuple[li
         if row[:2] != found[0][:2] or size > _MOST_CHARACTERS:
             break
         past = Place(*row)
-        family = await database.run(partial(_family, past.key, before, ""))
+        family = await database.read(partial(_family, past.key, before, ""))
         size += sum(len(each["data"]) for log in family for each in (*log["events"], *log["results"]))
         logs += family
     return logs, past

@@ -19,7 +19,7 @@ _place = attrgetter("at", "call")
 async def move_calls(archive: Archive, before: float) -> int:
     """Move some rows that are in no chain, and say how many. Raises Changed."""
     old = f"kind = 'call' AND at < ? ORDER BY at LIMIT {audit.BATCH}"
-    rows = await archive.database.run(lambda transaction: rows_where(transaction, old, before))
+    rows = await archive.database.read(lambda transaction: rows_where(transaction, old, before))
 
     def leave(transaction: Transaction) -> None:
         ids, columns = [row.call for row in rows], ", ".join(Execution._fields)
@@ -108,7 +108,7 @@ async def pages(archive: Archive, wanted: Selection, limit: int | None) -> Async
 
 async def verify(archive: Archive, tenant: str, kept: Collection[Link]) -> audit.Verdict:
     """Check a chain from its first record, and that the tenant's other objects are as they were written."""
-    start = (await archive.database.run(partial(audit.lock_chain, tenant=tenant))).start
+    start = (await archive.database.read(partial(audit.chain_ends, tenant=tenant))).start
     check, faults = Check(start, kept, start), []
     of_tenant = "(tenant = ? OR name IN (SELECT object FROM archive_names WHERE tenant = ?))"
     async for entry in listed(archive.database, of_tenant, tenant, tenant, order="first_seq"):
