@@ -244,7 +244,7 @@ class TurnReader:
         if draft.may_read_early and not prepared.lacks_files and not self._pipeline.hooks.hooks["before_call"]:
             run = self._run
             draft.read = asyncio.create_task(
-                self._pipeline.send(prepared, draft.call, run.deadline, None, run.progress)
+                self._pipeline.send(prepared, draft.call, run.deadline, None, run.progress, packs=True)
             )
 
 

@@ -35,7 +35,7 @@ from gateway.calls.job_replies import with_job
 from gateway.calls.jobs import JobFollower
 from gateway.calls.masks import Masker, has_placeholder
 from gateway.calls.nested import NestedCalls, Progress
-from gateway.calls.results import shape, with_page
+from gateway.calls.results import packed, shape, with_page
 from gateway.calls.stand_ins import StandIns
 from gateway.catalog import facts, policy
 from gateway.catalog.entries import Entry
@@ -354,8 +354,12 @@ class Pipeline(Preparer):
         fence: Fence | None = None,
         progress: Progress | None = None,
         depth: int = 0,
+        packs: bool = False,
     ) -> Result:
-        """Nothing begins after `until`, and a read ends by then. A write needs a fence. `follow` comes next."""
+        """Nothing begins after `until`, and a read ends by then. A write needs a fence. `follow` comes next.
+
+        With `packs`, a large body comes `Packed`: its share of the bytes in flight ends here.
+        """
         entry, scope, started = prepared.entry, prepared.scope, time.time()
         assert (fence or not entry.writes) and not prepared.references
         for observer in self.on_send:
@@ -393,12 +397,14 @@ class Pipeline(Preparer):
         is_apart = prepared.is_poll or scope.stand_in is not None
         with self.replies.share() as share:
             result = await (carry_out() if is_apart else self.cache.through(entry, scope, prepared.action, carry_out))
-        if result.outcome in ("done", "accepted") and not is_apart:
-            self.last_success.setdefault(scope.caller.tenant, {})[entry.name] = started
-        for listener in self.on_reply:
-            listener(prepared, replace(result, seconds=time.time() - started))
-        if not entry.only_relays:
-            result = await self.hooks.after_call(scope, call, entry, result)
+            if result.outcome in ("done", "accepted") and not is_apart:
+                self.last_success.setdefault(scope.caller.tenant, {})[entry.name] = started
+            for listener in self.on_reply:
+                listener(prepared, replace(result, seconds=time.time() - started))
+            if not entry.only_relays:
+                result = await self.hooks.after_call(scope, call, entry, result)
+            if packs and share.size:
+                result = packed(result)
         return replace(result, seconds=time.time() - started)
 
     async def follow(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from discovery import exact_json
 from gateway.calls.masks import Masker
 from gateway.domain.calls import Page, Result
 from gateway.domain.selection import keep_fields, unmatched_fields
@@ -53,6 +54,19 @@ def _about_fields(body: Any, fields: Sequence[str]) -> list[str]:
         f"The `fields` set for this tool ({', '.join(fields)}) match nothing in the reply, so its data was left out. "
         "This does not mean that there is none."
     ]
+
+
+class Packed(str):
+    """A large body as its JSON text, which takes a seventh of the memory while the result waits its turn in a run."""
+
+
+def packed(result: Result) -> Result:
+    is_plain = result.outcome == "done" and not result.job and isinstance(result.body, list | dict)
+    return replace(result, body=Packed(json_text(result.body))) if is_plain else result
+
+
+def unpacked(body: Any) -> Any:
+    return exact_json.loads(body) if isinstance(body, Packed) else body
 
 
 def with_page(result: Result, page: Page | None) -> Result:

@@ -9,7 +9,7 @@ from functools import partial
 
 from gateway.calls import references
 from gateway.calls.pipeline import Pipeline, Prepared
-from gateway.calls.results import fit
+from gateway.calls.results import Packed, fit, unpacked
 from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy
 from gateway.domain.calls import Call, CallRejected, Intent, Result
@@ -68,8 +68,9 @@ class Steps:
             prepared = self.run.prepared[call.id]
         fence = _Fence(self.run, call.id, sent=call.intent is not None) if prepared.entry.writes else None
         until = math.inf if call.plan else self.run.deadline
+        packs = bool(self.result_tokens and not call.plan)
         try:
-            return await self.pipeline.send(prepared, call, until, fence, self.run.progress)
+            return await self.pipeline.send(prepared, call, until, fence, self.run.progress, packs=packs)
         except asyncio.CancelledError:
             if fence and fence.accepted:
                 self.run.add(ev.Accepted(call.id, fence.accepted))
@@ -135,13 +136,14 @@ class Steps:
             result = await self._follow(call, result, tokens)
         if result.outcome == "done" and (known := self.run.prepared.get(call.id)) and known.entry.settings.undo:
             result = replace(result, undoable=True)
-        body, is_cut = fit(result.body, tokens) if tokens else (result.body, False)
+        body, is_cut = fit(unpacked(result.body), tokens) if tokens else (unpacked(result.body), False)
         if not is_cut:
-            return result
+            return replace(result, body=body) if isinstance(result.body, Packed) else result
         reader = self.pipeline.tools.builtins[READ].name
         if call.name == reader:
             return replace(result, body=body, cut="Ask for fewer items or fields, or give a pointer.")
-        self.run.whole_results.append((call.id, await asyncio.to_thread(json_text, result.body)))
+        whole = str(result.body) if isinstance(result.body, Packed) else await asyncio.to_thread(json_text, result.body)
+        self.run.whole_results.append((call.id, whole))
         return replace(result, body=body, cut=f"The whole is stored: use {reader} with id {call.id}.")
 
     async def _follow(self, call: Call, accepted: Result, tokens: int | None) -> Result:

@@ -105,3 +105,17 @@ async def test_a_replys_head_has_a_limit(world):
     world.bank.replies += [JSONResponse(1, headers={"Set-Cookie": "a" * size}) for size in (30_000, 40_000)]
     assert (await client.tool("list_payments")).json()["body"] == 1
     assert "head is too large" in (await client.tool("list_payments")).text
+
+
+@pytest.mark.parametrize("asked", [call("list_payments"), call("pay", {"to": "a"})], ids=["read", "write"])
+async def test_a_large_result_reaches_a_model_cut_and_is_stored_whole(world, asked):
+    def read_the_last(_):
+        return call("read_result", {"id": world.told_model()[0]["cut"].split()[-1].rstrip("."), "pointer": "/29999"})
+
+    client = await world.start(service={"approval": "never"})
+    rows = ",".join(f'{{"id":{number},"sum":1.50}}' for number in range(30_000))
+    world.bank.replies.append(Response(f"[{rows}]", media_type="application/json"))
+    world.model.add(asked, read_the_last, "Done.")
+    await client.chat("Look")
+    assert world.told_model()[0]["body"][0] == {"id": 0, "sum": 1.5}
+    assert '{"id":29999,"sum":1.50}' in world.model.requests[-1]["messages"][-1]["content"]
