@@ -1,14 +1,19 @@
 """The ASGI middleware that puts the verifier in front of an application."""
 
+from functools import cached_property
+
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sidecar.admission import Middleware
+from sidecar.capacity.byte_budget import ByteBudget
 from sidecar.context import using_context
 from sidecar.dedupe.asgi import forward
 from sidecar.headers import identity_headers, without_identity
 from sidecar.refusal import Refusal
 from sidecar.request import BufferedBody, request_head
+
+_LARGEST_BODIES_AT_ONCE = 4
 
 
 class AgentContextMiddleware(Middleware[ASGIApp]):
@@ -22,7 +27,14 @@ class AgentContextMiddleware(Middleware[ASGIApp]):
         if scope["type"] not in ("http", "websocket"):
             await self.app(scope, receive, send)
             return
-        body = BufferedBody(scope, receive, self._max_body_bytes)
+        with self._bodies.share() as share:
+            await self._serve(scope, receive, send, BufferedBody(scope, receive, self._max_body_bytes, share))
+
+    @cached_property
+    def _bodies(self) -> ByteBudget:
+        return ByteBudget(lambda: _LARGEST_BODIES_AT_ONCE * self._max_body_bytes)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, body: BufferedBody) -> None:
         try:
             admitted = await self._admit(request_head(scope), body.read, has_reply=scope["type"] == "http")
         except Refusal as refusal:

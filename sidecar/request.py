@@ -6,15 +6,18 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope
 
 from sidecar.binding import RequestHead
+from sidecar.capacity.byte_budget import Share
 from sidecar.refusal import Refusal
 
+_ROOM_SECONDS = 20
 PATH_CHARACTERS = "/:@!$&'()*+,;="
 
 
 class BufferedBody:
     """Reads a body for the verifier and hands it on afterwards. One that is never read just streams."""
 
-    def __init__(self, scope: Scope, receive: Receive, limit: int) -> None:
+    def __init__(self, scope: Scope, receive: Receive, limit: int, share: Share) -> None:
+        self._share = share
         self._scope = scope
         self._receive = receive
         self._limit = limit
@@ -37,6 +40,8 @@ class BufferedBody:
             body += message.get("body", b"")
             if len(body) > self._limit:
                 raise too_large(self._limit)
+            if not (self._share.take(len(body)) or await self._share.wait(len(body), _ROOM_SECONDS)):
+                raise Refusal("overloaded", "Too many large requests are under way. Nothing was passed on.")
             if not message.get("more_body"):
                 self._held = bytes(body)
                 return self._held

@@ -33,7 +33,6 @@ from gateway.calls.pipeline import Pipeline
 from gateway.catalog.entries import Catalog
 from gateway.catalog.registry import Registry, function_tools
 from gateway.catalog.tools import Tools
-from gateway.domain.byte_budget import ByteBudget
 from gateway.domain.calls import Call, Scope
 from gateway.models.pool import Models
 from gateway.runs import branches
@@ -63,6 +62,7 @@ from gateway.store.probe import WriteProbe
 from gateway.store.retention import delete_old
 from gateway.store.usage import delete_old_usage, roll_up
 from gateway.store.user_memory import UserMemory
+from sidecar.capacity.byte_budget import ByteBudget
 
 log = structlog.get_logger()
 

@@ -41,7 +41,6 @@ from gateway.catalog import facts, policy
 from gateway.catalog.entries import Entry
 from gateway.catalog.policy import Allow, Deny, Hold
 from gateway.catalog.tools import Tools
-from gateway.domain.byte_budget import ByteBudget, Share
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected, Intent, Outcome, Result, Scope, new_call_id
 from gateway.domain.extensions import Refused
 from gateway.domain.files import File
@@ -59,10 +58,12 @@ from gateway.store.audit import ExecutionLog
 from gateway.store.conversations import TAKEOVER_SECONDS
 from gateway.store.executions import execution
 from gateway.store.files import Files
+from sidecar.capacity.byte_budget import ByteBudget, Share
 from sidecar.capacity.shortage import shortage_in, shortage_on_connecting
 from sidecar.verifier import CLOCK_SKEW_SECONDS
 
 _ROOM_SECONDS = 60.0  # The longest that one call waits, in all, for room for its reply.
+_WRITES_ROOM_SECONDS = 5.0  # Well within a drain, whose end would leave a waiting write in doubt.
 _LONG_ARGUMENTS = 10_000  # Repairing more than this on the event loop would hold up other streams.
 
 
@@ -452,7 +453,7 @@ class _Delivery:
         self._begin_by = min(time.time() + self._entry.timeout, until)
         self._deadline: float | None = None
         self._lease_ends = math.inf
-        self._patience = _ROOM_SECONDS
+        self._patience = _WRITES_ROOM_SECONDS if self.writes else _ROOM_SECONDS
         self._departed = self._over = self._kept_waiting = False
 
     async def run(self) -> Result:

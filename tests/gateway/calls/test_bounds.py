@@ -9,8 +9,8 @@ from starlette.responses import JSONResponse, Response
 
 from gateway.api import http
 from gateway.calls import pipeline
-from gateway.domain.byte_budget import SMALL_BYTES, ByteBudget
 from gateway.models import transport
+from sidecar.capacity.byte_budget import SMALL_BYTES, ByteBudget
 from tests.support.scripted_model import call, raw
 from tests.support.sockets import eventually
 
@@ -83,6 +83,7 @@ async def test_a_large_reply_waits_off_the_clock_and_a_small_one_passes(world, t
 
 async def test_without_room_a_read_fails_as_our_fault_and_a_write_goes_on(world, monkeypatch):
     monkeypatch.setattr(pipeline, "_ROOM_SECONDS", 0.05)
+    monkeypatch.setattr(pipeline, "_WRITES_ROOM_SECONDS", 0.05)
     client = await world.start(service={"approval": "never"}, limits=TIGHT)
     world.bank.replies += [JSONResponse(LARGE), JSONResponse(LARGE)]
     with filled(client.gateway.pipeline.replies):

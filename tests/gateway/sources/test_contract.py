@@ -191,3 +191,14 @@ async def test_an_atomic_plan_is_undone(bank, start):
     plan = await approve(client, await submit(client, pay("a"), pay(ref(0)), pay("reject"), atomic=True))
     assert standings(plan) == ["undone", "undone", "failed"]
     assert [to for to in payees(bank) if to != "reject"] == ["a", "p1", "back from p1", "back from a"]
+
+
+async def test_a_large_reply_waits_for_room_off_the_clock(bank, start):
+    if "command" in str(bank.settings.get("mcp")) or bank.settings.keys().isdisjoint({"mcp", "grpc"}):
+        pytest.skip("only these two echo a large argument in a reply that is counted")
+    client = await start({"timeout": 2}, limits={"bytes_in_flight": 1})
+    with client.gateway.pipeline.replies.share() as share:
+        share.take(10**6)
+        reading = asyncio.create_task(client.tool("it_get_account", id="7" * 300_000))
+        assert not (await asyncio.wait([reading], timeout=3))[0]
+    assert (await reading).json()["body"]["id"] == "7" * 300_000

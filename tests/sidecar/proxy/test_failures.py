@@ -145,3 +145,26 @@ async def test_a_declared_body_over_the_limit_is_refused_before_it_is_sent(front
     async with front(answering(OK, heads := [])) as client, sent(client, head + expect + b"\r\n") as (reader, _):
         assert (await reader.readline()).startswith(b"HTTP/1.1 413")
     assert not heads
+
+
+async def test_signed_bodies_share_a_budget_that_small_ones_pass(front, issuer, monkeypatch):
+    monkeypatch.setattr("sidecar.request._ROOM_SECONDS", 0.05)
+    arrived, gate = asyncio.Queue(), asyncio.Event()
+
+    async def handle(head, reader, writer):
+        if head.startswith(b"POST /large"):
+            arrived.put_nowait(await reader.readexactly(2**19))
+            await gate.wait()
+        writer.write(OK)
+
+    def post(target="/large", body=bytes(2**19)):
+        return client.post(target, content=body, headers=issuer.headers("POST", target, (), body))
+
+    async with front(raw_service(handle), max_body_bytes=2**19) as client, asyncio.timeout(15):
+        held = []
+        for _ in range(5):
+            held.append(asyncio.create_task(post()))
+            await arrived.get()
+        assert [verdict(await post()), verdict(await post("/", b""))] == [(503, "overloaded"), (200, None)]
+        gate.set()
+        assert [(await each).status_code for each in (*held, post())] == [200] * 6
