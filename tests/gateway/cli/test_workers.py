@@ -112,9 +112,11 @@ async def test_workers_serve_as_one_gateway_through_a_death_and_a_drain(world, p
 
 
 @pytest.mark.real
-async def test_workers_die_with_their_parent(world, postgres):
+async def test_workers_limit_heads_and_die_with_their_parent(world, postgres):
     (world.folder / "toolway.yaml").write_text(json.dumps(world.settings(store=postgres.new_database())))
     async with serving_gateway(world.folder, "--workers", 2) as command:
+        async with httpx.AsyncClient(base_url=command.url, trust_env=False) as http:
+            assert (await http.get("/healthz", headers={"Cookie": "a" * 200_000})).status_code == 431
         workers = workers_of(command)
         command.process.kill()
         await eventually(lambda: [state_of(pid) for pid in workers] == ["Z", "Z"])

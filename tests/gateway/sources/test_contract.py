@@ -193,9 +193,8 @@ async def test_an_atomic_plan_is_undone(bank, start):
     assert [to for to in payees(bank) if to != "reject"] == ["a", "p1", "back from p1", "back from a"]
 
 
+@pytest.mark.parametrize("bank", ["mcp-http", "grpc"], indirect=True)
 async def test_a_large_reply_waits_for_room_off_the_clock(bank, start):
-    if "command" in str(bank.settings.get("mcp")) or bank.settings.keys().isdisjoint({"mcp", "grpc"}):
-        pytest.skip("only these two echo a large argument in a reply that is counted")
     client = await start({"timeout": 2}, limits={"bytes_in_flight": 1})
     with client.gateway.pipeline.replies.share() as share:
         share.take(10**6)

@@ -98,3 +98,12 @@ async def test_the_process_checks_counts_logs_and_drains(tmp_path, issuer):
     [line] = [line for line in map(json.loads, ended.err.splitlines()) if line.get("path") == "/slow"]
     assert line.items() >= {"trace": "t1", "agent": "desk", "tool": "find", "status": 200}.items()
     assert "secret" not in ended.err and token.split(".")[2] not in ended.err
+
+
+@pytest.mark.real
+async def test_the_process_times_out_a_stalled_client(tmp_path, issuer):
+    async with sidecar_process(tmp_path, issuer, "http://127.0.0.1:1", "--client-timeout", 0.3) as command:
+        reader, writer = await asyncio.open_connection("127.0.0.1", httpx.URL(command.url).port)
+        writer.write(b"GET / HTTP/1.1\r\n")
+        assert (await asyncio.wait_for(reader.read(), 10)).startswith(b"HTTP/1.1 408")
+        writer.close()
