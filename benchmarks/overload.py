@@ -39,7 +39,7 @@ class Phase:
     ends: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
     open: int = 0
 
-    async def send(self, send: Send, tenant: str) -> None:
+    async def send(self, send: Send, tenant: str) -> str:
         self.open += 1
         try:
             end = await send(tenant)
@@ -47,6 +47,7 @@ class Phase:
             end = type(error).__name__
         self.open -= 1
         self.ends[tenant, end] += 1
+        return end
 
     async def rates(self, server: Program, settle: float, seconds: float) -> tuple[float, float]:
         """The work done in a second, and in a second of CPU."""
@@ -76,7 +77,7 @@ async def probe(url: str, seconds: list[float]) -> None:
             await asyncio.sleep(0.1)
 
 
-async def arrive(phase: Phase, send: Send, tenant: str, rate: float, tasks: set[asyncio.Task[None]]) -> None:
+async def arrive(phase: Phase, send: Send, tenant: str, rate: float, tasks: set[asyncio.Task[str]]) -> None:
     began, sent = time.monotonic(), 0
     while True:
         while sent < (time.monotonic() - began) * rate:
@@ -92,15 +93,17 @@ async def arrive(phase: Phase, send: Send, tenant: str, rate: float, tasks: set[
 async def measure(name: str, server: Program, send: Send, probed: str, seconds: float) -> bool:
     calm, flood, probes, going = Phase(), Phase(), list[float](), True
 
-    async def client() -> None:
+    async def client(start: float) -> None:
+        await asyncio.sleep(start)
         while going:
-            await calm.send(send, "flood")
+            if await calm.send(send, "flood") != "done":
+                await asyncio.sleep(1)
 
-    clients = asyncio.gather(*(client() for _ in range(CLIENTS)))
-    peak, peak_by_cpu = await calm.rates(server, 4, seconds * 2 / 3)
+    clients = asyncio.gather(*(client(2 * number / CLIENTS) for number in range(CLIENTS)))
+    peak, peak_by_cpu = await calm.rates(server, 5, seconds * 2 / 3)
     going = False
     await clients
-    tasks: set[asyncio.Task[None]] = set()
+    tasks: set[asyncio.Task[str]] = set()
     began, probing = time.monotonic(), asyncio.create_task(probe(server.url + probed, probes))
     arrivals = [asyncio.create_task(arrive(flood, send, *each, tasks)) for each in (("flood", 3 * peak), ("quiet", 2))]
     rate, by_cpu = await flood.rates(server, BURST_SECONDS + 2, seconds)

@@ -1,8 +1,6 @@
 """Conversations as append-only logs, each written by one lease holder at a time. Events are opaque here."""
 
 import contextlib
-import itertools
-import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +23,7 @@ from gateway.store.usage import insert_usage
 LEASE_SECONDS = 6.0
 TAKEOVER_SECONDS = 3.0
 """How long a lease must be seen to have lapsed before another process takes its run."""
-_BACKLOG, _BACKLOG_SECONDS = 16, 0.1
+_BACKLOG = 24
 
 
 class Conflict(Exception):
@@ -125,19 +123,18 @@ class ConversationStore:
         self.database = database
         self.approvals = ApprovalIndex(database)
         self.notices = Notices(database)
-        self._asked_at: dict[object, float] = {}
+        self._under_way = 0
 
     def is_backed_up(self) -> bool:
-        """Whether many transactions are late. A few that wait for a lock do not count."""
-        asked_at = next(itertools.islice(self._asked_at.values(), _BACKLOG, None), None)
-        return asked_at is not None and time.monotonic() > asked_at + _BACKLOG_SECONDS
+        """Whether so many transactions are under way that more would only queue."""
+        return self._under_way > _BACKLOG
 
     async def _run(self, work: Callable[[Transaction], T]) -> T:
-        self._asked_at[ticket := object()] = time.monotonic()
+        self._under_way += 1
         try:
             return await self.database.run(work)
         finally:
-            del self._asked_at[ticket]
+            self._under_way -= 1
 
     async def begin(self, batch: Batch, heading: Heading, request: RequestRow | None = None) -> None:
         """Take the lease of a new or resting conversation that has not moved on, and append."""

@@ -19,13 +19,11 @@ _TARGET_DELAY_SECONDS = 0.05
 _STANDING_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 0.5
 # What was admitted costs nothing until later turns, so only a few may begin in each.
 _ADMITTED_IN_A_TURN = 16
-# However late the loop is, some work gets done.
-_TRICKLE_SECONDS = 0.1
 _RETRY_SECONDS = 0.005
 # Waits are timed by a clock that skips most of a stall.
 _LONGEST_STEP_SECONDS = 0.2
 _HALF_LIFE_SECONDS = 1.0
-_MOST_QUEUES, _FEW = 256, 4
+_MOST_QUEUES, _FEW = 256, 16
 
 
 def retry_after() -> dict[str, str]:
@@ -53,15 +51,19 @@ class _Queue:
 class Gate:
     """Each party, such as a tenant, has a queue of its own, and whoever was served least lately goes first.
 
-    `is_backed_up` tells of a backlog that the loop's delay does not show.
+    `is_backed_up` tells of a backlog that the loop's delay does not show. `least_rate` requests a second begin
+    however late the loop is, since the cause may be a crowded machine, or the refusals themselves.
     """
 
     def __init__(
-        self, burst_seconds: Callable[[], float] = lambda: BURST_SECONDS, is_backed_up: Callable[[], bool] = bool
+        self,
+        burst_seconds: Callable[[], float] = lambda: BURST_SECONDS,
+        is_backed_up: Callable[[], bool] = bool,
+        least_rate: float = 10,
     ) -> None:
         self.delay = LoopDelay()
         self.waiting = 0
-        self._burst_seconds, self._is_backed_up = burst_seconds, is_backed_up
+        self._burst_seconds, self._is_backed_up, self._least_rate = burst_seconds, is_backed_up, least_rate
         self._queues: dict[Hashable, _Queue] = {}
         self._room, self._admitted_at = _ADMITTED_IN_A_TURN, 0.0
         self._next_turn: asyncio.Handle | None = None
@@ -96,10 +98,11 @@ class Gate:
 
     def _take_room(self) -> bool:
         now = time.monotonic()
-        is_behind = self.delay.seconds > _TARGET_DELAY_SECONDS or self._is_backed_up()
-        if not self._room or (is_behind and now < self._admitted_at + _TRICKLE_SECONDS):
+        is_late, due = self.delay.seconds > _TARGET_DELAY_SECONDS, self._admitted_at + 1 / self._least_rate
+        if not self._room or (is_late and now < due) or self._is_backed_up():
             return False
-        self._room, self._admitted_at = self._room - 1, now
+        self._room -= 1
+        self._admitted_at = max(due, now - _LONGEST_STEP_SECONDS) if is_late else now
         return True
 
     def _schedule(self) -> None:

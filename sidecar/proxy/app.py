@@ -48,7 +48,7 @@ class Proxy:
         outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
         self._verdicts, self._outcomes = verdicts, outcomes
         self.upstream = Upstream(upstream, timeout, self._on_outcome)
-        self.gate = Gate()
+        self.gate = Gate(least_rate=200)
         delay = Gauge("toolway_sidecar_loop_delay_seconds", "How late the event loop is", registry=self._metrics)
         delay.set_function(lambda: self.gate.delay.seconds)
         self._guarded = AgentContextMiddleware(self._relay, on_verdict=self._on_verdict, **checks)
@@ -126,7 +126,8 @@ class Proxy:
             if self._exporter and span:
                 self._exporter.export(span.finish(record))
             record["ms"] = round((time.perf_counter() - started) * 1000, 1)
-            logger.info("request", extra={"fields": record})
+            if record.get("verdict") != "overloaded":  # A line for each would make shedding dearer.
+                logger.info("request", extra={"fields": record})
 
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
