@@ -67,7 +67,7 @@ class Gate:
         self._queues: dict[Hashable, _Queue] = {}
         self._room, self._admitted_at = _ADMITTED_IN_A_TURN, 0.0
         self._next_turn: asyncio.Handle | None = None
-        self._clock = self._stepped_at = 0.0
+        self._clock = self._stepped_at = self._joined = 0.0
         self._pressure = 0.0
         """Grows by the second while the queue stands, and falls likewise while it does not."""
 
@@ -92,7 +92,7 @@ class Gate:
             party = None
         waiter = _Waiter(self._clock, asyncio.get_running_loop().create_future())
         self._queues.setdefault(party, _Queue()).waiters.append(waiter)
-        self.waiting += 1
+        self.waiting, self._joined = self.waiting + 1, self._clock
         self._schedule()
         return await waiter.admitted
 
@@ -131,8 +131,10 @@ class Gate:
         step, self._stepped_at = min(now - self._stepped_at, _LONGEST_STEP_SECONDS), now
         self._clock += step
         stands = any(self._wait_in(queue) > _STANDING_SECONDS for queue in self._queues.values())
+        # A queue that nobody joins is going away by itself, and gets longer to do so.
+        growth = step if self._clock < self._joined + _LONGEST_WAIT_SECONDS else step / 3
         # The margin keeps a moment's relief from letting a long queue build up again.
-        self._pressure = min(max(0.0, self._pressure + (step if stands else -step)), self._burst_seconds() + 2)
+        self._pressure = min(max(0.0, self._pressure + (growth if stands else -step)), self._burst_seconds() + 2)
         for party, queue in list(self._queues.items()):
             queue.served *= 0.5 ** (step / _HALF_LIFE_SECONDS)
             if not queue.waiters and queue.served < 1:
