@@ -1,6 +1,8 @@
 """Ranks tools for a request: by its words, by each of its parts, and by the ids that the best tools need."""
 
+import bisect
 import heapq
+import itertools
 import re
 from collections.abc import Container, Mapping, Sequence
 
@@ -18,6 +20,7 @@ _PASTED_WEIGHT = 0.7
 _BUDGET = 12_000
 _PASTED_BUDGET = 1500
 _CANDIDATES = 60
+_MOST_TIED = 120
 _CHARACTER_WEIGHT = 0.3
 _INTENT_BOOST = 0.3
 _OWN_BOOST = 0.15
@@ -71,25 +74,28 @@ class Index:
             return []
         allowed = self._known if allowed is None else allowed
         names, times = self._names, recent or {}
-        scores = self._matches(query, max(limit, _CANDIDATES), allowed)
+        scores = self._matches(query, max(limit, _CANDIDATES), allowed, times)
         scores |= self._finders(scores, allowed)
         order = sorted(scores, key=lambda tool: (-scores[tool], -times.get(names[tool], float("-inf")), names[tool]))
         exact = [name] if (name := query.strip().strip("`'\"")) in self._known and name in allowed else []
         return list(dict.fromkeys([*exact, *(names[tool] for tool in order)]))[:limit]
 
-    def _matches(self, query: str, count: int, allowed: Container[str]) -> Scores:
+    def _matches(self, query: str, count: int, allowed: Container[str], recent: Mapping[str, float]) -> Scores:
         """From 0 to 1. A tool that answers one part well ranks near one that answers most of the whole."""
         tokenizer = Tokenizer()
         long = len(query) > _SHORT_MESSAGE
         # Most of a long message is pasted matter: what is asked for stands at its start or its end.
         ends = normal(f"{query[:_END]}\n{query[-_END:]}" if long else query)
         budget = _PASTED_BUDGET if long else _BUDGET
-        whole = self._best(_terms(query, ends, tokenizer), intents.asked(ends), count, allowed, budget)
-        parts = _parts(ends)
-        by_part = [
-            self._best(_terms(part, part, tokenizer), intents.asked(part), count, allowed, _BUDGET // len(parts))
-            for part in (parts if len(parts) > 1 else ())
-        ]
+
+        def best_for(text: str, asking: str, budget: int) -> Scores:
+            terms, asked = _terms(text, asking, tokenizer), intents.asked(asking)
+            found = self._postings.scores(terms, budget)
+            leaders = self._leaders(found, count, allowed, recent)
+            return {tool: found[tool] * self._fit(tool, asked) * self._named(tool, terms) for tool in leaders}
+
+        whole, parts = best_for(query, ends, budget), _parts(ends)
+        by_part = [best_for(part, part, _BUDGET // len(parts)) for part in (parts if len(parts) > 1 else ())]
         top = max(whole.values(), default=0)
         scores = {tool: (_PASTED_WEIGHT if long else 1) * score / top for tool, score in whole.items()}
         best_parts = [max(found.values(), default=0) for found in by_part]
@@ -101,15 +107,22 @@ class Index:
                 scores[tool] = max(scores.get(tool, 0), _PART_WEIGHT * score / scale)
         return scores
 
-    def _best(self, terms: Mapping[str, float], asked: int, count: int, allowed: Container[str], budget: int) -> Scores:
-        scores = self._postings.scores(terms, budget)
-        names = self._names
-        if allowed is not self._known:
-            scores = {tool: score for tool, score in scores.items() if names[tool] in allowed}
-        # Cutting at a score, not at a count, keeps all of a tie for `recent` to settle.
-        least = min(heapq.nlargest(count, scores.values()), default=0)
-        best = {tool: score for tool, score in scores.items() if score >= least}
-        return {tool: score * self._fit(tool, asked) * self._named(tool, terms) for tool, score in best.items()}
+    def _leaders(self, scores: Scores, count: int, allowed: Container[str], recent: Mapping[str, float]) -> list[int]:
+        """The best `count`, and those that tie with the last of them.
+
+        Of a very large tie, only those go on that would win it: the ones used lately, and the first by name.
+        """
+        names, ranked = self._names, sorted(scores, key=scores.__getitem__, reverse=True)
+        best = list(itertools.islice((tool for tool in ranked if names[tool] in allowed), count))
+        if len(best) < count:
+            return best
+        least = scores[best[-1]]
+        start = bisect.bisect_left(ranked, -least, key=lambda tool: -scores[tool])
+        end = bisect.bisect_right(ranked, -least, key=lambda tool: -scores[tool])
+        by_name = sorted(ranked[start:end], key=names.__getitem__)
+        tied = list(itertools.islice((tool for tool in by_name if names[tool] in allowed), count + _MOST_TIED))
+        used = [tool for tool in by_name if names[tool] in recent and names[tool] in allowed] if recent else []
+        return sorted({*(tool for tool in best if scores[tool] > least), *tied, *used})
 
     def _named(self, tool: int, terms: Container[str]) -> float:
         """The request "create an issue" says all of one label, and only part of "create an issue attachment"."""

@@ -17,6 +17,8 @@ _LENGTH_EFFECT = 0.6
 _FIELDS = ((2.0, 10), (1.0, 20), (0.6, 15), (0.3, 50))
 _MOST_CHARACTERS = 2000
 _MOST_OF_ONE_INPUT = 300
+# The weight of a term that 99 in 100 tools have, and how many matches make such a term not worth reading.
+_SLIGHT, _PLENTY = 0.01, 1000
 
 Scores = dict[int, float]
 
@@ -62,7 +64,10 @@ class Postings:
         get, lists = scores.get, self._lists
         for term in sorted(filter(lists.__contains__, terms), key=lambda term: len(lists[term][0])):
             tools, strengths = lists[term]
-            weight = terms[term] * math.log(1 + (self._count - len(tools) + 0.5) / (len(tools) + 0.5))
+            rarity = math.log(1 + (self._count - len(tools) + 0.5) / (len(tools) + 0.5))
+            if rarity < _SLIGHT and len(scores) >= _PLENTY:
+                break
+            weight = terms[term] * rarity
             for tool, strength in zip(tools, strengths, strict=True):
                 scores[tool] = get(tool, 0.0) + weight * strength
             if (budget := budget - len(tools)) <= 0:
