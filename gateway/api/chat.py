@@ -139,8 +139,8 @@ def _error(problem: Problem) -> views.Json:
 
 def _events(update: Update, link: views.Link, viewer: Caller) -> Iterator[Named]:
     match update:
-        case Text(text):
-            yield "text", {"text": text}
+        case Text():
+            yield "text", {"text": update.text}
         case Reasoning(text):
             yield "reasoning", {"text": text}
         case Heard(exchange):

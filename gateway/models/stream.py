@@ -27,6 +27,7 @@ from gateway.models.types import (
     Shortage,
     Text,
     Usage,
+    joined,
 )
 from sidecar.capacity.shortage import shortage_on_connecting
 
@@ -168,13 +169,10 @@ class Stream:
                 if events is None:
                     break
                 self._unread = iter(events)
-                for event in self._unread:
-                    if chunks := attempt.decode(event):
-                        reply.writing = True
-                        reply.other_bytes -= len(event)
-                    for chunk in chunks:
-                        if passed := self._pass(attempt, chunk, splice):
-                            yield passed
+                chunks = self._decode_unread(attempt, reply, splice)
+                # What came together goes on together, so a gateway that falls behind spends less on each piece.
+                for chunk in joined(chunks) if len(events) > 1 else chunks:
+                    yield chunk
                 reply.may_pause = attempt.may_pause()
             if decoder.reason is None:
                 raise Failure("its answer ended without a finish reason")
@@ -189,6 +187,15 @@ class Stream:
         attempt.warn_if_truncated()
         self._settle(decoder.reason)
         self.finish = dataclasses.replace(self.finish, reason=decoder.reason)
+
+    def _decode_unread(self, attempt: ModelRequest, reply: EventSource, splice: Splice | None) -> Iterator[Chunk]:
+        for event in self._unread:
+            if chunks := attempt.decode(event):
+                reply.writing = True
+                reply.other_bytes -= len(event)
+            for chunk in chunks:
+                if passed := self._pass(attempt, chunk, splice):
+                    yield passed
 
     def _end_with(self, verdict: CallWithheld | Filtered | _Endless, endpoint: Endpoint) -> BadCall | None:
         """The server is well, and has judged what was written. Asking again would not change that."""

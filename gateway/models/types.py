@@ -2,9 +2,11 @@
 
 import math
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
 
 _WORD_BYTES = (string.ascii_letters + " ").encode()
 PICTURE_TOKENS = 1000
@@ -190,6 +192,28 @@ class ModelError(Exception):
 
 class Shortage(ModelError):
     """The gateway itself lacked something, such as an open file. Another model would fare no better."""
+
+
+def joined(items: Iterable[T]) -> Iterator[T | Text | Reasoning]:
+    """With each run of text, or of reasoning, as one piece. What came before an error is given before it is raised."""
+    pieces: list[str] = []
+    kind: type[Text | Reasoning] = Text
+    try:
+        for item in items:
+            if pieces and type(item) is not kind:
+                yield kind("".join(pieces))
+                pieces = []
+            if isinstance(item, (Text, Reasoning)):
+                kind = type(item)
+                pieces.append(item.text)
+            else:
+                yield item
+    except Exception:
+        if pieces:
+            yield kind("".join(pieces))
+        raise
+    if pieces:
+        yield kind("".join(pieces))
 
 
 def count_pictures(turns: Iterable[Turn]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from gateway.domain.calls import NestedCall
-from gateway.models.types import Reasoning, Text
+from gateway.models.types import Reasoning, Text, joined
 from gateway.runs.events import Event
 from gateway.runs.state import Conversation
 
@@ -77,12 +77,12 @@ class Feed:
         self._wake()
 
     async def read(self) -> AsyncIterator[list[Item]]:
-        """From the start, in batches of whatever has come since the last."""
+        """From the start, in batches of whatever has come since the last, with adjoining text as one piece."""
         position = 0
         while position < len(self._items) or not self._closed:
             if batch := self._items[position : position + 256]:
                 position += len(batch)
-                yield batch
+                yield list(joined(batch)) if len(batch) > 1 else batch
             else:
                 # A bare future, as this happens for every chunk and an Event costs several times as much.
                 self._waiting.append(grown := self._loop.create_future())

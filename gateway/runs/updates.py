@@ -175,8 +175,9 @@ class Narrator:
 
     def tell(self, item: Item) -> Iterator[Update]:
         match item:
-            case Text(text):
-                fresh = text[max(0, self.shown - self._heard) :]
+            case Text():
+                text = item.text
+                fresh = text[self.shown - self._heard :] if self.shown > self._heard else text
                 self._heard += len(text)
                 if fresh:
                     self.shown += len(fresh)
