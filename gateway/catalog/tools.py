@@ -30,6 +30,7 @@ class Tools:
         self.settle = registry.settle
         self._registry = registry
         self._builtins: list[Entry] = []
+        self._builtins_beside: tuple[Catalog, dict[str, Entry]] | None = None
         self._usable: cachetools.LRUCache[object, dict[str, Entry]] = cachetools.LRUCache(64)
         self._offers: cachetools.LRUCache[object, dict[str, Entry]] = cachetools.LRUCache(64)
         self._offers_from: tuple[Catalog, Settings] | None = None
@@ -44,6 +45,7 @@ class Tools:
             # A script keeps its own time, by `scripts.timeout`.
             own = ToolSettings(timeout=24 * 3600 if tool.name == CODE else None)
             self._builtins.append(Entry(tool, "gateway", service or ServicePolicy(), own, Bulkhead(), True))
+        self._builtins_beside = None
 
     def builtins_for(self, scope: Scope) -> dict[str, Entry]:
         """Only models get them: an agent's, or an MCP client's."""
@@ -59,12 +61,15 @@ class Tools:
         return scope.agent is not None and policy.remembers(self.settings().agent(scope.agent), scope.caller)
 
     @property
-    def builtins(self) -> dict[str, Entry]:
+    def builtins(self) -> Mapping[str, Entry]:
         """By their usual names. One whose name a service's tool has taken gives way."""
+        if self._builtins_beside and self._builtins_beside[0] is self.catalog:
+            return self._builtins_beside[1]
         entries = {entry.name: entry for entry in self._builtins}
         for usual, entry in entries.items():
             while entry.name in self.catalog.entries:
                 entry = entries[usual] = replace(entry, tool=replace(entry.tool, name=entry.name + "_"))
+        self._builtins_beside = self.catalog, entries
         return entries
 
     def view(self, scope: Scope) -> Hashable:

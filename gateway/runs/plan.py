@@ -82,7 +82,7 @@ class Plan:
                 run.early_reads[call.id] = asyncio.create_task(self.steps.send(call, only_read=True))
         for call in together:
             if result := await run.early_reads[call.id]:
-                await self._finish(call, result)
+                await self._finish(call, result, is_read=True)
             del run.early_reads[call.id]
 
     def _is_free_read(self, call: Call) -> bool:
@@ -172,7 +172,7 @@ class Plan:
             return contextlib.nullcontext()
         return self.run.overtime(_PATIENCE_IN_A_TURN_SECONDS if len(self.run.conversation.calls) > 1 else 0)
 
-    async def _finish(self, call: Call, result: Result) -> None:
+    async def _finish(self, call: Call, result: Result, is_read: bool = False) -> None:
         planned, result = result.steps, await self.steps.complete(call, result)
         if planned and call.reads_only:
             planned, result = (), Result("withdrawn", error=_TURN_BROKE)
@@ -180,7 +180,9 @@ class Plan:
         if planned:
             self._add_plan(call, planned)
             self._read_by_scripts += result.read
-        await self.run.commit()
+        # The result of a step's last read goes with the next commit, which follows at once.
+        if not is_read or any(it.result is None for it in reversed(self.run.conversation.calls)):
+            await self.run.commit()
 
     def _add_plan(self, script: Call, planned: tuple[Call, ...]) -> None:
         run, self._is_judged = self.run, False

@@ -138,6 +138,8 @@ class Run:
         self.usage: list[UsageRecord] = []
         """The requests to models that are not known to be stored. They go with the next commit."""
         self._memory = copy.deepcopy(self.conversation.memory)
+        self._scopes: tuple[Scope, Scope] | None = None
+        """The stored one, and the same with this run's memories. A message asks for it some thirty times."""
         self._observers, self._announce = observers, announce
         self._vault = vault
         self._patience: float | None = 0
@@ -146,7 +148,10 @@ class Run:
 
     @property
     def scope(self) -> Scope:
-        return replace(self.conversation.scope, memory=self._memory, user_memory=self.user_memory or ())
+        stored, facts = self.conversation.scope, self.user_memory or ()
+        if self._scopes is None or self._scopes[0] is not stored or self._scopes[1].user_memory != facts:
+            self._scopes = stored, replace(stored, memory=self._memory, user_memory=facts)
+        return self._scopes[1]
 
     def add(self, *events: ev.Event) -> None:
         """Move the state on. Nobody hears of it, and nothing may be sent on its strength, until `commit`."""

@@ -155,12 +155,14 @@ class ConversationStore:
         def work(transaction: Transaction) -> tuple[str | None, list[EventRow]]:
             if final:
                 transaction.lock(zlib.crc32(key.encode()))
-            found = transaction.rows(
-                "SELECT seq, data FROM snapshots WHERE conversation = ? AND format = ? AND seq <= ?",
-                *(key, snapshot_format, up_to),
+            usable = "FROM snapshots WHERE conversation = ? AND format = ? AND seq <= ?"
+            rows = transaction.rows(
+                f"SELECT seq, NULL, data {usable} UNION ALL SELECT seq, at, data FROM events"
+                f" WHERE conversation = ? AND seq > COALESCE((SELECT seq {usable}), 0) AND seq <= ?",
+                *(key, snapshot_format, up_to, key, key, snapshot_format, up_to, up_to),
             )
-            after, snapshot = found[0] if found else (0, None)
-            return snapshot, _events(transaction, key, after, up_to - after) or []
+            after, snapshot = next(((seq, data) for seq, at, data in rows if at is None), (0, None))
+            return snapshot, _from_start(sorted(EventRow(*row) for row in rows if row[1] is not None), after) or []
 
         return await self._run(work)
 
@@ -408,7 +410,10 @@ def _remember(transaction: Transaction, key: str, aliases: Mapping[str, str]) ->
 
 
 def _events(transaction: Transaction, key: str, after: int, limit: int) -> list[EventRow] | None:
-    """None for a log that has lost its start, as it does when its deletion begins."""
     sql = "SELECT seq, at, data FROM events WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?"
-    rows = [EventRow(*row) for row in transaction.rows(sql, key, after, limit)]
+    return _from_start([EventRow(*row) for row in transaction.rows(sql, key, after, limit)], after)
+
+
+def _from_start(rows: list[EventRow], after: int) -> list[EventRow] | None:
+    """None for a log that has lost its start, as it does when its deletion begins."""
     return None if rows and rows[0].seq != after + 1 else rows
