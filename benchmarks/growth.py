@@ -48,6 +48,7 @@ async def with_tools(http: aiohttp.ClientSession, folder: Path, model: str, coun
     paths = {f"/widgets/kind{number}": {"get": {"summary": "Count the widgets"}} for number in range(count)}
     (folder / "widgets.json").write_text(json.dumps({**orders.document(model), "paths": paths}))
     async with orders.gateway(folder, model, model, services={"widgets": {"openapi": "widgets.json"}}) as gateway:
+        await orders.until_ready(http, gateway)
         await new_chats(http, gateway, CONNECTIONS)
         return await new_chats(http, gateway, SAMPLE)
 

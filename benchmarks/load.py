@@ -128,8 +128,7 @@ async def main(folder: Path, conversations: int, seconds: float) -> int:
         orders.gateway(folder, f"http://127.0.0.1:{port}", scripted.url, **settings) as gateway,
         aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
-        while (await http.get(f"{gateway.url}/readyz")).status != 200:
-            await asyncio.sleep(0.1)
+        await orders.until_ready(http, gateway)
         idle, cpu, began = gateway.megabytes(), gateway.cpu_seconds(), time.monotonic()
         until = began + seconds
         reloads, memory, delays, *_ = await asyncio.gather(

@@ -1,12 +1,15 @@
 """The service and the gateway that the benchmarks share."""
 
+import asyncio
 import contextlib
 import json
 import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import Program, free_port, running
+import aiohttp
+
+from benchmarks.measuring import ROOT, Program, free_port, running
 
 ORDER = {"id": 42, "lines": [{"sku": f"item-{number:04}", "quantity": number, "price": 9.5} for number in range(20)]}
 KEY = "benchmark-key"
@@ -21,7 +24,7 @@ def document(url: str) -> dict[str, Any]:
 
 
 def gateway(
-    folder: Path, service_url: str, model_url: str = "", **settings: Any
+    folder: Path, service_url: str, model_url: str = "", checkout: Path = ROOT, **settings: Any
 ) -> contextlib.AbstractAsyncContextManager[Program]:
     """`toolway serve` as shipped: with a key, validation, signing, the logs and metrics."""
     port = free_port()
@@ -34,4 +37,10 @@ def gateway(
     }
     (folder / f"{port}.yaml").write_text(json.dumps(base | settings))
     command = [Path(sys.executable).with_name("toolway"), "serve", "--config", f"{port}.yaml", "--port", port]
-    return running(folder, *command, port=port)
+    return running(folder, *command, port=port, env={"PYTHONPATH": str(checkout)})
+
+
+async def until_ready(http: aiohttp.ClientSession, program: Program) -> None:
+    async with asyncio.timeout(120):
+        while (await http.get(f"{program.url}/readyz")).status != 200:
+            await asyncio.sleep(0.1)

@@ -22,6 +22,17 @@ def _event(delta: dict[str, object], reason: str | None = None, **more: object) 
     return f"data: {json.dumps({**head, 'choices': [choice], **more})}\n\n".encode()
 
 
+def events(chunks: int, calls: bool, tokens: int) -> list[bytes]:
+    """The pieces of a call or of the answer, and then the turn's end."""
+    if calls:
+        parts = [{"name": "get_order"}, *({"arguments": part} for part in ('{"order', '_id": ', "42}"))]
+        deltas: list[dict[str, object]] = [{"tool_calls": [{"index": 0, "function": part}]} for part in parts]
+    else:
+        deltas = [{"content": f"{number:03} "} for number in range(chunks)]
+    usage = {"prompt_tokens": tokens, "completion_tokens": len(deltas), "total_tokens": tokens + len(deltas)}
+    return [*map(_event, deltas), _event({}, "tool_calls" if calls else "stop", usage=usage) + b"data: [DONE]\n\n"]
+
+
 def main(port: int, chunks: int, least: float, most: float) -> None:
     pauses = random.Random(1)
 
@@ -30,17 +41,11 @@ def main(port: int, chunks: int, least: float, most: float) -> None:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         calls = last["role"] == "user" and last["content"].rpartition("\n")[2].startswith("look")
-        if calls:
-            parts = [{"name": "get_order"}, *({"arguments": part} for part in ('{"order', '_id": ', "42}"))]
-            deltas: list[dict[str, object]] = [{"tool_calls": [{"index": 0, "function": part}]} for part in parts]
-        else:
-            deltas = [{"content": f"{number:03} "} for number in range(chunks)]
-        for delta in deltas:
+        *pieces, end = events(chunks, calls, (request.content_length or 0) // 3)
+        for piece in pieces:
             await asyncio.sleep(pauses.uniform(least, most))
-            await response.write(_event(delta))
-        tokens = (request.content_length or 0) // 3
-        usage = {"prompt_tokens": tokens, "completion_tokens": len(deltas), "total_tokens": tokens + len(deltas)}
-        await response.write(_event({}, "tool_calls" if calls else "stop", usage=usage) + b"data: [DONE]\n\n")
+            await response.write(piece)
+        await response.write(end)
         return response
 
     app = web.Application(client_max_size=2**24)

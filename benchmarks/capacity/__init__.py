@@ -1,0 +1,1 @@
+"""How many streaming conversations one core carries."""
