@@ -44,6 +44,7 @@ def index(batch: Batch, records: Iterable[Recorded]) -> None:
             assert call
             _index_approval(batch, call, state.scope)
             _index_tally(batch, call)
+            batch.has_intent |= isinstance(event, ev.Sending)
             if isinstance(event, ev.Resolved):
                 batch.files += [file.id for file in call.files]
             elif isinstance(event, ev.Decided):

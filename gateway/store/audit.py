@@ -18,7 +18,7 @@ from gateway.domain.identity import Caller
 from gateway.domain.text import json_text
 from gateway.store import chain, erased
 from gateway.store.chain import Check, Fault, Link
-from gateway.store.database import Database, Row, StoreUnavailable, Transaction, among, insert, select
+from gateway.store.database import Database, Insert, Row, StoreUnavailable, Transaction, among, insert, select
 from gateway.store.executions import Execution, rows_where
 
 log = structlog.get_logger()
@@ -58,10 +58,16 @@ def chain_ends(transaction: Transaction, tenant: str) -> Ends:
     return _ends(rows[0] if rows else (0, "") * 3)
 
 
+def unchained(rows: Sequence[Execution]) -> Insert:
+    """Those of these rows that join no chain."""
+    return Insert(
+        "executions", Execution._fields, [row for row in rows if row.kind == "call"], "ON CONFLICT DO NOTHING"
+    )
+
+
 def append(transaction: Transaction, rows: Sequence[Execution]) -> None:
     """Rows of any kind but `call` join their tenant's chain. Safe to repeat after a doubt."""
-    plain = [row for row in rows if row.kind == "call"]
-    insert(transaction, "executions", Execution._fields, plain, "ON CONFLICT DO NOTHING")
+    insert(transaction, *unchained(rows))
     chained = {row.call: row for row in rows if row.kind != "call"}
     for tenant in sorted({row.tenant for row in chained.values()}):
         head, records = lock_chain(transaction, tenant).head, []

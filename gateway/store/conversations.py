@@ -11,19 +11,20 @@ from gateway.domain.text import digest, printable
 from gateway.domain.usage import UsageRecord
 from gateway.store import audit, deletion, tallies
 from gateway.store.approvals import ApprovalIndex, ApprovalRow, put_approvals
-from gateway.store.database import Database, StoreUnavailable, T, Transaction, among, change, insert, select
+from gateway.store.database import Database, Insert, StoreUnavailable, T, Transaction, among, change, insert, select
 from gateway.store.executions import Execution
 from gateway.store.files import use_files
 from gateway.store.notices import Notices, approvals_topics
 from gateway.store.outbox import Message, enqueue
 from gateway.store.secrets import put_secrets
 from gateway.store.tallies import Counted
-from gateway.store.usage import insert_usage
+from gateway.store.usage import usage_rows
 
 LEASE_SECONDS = 6.0
 TAKEOVER_SECONDS = 3.0
 """How long a lease must be seen to have lapsed before another process takes its run."""
 _BACKLOG = 24
+_PLAIN_FIELDS = frozenset({"key", "lease", "state", "at_rest", "events", "usage", "executions", "parent"})
 
 
 class Conflict(Exception):
@@ -108,6 +109,14 @@ class Batch:
     usage: list[UsageRecord] = field(default_factory=list)
     parent: str | None = None
     """For a branch, the key of its conversation."""
+    has_intent: bool = False
+    """If it is in doubt, so is a write. It therefore never goes in one step with its commit."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds only events, usage and the log's rows for reads, as most do."""
+        has_more = any(value for name, value in vars(self).items() if name not in _PLAIN_FIELDS)
+        return not has_more and all(row.kind == "call" for row in self.executions)
 
     @property
     def topics(self) -> list[str]:
@@ -155,6 +164,7 @@ class ConversationStore:
         def work(transaction: Transaction) -> tuple[str | None, list[EventRow]]:
             if final:
                 transaction.lock(zlib.crc32(key.encode()))
+            transaction.stand_alone(writes=False)
             usable = "FROM snapshots WHERE conversation = ? AND format = ? AND seq <= ?"
             rows = transaction.rows(
                 f"SELECT seq, NULL, data {usable} UNION ALL SELECT seq, at, data FROM events"
@@ -367,7 +377,11 @@ def _begin(transaction: Transaction, batch: Batch, heading: Heading, request: Re
 def _append(transaction: Transaction, batch: Batch) -> bool:
     key, last = batch.key, batch.events[-1].seq
     mine = "WHERE key = ? AND lease = ? AND seq = ?"
-    moved = transaction.rows(
+    events = Insert("events", ("conversation", *EventRow._fields), [(key, *row) for row in batch.events])
+    if is_plain := batch.is_plain:
+        transaction.stand_alone(writes=True)
+    moved = transaction.change_then_insert(
+        [events, usage_rows(batch.usage), audit.unchained(batch.executions if is_plain else ())],
         "UPDATE conversations SET seq = ?, state = ?, updated_at = clock(),"
         f" lease_until = clock() + CAST(? AS DOUBLE PRECISION) {mine} RETURNING cancelled",
         *(last, batch.state, None if batch.at_rest else LEASE_SECONDS, key, batch.lease, batch.events[0].seq - 1),
@@ -376,7 +390,13 @@ def _append(transaction: Transaction, batch: Batch) -> bool:
         if stored_before := transaction.rows(f"SELECT cancelled FROM conversations {mine}", key, batch.lease, last):
             return bool(stored_before[0][0])
         raise Conflict
-    insert(transaction, "events", ("conversation", *EventRow._fields), [(key, *row) for row in batch.events])
+    if not is_plain:
+        _append_the_rest(transaction, batch)
+    return bool(moved[0][0])
+
+
+def _append_the_rest(transaction: Transaction, batch: Batch) -> None:
+    key, last = batch.key, batch.events[-1].seq
     if batch.snapshot:
         transaction.change(
             "INSERT INTO snapshots (conversation, seq, format, data) VALUES (?, ?, ?, ?) ON CONFLICT (conversation)"
@@ -391,13 +411,11 @@ def _append(transaction: Transaction, batch: Batch) -> bool:
     enqueue(transaction, batch.webhooks)
     results = [(call, key, last, body) for call, body in batch.results]
     insert(transaction, "results", ("call", "conversation", "seq", "data"), results)
-    insert_usage(transaction, batch.usage)
     use_files(transaction, key, batch.files)
     _remember(transaction, key, batch.aliases)
     if batch.branch:
         _begin(transaction, *batch.branch, None)
     audit.append(transaction, batch.executions)
-    return bool(moved[0][0])
 
 
 def _remember(transaction: Transaction, key: str, aliases: Mapping[str, str]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -25,6 +25,15 @@ class StoreUnavailable(Exception):
         """Why a database that answers takes no writes. Unlike the cause, anyone may be told."""
 
 
+class Insert(NamedTuple):
+    """Rows for a table, as `insert` takes them."""
+
+    table: str
+    columns: Sequence[str]
+    rows: Sequence[Row]
+    ending: str = ""
+
+
 class Transaction(Protocol):
     """SQL that both databases read, with `?` for values and `clock()` for the database's Unix time."""
 
@@ -32,6 +41,15 @@ class Transaction(Protocol):
 
     def change(self, sql: str, *values: Any) -> int:
         """Returns the number of rows changed."""
+
+    def change_then_insert(self, inserts: Sequence[Insert], sql: str, *values: Any) -> list[tuple[Any, ...]]:
+        """Make a change that returns at most one row, and make the inserts only if it does."""
+
+    def stand_alone(self, writes: bool) -> None:
+        """Say that the next call holds all that must be atomic, which spares PostgreSQL two round trips.
+
+        It does nothing once the transaction has begun. A write that then fails is always in doubt.
+        """
 
     def lock(self, number: int) -> None:
         """Wait for any other transaction that holds this lock, and hold it until this one ends."""
@@ -47,6 +65,16 @@ def insert(transaction: Transaction, table: str, columns: Sequence[str], rows: S
         marks = ", ".join([f"({', '.join('?' * len(columns))})"] * len(some))
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {marks} {ending}"
         transaction.change(sql, *itertools.chain(*some))
+
+
+def change_then_insert(
+    transaction: Transaction, inserts: Sequence[Insert], sql: str, *values: Any
+) -> list[tuple[Any, ...]]:
+    """`Transaction.change_then_insert`, a statement at a time."""
+    if changed := transaction.rows(sql, *values):
+        for each in inserts:
+            insert(transaction, *each)
+    return changed
 
 
 def among(transaction: Transaction, start: str, keys: Sequence[str]) -> list[tuple[Any, ...]]:

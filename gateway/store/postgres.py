@@ -15,12 +15,24 @@ import psycopg
 import structlog
 
 from gateway.settings.base import SettingsError
-from gateway.store.database import DISK_FAILS, DISK_FULL, READ_ONLY, READERS, Channel, StoreUnavailable, T, Transaction
+from gateway.store.database import (
+    DISK_FAILS,
+    DISK_FULL,
+    READ_ONLY,
+    READERS,
+    Channel,
+    Insert,
+    StoreUnavailable,
+    T,
+    Transaction,
+    change_then_insert,
+)
 
 log = structlog.get_logger()
 
 _THREADS = 8
 _PATIENCE_SECONDS = 8
+_MOST_ROWS_WITH_A_CHANGE = 12
 _REPLICA_LOCK = 0x746F6F6C02
 _CONNECTION = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10, "application_name": "toolway"}
 # A frozen replica must not keep rows locked, and an intent must be on disk before its write leaves.
@@ -59,8 +71,10 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
 
 class _Transaction:
-    def __init__(self, connection: _Connection, reads: bool) -> None:
-        self._connection = connection
+    def __init__(self, connection: _Connection, reads: bool, last_word: threading.Lock) -> None:
+        self._connection, self._last_word = connection, last_word
+        self._may_commit = False
+        connection.autocommit = False
         connection.read_only = reads or None
         connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ if reads else None
         # A prepared statement soon gets one plan for all values, and the plan for a busy user scans for a rare one.
@@ -71,6 +85,37 @@ class _Transaction:
 
     def change(self, sql: str, *values: Any) -> int:
         return self._connection.execute(_dialect(sql), values).rowcount
+
+    def change_then_insert(self, inserts: Sequence[Insert], sql: str, *values: Any) -> list[tuple[Any, ...]]:
+        rows = [(each, row) for each in inserts for row in each.rows]
+        if len(rows) > _MOST_ROWS_WITH_A_CHANGE:
+            if self._connection.autocommit:  # Several statements need a transaction after all.
+                self._connection.autocommit = False
+            return change_then_insert(self, inserts, sql, *values)
+        # Each row has its own INSERT, since only then does a value take the type of its column.
+        steps = "".join(
+            f", row{number} AS (INSERT INTO {into.table} ({', '.join(into.columns)})"
+            f" SELECT {', '.join('?' * len(row))} FROM changed {into.ending})"
+            for number, (into, row) in enumerate(rows)
+        )
+        inserted = (value for _, row in rows for value in row)
+        return self.rows(f"WITH changed AS ({sql}){steps} SELECT * FROM changed", *values, *inserted)
+
+    def stand_alone(self, writes: bool) -> None:
+        # Behind a pooler, the transaction has begun with its settings.
+        if self._connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+            if writes:
+                self._take_last_word()
+            self._connection.autocommit = True
+
+    def commit(self) -> None:
+        self._take_last_word()
+        self._connection.commit()
+
+    def _take_last_word(self) -> None:
+        self._may_commit = self._may_commit or self._last_word.acquire(blocking=False)
+        if not self._may_commit:
+            raise StoreUnavailable("its caller has given up")
 
     def lock(self, number: int) -> None:
         self.rows("SELECT pg_advisory_xact_lock(?)", number)
@@ -229,13 +274,11 @@ class Postgres:
         try:
             if not kept:
                 self._rejoin()
-            transaction = _Transaction(connection, reads)
+            transaction = _Transaction(connection, reads, last_word)
             if connection.pooled:
                 connection.execute(_SETTINGS.format(local="true"))
             value = work(transaction)
-            if not last_word.acquire(blocking=False):
-                raise StoreUnavailable("its caller has given up")
-            connection.commit()
+            transaction.commit()
         except _UNAVAILABLE:
             self._local.connection = None
             self._connections.discard(connection)

@@ -18,7 +18,16 @@ from pathlib import Path
 from typing import Any
 
 from gateway.settings.base import SettingsError
-from gateway.store.database import DISK_FAILS, DISK_FULL, READ_ONLY, READERS, StoreUnavailable, T, Transaction
+from gateway.store.database import (
+    DISK_FAILS,
+    DISK_FULL,
+    READ_ONLY,
+    READERS,
+    StoreUnavailable,
+    T,
+    Transaction,
+    change_then_insert,
+)
 
 _Job = tuple[Callable[[Transaction], Any], "asyncio.Future[Any]"]
 _Outcome = tuple[Any, Exception | None]
@@ -64,6 +73,11 @@ class _Transaction:
 
     def change(self, sql: str, *values: Any) -> int:
         return self._connection.execute(sql, values).rowcount
+
+    change_then_insert = change_then_insert
+
+    def stand_alone(self, writes: bool) -> None:
+        """There is no round trip to spare."""
 
     def lock(self, number: int) -> None:
         """Every transaction here already holds the only lock."""

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from gateway.domain.usage import ANSWER, ERASED, UsageRecord, Used
 from gateway.settings.budgets import Allowance
-from gateway.store.database import Database, Row, Transaction, insert, select
+from gateway.store.database import Database, Insert, Row, Transaction, insert, select
 from gateway.store.deletion import delete_rows
 
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000
@@ -52,9 +52,13 @@ class Selection:
 
 
 def insert_usage(transaction: Transaction, records: Sequence[UsageRecord]) -> None:
-    """Safe to repeat."""
+    insert(transaction, *usage_rows(records))
+
+
+def usage_rows(records: Sequence[UsageRecord]) -> Insert:
+    """Safe to insert again."""
     rows = [(*it[:-1], *it.used[:4], *divmod(it.used.cost, _REST_IN_A_MICRO), *it.used[5:]) for it in records]
-    insert(transaction, "model_requests", (*UsageRecord._fields[:-1], *COUNTS), rows, "ON CONFLICT DO NOTHING")
+    return Insert("model_requests", (*UsageRecord._fields[:-1], *COUNTS), rows, "ON CONFLICT DO NOTHING")
 
 
 def total(transaction: Transaction, selection: Selection) -> Used:

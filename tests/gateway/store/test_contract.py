@@ -81,6 +81,24 @@ async def test_a_repeated_append_is_harmless(store):
     assert len(await store.events("k", 0)) == 2
 
 
+@pytest.mark.parametrize("count", [2, 30])
+@pytest.mark.parametrize("has_intent", [False, True])
+async def test_a_batch_is_stored_whole_or_not_at_all(store, count, has_intent):
+    await store.begin(batch(1), HEADING)
+    events, read = [EventRow(seq, 1.5, "event") for seq in range(2, 2 + count)], row(1, Result("done"))
+
+    def holding(lease, rows):
+        return Batch("k", lease, "calling", False, rows, executions=[read], has_intent=has_intent)
+
+    with pytest.raises(Conflict):
+        await store.append(holding("another", events))
+    with pytest.raises(Exception, match="(?i)null"):
+        await store.append(holding("a", [*events[:-1], events[-1]._replace(data=None)]))
+    assert (await store.events("k", 1), await store.key_of_call(read.call)) == ([], None)
+    await store.append(holding("a", events))
+    assert (await store.events("k", 1), await store.key_of_call(read.call)) == (events, "k")
+
+
 async def test_a_lease_is_taken_over_once_and_its_old_holder_is_shut_out(store):
     await store.begin(batch(1), HEADING)
     assert await store.lapsed(9) == [] and await store.renew([("k", "a")]) == {"k": False}

@@ -47,6 +47,8 @@ def meter(monkeypatch):
 
         return execute
 
+    # PostgreSQL counts the rows read within a transaction.
+    monkeypatch.setattr(postgres._Transaction, "stand_alone", lambda self, writes: None)
     for kind, measure in ((sqlite._Transaction, in_sqlite), (postgres._Transaction, in_postgres)):
         for name in ("rows", "change"):
             monkeypatch.setattr(kind, name, metered(getattr(kind, name), measure))
