@@ -1,6 +1,7 @@
 """Conversations as append-only logs, each written by one lease holder at a time. Events are opaque here."""
 
 import contextlib
+import itertools
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
