@@ -1,6 +1,6 @@
 """What idle streams cost: python -m benchmarks.idle_streams [--store URL] [--streams N]
 
-Half of them follow conversations, and half the approvals. The CPU is read over two rounds of keep-alives, and the cost
+Half of them follow conversations, and half the approvals. The CPU is read over one round of keep-alives, and the cost
 of checking each credential every five minutes is added. Exits with 1 if the gateway takes 5% of a core.
 """
 
@@ -9,6 +9,7 @@ import asyncio
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -16,7 +17,7 @@ import uvloop
 
 from benchmarks import orders
 from benchmarks.measuring import Program, cpu_each
-from gateway.api.sse import KEEP_ALIVE_SECONDS
+from gateway.api.sse import LIVE_KEEP_ALIVE_SECONDS
 from sidecar.capacity.shortage import raise_file_limit
 
 STREAMS_OF_A_CONVERSATION, CHECK_SECONDS, MOST_OF_A_CORE = 5, 300, 0.05
@@ -45,8 +46,8 @@ async def main(folder: Path, store: str | None, count: int) -> bool:
         streams.append(stream := await http.get(f"{path}?live=true"))
         await stream.content.readany()
 
-    async def check_credential() -> None:
-        async with http.get("/v1/me") as response:
+    async def get(path: str) -> None:
+        async with http.get(path) as response:
             await response.read()
 
     async with (
@@ -61,16 +62,16 @@ async def main(folder: Path, store: str | None, count: int) -> bool:
     ):
         conversations = iter(range(total := count // (2 * STREAMS_OF_A_CONVERSATION) + 1))
         await cpu_each(gateway, lambda: say(next(conversations)), total, 8)
-        # A whole request costs more than the check in it, so this errs on the high side.
-        checks = await cpu_each(gateway, check_credential, 1000, 8) * count / CHECK_SECONDS
+        checked, unchecked = [await cpu_each(gateway, partial(get, path), 1000, 8) for path in ("/v1/me", "/healthz")]
+        checks = max(0, checked - unchecked) * count / CHECK_SECONDS
         await asyncio.sleep(2)
         alone = await share_of_a_core(gateway, 4)
         opening = await cpu_each(gateway, open_next, count, 32)
         await asyncio.sleep(4)
-        idle = await share_of_a_core(gateway, 2 * KEEP_ALIVE_SECONDS) + checks
+        idle = await share_of_a_core(gateway, LIVE_KEEP_ALIVE_SECONDS) + checks
         ended = sum(stream.content.is_eof() for stream in streams)
         print(f"With no streams: {alone:.1%} of a core. With {count}, of which {ended} ended: {idle:.1%}")
-        print(f"  of that, checking credentials: at most {checks:.1%}. Memory: {gateway.megabytes():.0f} MB")
+        print(f"  of that, checking credentials: {checks:.1%}. Memory: {gateway.megabytes():.0f} MB")
         print(f"Opening one: {opening * 1000:.1f} ms. Reopening all every five minutes would add", end=" ")
         print(f"{opening * count / CHECK_SECONDS:.1%}")
         for stream in streams:

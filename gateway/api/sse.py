@@ -15,9 +15,10 @@ from gateway.runs.feed import Item
 from gateway.runs.updates import Narrator, Update
 from gateway.store.database import StoreUnavailable
 
-KEEP_ALIVE_SECONDS = 15.0
+KEEP_ALIVE_SECONDS, LIVE_KEEP_ALIVE_SECONDS = 15.0, 25.0
 RESTING = b""
 """Comes when a followed conversation rests, and when a branch of it may have moved. It is not sent."""
+_alarms: dict[tuple[asyncio.AbstractEventLoop, float], list[asyncio.Future[None]]] = {}
 
 
 def event(data: object, name: str | None = None) -> bytes:
@@ -43,9 +44,21 @@ async def retell(
         yield word_problem(context.problem(error))
 
 
-def _until_keep_alive() -> float:
-    """Streams share a few moments for it, since waking the process costs more than the writing does."""
-    return KEEP_ALIVE_SECONDS - time.monotonic() % (KEEP_ALIVE_SECONDS / 15) if KEEP_ALIVE_SECONDS else 0
+def _alarm(seconds: float) -> asyncio.Future[None]:
+    """It rings at most a fifteenth early. Streams share a few timers, since a timer costs more than a keep-alive."""
+    loop, now = asyncio.get_running_loop(), time.monotonic()
+    due = (now + seconds) // (step := seconds / 15 or 0.001) * step
+    if (key := (loop, due)) not in _alarms:
+        _alarms[key] = []
+        loop.call_later(due - now, lambda: _ring(*_alarms.pop(key)))
+    _alarms[key].append(alarm := loop.create_future())
+    return alarm
+
+
+def _ring(*alarms: asyncio.Future[None]) -> None:
+    for alarm in alarms:
+        if not alarm.done():
+            alarm.set_result(None)
 
 
 class EventStream(Response):
@@ -59,7 +72,7 @@ class EventStream(Response):
         headers: Mapping[str, str] | None = None,
         may_go_on: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
-        """`may_go_on` is asked at each keep-alive."""
+        """With `may_go_on`, it is a stream that stays open. That is asked at each keep-alive, and those are fewer."""
         self._chunks, self._may_go_on = chunks, may_go_on
         self.init_headers({"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no", **(headers or {})})
 
@@ -82,8 +95,16 @@ class EventStream(Response):
 
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         tasks = [asyncio.create_task(relay()), asyncio.create_task(until_disconnect())]
+        pause = LIVE_KEEP_ALIVE_SECONDS if self._may_go_on else KEEP_ALIVE_SECONDS
+        alarm = _alarm(pause)
+        for task in tasks:
+            task.add_done_callback(lambda _: _ring(alarm))
         try:
-            while not (await asyncio.wait(tasks, timeout=_until_keep_alive(), return_when=asyncio.FIRST_COMPLETED))[0]:
+            while True:
+                await alarm
+                if tasks[0].done() or tasks[1].done():
+                    break
+                alarm = _alarm(pause)
                 if self._may_go_on and not await self._may_go_on():
                     tasks[0].cancel()
                     break

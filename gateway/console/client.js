@@ -4,7 +4,7 @@ import { parse } from "./json.js";
 import { moment } from "./parts.js";
 import { t } from "./words.js";
 
-// The gateway sends a comment every 15 seconds, so a longer silence means that the connection is dead.
+// The gateway sends a comment at least every 25 seconds, so a longer silence means that the connection is dead.
 const SILENCE_MS = 40_000;
 
 /** A problem document as a sentence in the page's language. */

@@ -120,7 +120,7 @@ async def test_what_another_process_does_to_sqlite_is_found(world):
 
 async def test_a_stream_goes_on_until_its_credential_is_withdrawn(world, monkeypatch):
     monkeypatch.setattr(live, "_CHECK_SECONDS", 0)
-    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr(sse, "LIVE_KEEP_ALIVE_SECONDS", 0.02)
     old, new = ({"api_keys": [{"key": f"{name}-key-0123456789", "user": "u"}]} for name in ("old", "new"))
     client = await world.start(auth=old)
     async with (await world.client(client, "old-key-0123456789")).stream("GET", APPROVALS) as response:
