@@ -6,6 +6,7 @@ left idle, and at last chats while retention deletes 20,000 conversations and on
 
 import asyncio
 import contextlib
+import json
 import statistics
 import sys
 import tempfile
@@ -17,8 +18,10 @@ from typing import Any
 import structlog
 
 from benchmarks.chaos.processes import postgres_server
-from benchmarks.measuring import Program
-from gateway.store.database import Database, change, select
+from benchmarks.measuring import Program, running
+from gateway.app.settings_file import load_settings
+from gateway.store.database import change, select
+from gateway.store.opening import open_store
 from gateway.store.retention import delete_old
 from tests.support.harness import harness
 from tests.support.old_store import age, lists_and_chores, seed
@@ -43,16 +46,17 @@ async def compare(small: Any, large: Any) -> bool:
     return max(ratios) <= MOST_RATIO
 
 
-async def idle(database: Database) -> bool:
-    sessions = "SELECT pid FROM pg_stat_activity WHERE application_name = 'toolway'"
-    servers = [Program(pid, "", 0) for (pid,) in await select(database, sessions)] if database.shared else []
-
-    def used() -> float:
-        return time.process_time() + sum(server.cpu_seconds() for server in servers)
-
-    before = used()
-    await asyncio.sleep(IDLE_SECONDS)
-    share = (used() - before) / IDLE_SECONDS
+async def idle(folder: Path, settings: dict[str, Any]) -> bool:
+    """In a process of its own, since this one also serves the model and the bank."""
+    (folder / "idle.yaml").write_text(json.dumps(settings))
+    command = sys.executable, "-m", "gateway.cli", "serve", "--config", "idle.yaml", "--port", "{port}"
+    async with running(folder, *command) as gateway, open_store(load_settings(settings), serving=False) as database:
+        await asyncio.sleep(5)
+        sessions = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename IS NOT NULL"
+        servers = [Program(pid, "", 0) for (pid,) in await select(database, sessions)] if database.shared else []
+        before = sum(each.cpu_seconds() for each in (gateway, *servers))
+        await asyncio.sleep(IDLE_SECONDS)
+        share = (sum(each.cpu_seconds() for each in (gateway, *servers)) - before) / IDLE_SECONDS
     print(f"idle, with the database's sessions: {share:.2%} of a core", flush=True)
     return share < MOST_IDLE_SHARE
 
@@ -82,13 +86,14 @@ async def during_retention(world: Any, client: Any) -> bool:
 
 async def measure(folder: Path, count: int, stores: list[dict[str, str]]) -> bool:
     async with harness(folder) as world:
-        large = await world.start(retention="3650d", data_dir=str(folder / "large"), **stores[0])
-        async with world.running(retention="3650d", **stores[1]) as small:
+        old = {"retention": "3650d", "data_dir": str(folder / "large"), **stores[0]}
+        async with world.running(**old) as large, world.running(retention="3650d", **stores[1]) as small:
             for client, size in ((small, SMALL), (large, count)):
                 await seed(world, client)
                 await age(client.gateway.database, 0, size, EVERY)
             lists_hold = await compare(small, large)
-        return all([lists_hold, await idle(large.gateway.database), await during_retention(world, large)])
+        rests = await idle(folder, world.settings(**old))
+        return await during_retention(world, await world.start(**old)) and lists_hold and rests
 
 
 def main(kind: str, count: int) -> int:
