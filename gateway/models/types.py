@@ -204,7 +204,7 @@ def joined(items: Iterable[T]) -> Iterator[T | Text | Reasoning]:
                 yield kind("".join(pieces))
                 pieces = []
             if isinstance(item, (Text, Reasoning)):
-                kind = type(item)
+                kind = Text if isinstance(item, Text) else Reasoning
                 pieces.append(item.text)
             else:
                 yield item

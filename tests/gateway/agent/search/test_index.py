@@ -141,6 +141,14 @@ def test_recent_success_only_breaks_ties():
     assert index.search("weather", 3, allowed={"s098_forecast"}) == ["s098_forecast"]
 
 
+def test_a_large_tie_is_settled_as_a_small_one_is():
+    alike = {f"GET /w/k{number} kind{number}": "Count the widgets" for number in reversed(range(1000, 2200))}
+    index = Index([service(alike | {"GET /w/k count_red": "Count the red widgets"})])
+    assert index.search("count the red widgets", 1) == ["count_red"]
+    allowed = {f"kind{number}" for number in range(1500, 2200)}
+    assert index.search("widgets", 2, allowed, {"kind2100": 1.0}) == ["kind2100", "kind1500"]
+
+
 def test_a_deprecated_tool_ranks_below_its_like():
     old = {"summary": "Pay", "deprecated": True}
     index = Index([service({"POST /a a": old, "POST /b b": "Pay with any other card"})])
