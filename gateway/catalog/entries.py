@@ -322,7 +322,8 @@ def withhold_new(reloaded: ServiceTools, before: ServiceTools, same_settings: bo
     kept = without(reloaded, withheld, "withheld until the settings fit the document again")
     # When a replaced tool has gone, its agents and its totals stay with the replacement.
     ties = {entry.name: entry.replaces for entry in before.entries if entry.replaces}
-    tied = (replace(it, replaces=ties[it.name]) if it.name in ties and not it.replaces else it for it in kept.entries)
+    entries = paced(kept.entries)
+    tied = (replace(it, replaces=ties[it.name]) if it.name in ties and not it.replaces else it for it in entries)
     return replace(kept, entries=tuple(tied)) if same_settings else kept
 
 

@@ -29,8 +29,7 @@ class Tools:
         self.settings = settings
         self.settle = registry.settle
         self._registry = registry
-        self._builtins: list[Entry] = []
-        self._builtins_beside: tuple[Catalog, dict[str, Entry]] | None = None
+        self._builtins: dict[str, Entry] = {}
         self._usable: cachetools.LRUCache[object, dict[str, Entry]] = cachetools.LRUCache(64)
         self._offers: cachetools.LRUCache[object, dict[str, Entry]] = cachetools.LRUCache(64)
         self._offers_from: tuple[Catalog, Settings] | None = None
@@ -44,8 +43,7 @@ class Tools:
         for tool in tools:
             # A script keeps its own time, by `scripts.timeout`.
             own = ToolSettings(timeout=24 * 3600 if tool.name == CODE else None)
-            self._builtins.append(Entry(tool, "gateway", service or ServicePolicy(), own, Bulkhead(), True))
-        self._builtins_beside = None
+            self._builtins[tool.name] = Entry(tool, "gateway", service or ServicePolicy(), own, Bulkhead(), True)
 
     def builtins_for(self, scope: Scope) -> dict[str, Entry]:
         """Only models get them: an agent's, or an MCP client's."""
@@ -63,13 +61,12 @@ class Tools:
     @property
     def builtins(self) -> Mapping[str, Entry]:
         """By their usual names. One whose name a service's tool has taken gives way."""
-        if self._builtins_beside and self._builtins_beside[0] is self.catalog:
-            return self._builtins_beside[1]
-        entries = {entry.name: entry for entry in self._builtins}
+        if not any(name in self.catalog.entries for name in self._builtins):
+            return self._builtins
+        entries = dict(self._builtins)
         for usual, entry in entries.items():
             while entry.name in self.catalog.entries:
                 entry = entries[usual] = replace(entry, tool=replace(entry.tool, name=entry.name + "_"))
-        self._builtins_beside = self.catalog, entries
         return entries
 
     def view(self, scope: Scope) -> Hashable:
