@@ -1,6 +1,7 @@
 import pytest
 import structlog
 
+from gateway.domain.extensions import REGISTERED
 from tests.support.harness import harness
 from tests.support.identity_provider import identity_provider
 from tests.support.postgres import running_postgres
@@ -12,6 +13,13 @@ def _logging_as_it_was():
     before = structlog.get_config()
     yield
     structlog.configure(**before)
+
+
+@pytest.fixture(autouse=True)
+def _no_functions_left():
+    """`@gateway.tool` registers a function for the whole process, so later tests would be offered it."""
+    yield
+    REGISTERED.clear()
 
 
 @pytest.fixture

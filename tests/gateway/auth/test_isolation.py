@@ -45,14 +45,16 @@ async def test_every_route_keeps_strangers_out(world, stranger):
             {"id": direct_id, "call_id": direct_id},
             {"id": done_id, "call_id": plan_id},
         ):
-            path = route.path.format(agent="default", name="list_payments", file="app.js", plan_id=plan_id, **ids)
+            names = {"agent": "default", "name": "list_payments", "file": "app.js", "comparison_id": "c"}
+            path = route.path.format(plan_id=plan_id, **names, **ids)
             for body in bodies(call_id) if route.method == "POST" else [None]:
                 response = await other.request(route.method, path, json=body, params={"userId": "u"})
                 assert "private" not in response.text, path
                 assert response.status_code != 500, path
                 if re.search(r"\{(id|call_id|plan_id)\}", route.path):
                     # To `useChat`, a chat that does not exist has no stream to resume.
-                    assert response.status_code in ((204,) if path.endswith("/stream") else (404, 422)), path
+                    absent = (204,) if path.endswith("/stream") else (404, 422)
+                    assert response.status_code in absent + (403,) * (route.access == "operator"), path
 
     assert "private" not in str(world.model.requests) and not world.bank.writes
     assert (await owner.get("/v1/conversations/c")).json() == before

@@ -1,21 +1,13 @@
 """Plans whose steps are jobs or functions, or have files, masks, exact numbers or the user's own token."""
 
-import pytest
 from starlette.responses import JSONResponse, Response
 
 import gateway
-from gateway.domain.extensions import REGISTERED
 from tests.support.files import handle, parts, take_files, upload
 from tests.support.jobs import accepted, job, waiting
 from tests.support.plans import NEVER, approve, pay, ref, sent, standings, submit
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually
-
-
-@pytest.fixture
-def own_registry():
-    yield
-    REGISTERED.clear()
 
 
 def take(world, **properties):
@@ -57,7 +49,7 @@ async def test_a_masked_value_is_not_sent_on(world):
     assert standings(plan) == ["done", "not_sent"] and "masked" in plan["steps"][1]["error"]
 
 
-async def test_a_function_is_a_step(world, own_registry):
+async def test_a_function_is_a_step(world):
     @gateway.tool(effect="write")
     def reserve(count: int) -> object:
         return {"id": f"r{count}"}

@@ -92,7 +92,7 @@ async def test_a_batch_is_stored_whole_or_not_at_all(store, count, has_intent):
 
     with pytest.raises(Conflict):
         await store.append(holding("another", events))
-    with pytest.raises(Exception, match="(?i)null"):
+    with pytest.raises(Exception, match=r"(?i)null"):
         await store.append(holding("a", [*events[:-1], events[-1]._replace(data=None)]))
     assert (await store.events("k", 1), await store.key_of_call(read.call)) == ([], None)
     await store.append(holding("a", events))

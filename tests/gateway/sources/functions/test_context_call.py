@@ -4,14 +4,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 import gateway
-from gateway.domain.extensions import REGISTERED
 from tests.support.jobs import accepted, job
-
-
-@pytest.fixture(autouse=True)
-def own_registry():
-    yield
-    REGISTERED.clear()
 
 
 async def test_a_plain_and_a_coroutine_function_call_as_the_caller(world):

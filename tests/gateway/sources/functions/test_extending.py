@@ -9,7 +9,6 @@ import pytest
 import yaml
 
 import gateway
-from gateway.domain.extensions import REGISTERED
 from gateway.settings.base import SettingsError
 from openapi_samples import shop
 from openapi_samples.extending import hooks
@@ -22,12 +21,6 @@ DOCS = Path(__file__).parents[4] / "docs"
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
-@pytest.fixture(autouse=True)
-def own_registry():
-    yield
-    REGISTERED.clear()
 
 
 @pytest.fixture

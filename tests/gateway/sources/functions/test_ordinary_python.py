@@ -9,18 +9,11 @@ import pydantic
 import pytest
 
 import gateway
-from gateway.domain.extensions import REGISTERED
 from gateway.settings.base import SettingsError
 from gateway.sources.invocation import invoke
 from tests.support.sockets import eventually
 
 read = gateway.tool(effect="read")
-
-
-@pytest.fixture(autouse=True)
-def own_registry():
-    yield
-    REGISTERED.clear()
 
 
 async def test_a_context_is_never_the_models_to_write(world):
