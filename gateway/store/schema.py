@@ -6,6 +6,8 @@ from gateway.store.earlier_records import chain_earlier_rows
 from gateway.store.feedback import keep_totals
 
 _SCHEMA_LOCK = 0x746F6F6C01
+_WITH_AUDIT = 4
+"""The format that needs two steps which are not plain SQL."""
 MIGRATIONS = (
     """
     CREATE TABLE conversations (
@@ -180,6 +182,7 @@ MIGRATIONS = (
     CREATE INDEX outbox_due ON outbox (receiver, due)
     """,
     """
+    -- What is remembered of each user
     CREATE TABLE user_memory (
         id TEXT PRIMARY KEY,
         tenant TEXT NOT NULL,
@@ -187,9 +190,9 @@ MIGRATIONS = (
         text TEXT NOT NULL,
         at DOUBLE PRECISION NOT NULL
     );
-    CREATE INDEX user_memory_of_owner ON user_memory (tenant, owner)
-    """,
-    """
+    CREATE INDEX user_memory_of_owner ON user_memory (tenant, owner);
+
+    -- Usage, and its totals by span of time
     CREATE TABLE model_requests (
         id TEXT PRIMARY KEY,
         at_ms BIGINT NOT NULL,
@@ -248,9 +251,9 @@ MIGRATIONS = (
         unpriced BIGINT NOT NULL,
         PRIMARY KEY (span, at_ms, tenant, agent, model, purpose)
     );
-    CREATE INDEX tenant_usage_of_tenant ON tenant_usage (tenant, span, at_ms)
-    """,
-    """
+    CREATE INDEX tenant_usage_of_tenant ON tenant_usage (tenant, span, at_ms);
+
+    -- The audit, and an index for each filter of the log
     ALTER TABLE executions ADD COLUMN kind TEXT NOT NULL DEFAULT 'call';
     ALTER TABLE executions ADD COLUMN credential TEXT;
     ALTER TABLE executions ADD COLUMN key TEXT;
@@ -268,7 +271,9 @@ MIGRATIONS = (
         seq BIGINT NOT NULL DEFAULT 0,
         hash TEXT NOT NULL DEFAULT '',
         anchor_seq BIGINT NOT NULL DEFAULT 0,
-        anchor_hash TEXT NOT NULL DEFAULT ''
+        anchor_hash TEXT NOT NULL DEFAULT '',
+        start_seq BIGINT NOT NULL DEFAULT 0,
+        start_hash TEXT NOT NULL DEFAULT ''
     );
     CREATE UNIQUE INDEX executions_in_chain ON executions (tenant, seq) WHERE seq IS NOT NULL;
     DROP INDEX executions_by_time;
@@ -288,17 +293,18 @@ MIGRATIONS = (
     CREATE INDEX executions_of_caller ON executions (caller, at);
     CREATE INDEX executions_failed_of_caller ON executions (caller, at) WHERE fingerprint IS NOT NULL;
     DROP INDEX executions_of_trace;
-    CREATE INDEX executions_of_trace ON executions (trace, at)
-    """,
-    """
+    CREATE INDEX executions_of_trace ON executions (trace, at);
+    CREATE INDEX executions_of_key ON executions (key, tenant) WHERE key != caller;
+
+    -- Secret arguments of calls that have not ended
     CREATE TABLE secrets (
         call TEXT PRIMARY KEY,
         conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
         data BYTEA NOT NULL
     );
-    CREATE INDEX secrets_of_conversation ON secrets (conversation)
-    """,
-    """
+    CREATE INDEX secrets_of_conversation ON secrets (conversation);
+
+    -- The archive, and erasure
     CREATE TABLE archive_objects (
         name TEXT PRIMARY KEY,
         kind TEXT NOT NULL,
@@ -334,17 +340,17 @@ MIGRATIONS = (
         held_until DOUBLE PRECISION NOT NULL DEFAULT 0,
         wanted_until DOUBLE PRECISION NOT NULL DEFAULT 0,
         passed_at DOUBLE PRECISION NOT NULL DEFAULT 0,
-        error TEXT,
-        erasures BIGINT NOT NULL DEFAULT 0
+        error TEXT
     );
     INSERT INTO archive_state (holder) VALUES ('');
     ALTER TABLE tallies ADD COLUMN tenant TEXT;
     ALTER TABLE tallies ADD COLUMN owner TEXT;
     UPDATE tallies SET
         tenant = (SELECT tenant FROM executions WHERE call = tallies.call),
-        owner = (SELECT caller FROM executions WHERE call = tallies.call)
-    """,
-    """
+        owner = (SELECT caller FROM executions WHERE call = tallies.call);
+    CREATE TABLE erased (mark TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL);
+
+    -- Shadows and prompt versions
     CREATE TABLE comparisons (
         id TEXT PRIMARY KEY,
         conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
@@ -372,16 +378,9 @@ MIGRATIONS = (
         amount BIGINT NOT NULL,
         PRIMARY KEY (tenant, day, agent, version, candidate, candidate_version, name)
     );
-    CREATE INDEX feedback_of_tenant ON feedback (tenant, at)
-    """,
-    """
-    ALTER TABLE chains ADD COLUMN start_seq BIGINT NOT NULL DEFAULT 0;
-    ALTER TABLE chains ADD COLUMN start_hash TEXT NOT NULL DEFAULT '';
-    CREATE INDEX executions_of_key ON executions (key, tenant) WHERE key != caller;
-    ALTER TABLE archive_state DROP COLUMN erasures;
-    CREATE TABLE erased (mark TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)
-    """,
-    """
+    CREATE INDEX feedback_of_tenant ON feedback (tenant, at);
+
+    -- What keeps lists and chores quick in an old store
     CREATE INDEX conversations_of_tenant ON conversations (tenant, updated_at) WHERE agent IS NOT NULL;
     CREATE INDEX conversations_with_agent ON conversations (tenant, owner, agent, updated_at) WHERE agent IS NOT NULL;
     CREATE INDEX approvals_expiring ON approvals (waits_until) WHERE waits_until IS NOT NULL;
@@ -430,9 +429,9 @@ def migrate(transaction: Transaction, postgres: bool = False) -> None:
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         for statement in migration.split(";"):
             transaction.change(statement)
-        if "CREATE TABLE feedback_totals" in migration:
+        if number == _WITH_AUDIT:
             keep_totals(transaction, postgres)
         transaction.change("INSERT INTO schema_version (version) VALUES (?)", number)
     # It comes last, because it writes rows as they now are.
-    if any("CREATE TABLE chains" in migration for migration in MIGRATIONS[version:]):
+    if version < _WITH_AUDIT <= len(MIGRATIONS):
         chain_earlier_rows(transaction)
