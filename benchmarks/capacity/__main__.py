@@ -2,7 +2,7 @@
 
 Finds the most conversations at which the median message is at most 20% slower than the scripted model: for the earlier
 checkout, for this one, and for this one on PostgreSQL with 2 ms of round trip. The gateway has one core, and all else
-the other. Exits with 1 if a target is missed.
+the other. Shedding stays on, and a refused message fails its step. Exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from sidecar.capacity.shortage import raise_file_limit
 from tests.support.postgres import running_postgres
 
 SLOWEST, ROUND_TRIP_SECONDS = 1.2, 0.002
-FIRST_SIZE, STEPS, SETTLE_SECONDS, MEASURE_SECONDS = 400, 5, 10, 4
+FIRST_SIZE, STEPS, SETTLE_SECONDS, MEASURE_SECONDS = 300, 4, 13, 5
 TIMES_THE_EARLIER, SHARE_ON_POSTGRES = 3, 0.7
 OTHER_CORE, *_, GATEWAYS_CORE = sorted(os.sched_getaffinity(0))
 

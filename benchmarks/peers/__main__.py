@@ -144,8 +144,8 @@ async def calls(folder: Path) -> list[Row]:
         )
     rest, mcp, theirs, mcp_2025, theirs_2025 = (each * 1e6 for each in seconds)
     return [
-        ("MCP tools/call, µs", mcp, theirs, 1 / 2),
-        ("2025 MCP tools/call, µs", mcp_2025, theirs_2025, 1 / 2),
+        ("MCP tools/call, µs", mcp, theirs, 1 / 3),
+        ("2025 MCP tools/call, µs", mcp_2025, theirs_2025, 1 / 3),
         ("REST call, µs", rest, theirs, 1 / 3),
     ]
 
@@ -196,7 +196,7 @@ async def chat(folder: Path) -> list[Row]:
             running(folder, *litellm, "--telemetry", "False", env=OFFLINE) as peer,
         ):
             mine, theirs = await take_turns((ours, complete, 300), (peer, complete, 64))
-    return [(f"chat answer of {CHUNKS} chunks, ms", mine * 1e3, theirs * 1e3, 1 / 12)]
+    return [(f"chat answer of {CHUNKS} chunks, ms", mine * 1e3, theirs * 1e3, 1 / 20)]
 
 
 async def convert(folder: Path) -> list[Row]:

@@ -8,6 +8,7 @@ import aiohttp
 
 from gateway.models import failure
 from gateway.models.failure import Dropped, Failure, Unanswered
+from gateway.models.turnstile import Turnstile
 from gateway.network.failures import proxy_failure, proxy_refusal
 from gateway.network.fetch import REPLY_HEAD_LIMITS
 from gateway.network.trust import ssl_context
@@ -62,6 +63,7 @@ class Transport:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), **REPLY_HEAD_LIMITS
         )
+        self._turnstile = Turnstile()
 
     async def aclose(self) -> None:
         await self._session.close()
@@ -113,7 +115,7 @@ class Transport:
         if response.content_type == "text/html":
             response.close()
             raise Failure("it answered with a web page; check the model's url", retry=False)
-        return EventSource(response, settings, started)
+        return EventSource(response, settings, started, self._turnstile)
 
 
 async def _start(response: aiohttp.ClientResponse) -> bytes:
@@ -129,7 +131,9 @@ async def _start(response: aiohttp.ClientResponse) -> bytes:
 class EventSource:
     """The events of one response. A single slow timer watches for silence, so a chunk costs none."""
 
-    def __init__(self, response: aiohttp.ClientResponse, settings: ModelSettings, started: float) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, settings: ModelSettings, started: float, turnstile: Turnstile
+    ) -> None:
         self.writing = False
         """Set once the model has written something: from then on it may not pause for long."""
         self.may_pause = False
@@ -143,18 +147,26 @@ class EventSource:
         self._whole = bytearray()
         self._loop = asyncio.get_running_loop()
         self._waiting_since: float | None = None
+        self._turnstile = turnstile
+        self._turn: asyncio.Future[None] | None = None
+        response.content.on_eof(self._stop_waiting)
         self._watch()
 
     async def events(self) -> list[bytes] | None:
         """Those that the next bytes complete, or None at the end."""
         if self.other_bytes > MAX_OTHER_BYTES:
             raise Failure(f"it sent more than {MAX_OTHER_BYTES // 1024**2} MB that held no answer", retry=False)
-        self._waiting_since = self._loop.time()
+        content, self._waiting_since = self._response.content, self._loop.time()
         try:
-            received = await self._response.content.readany()
+            received = await content.readany()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             raise Failure("the connection broke during its answer") from None
         self._waiting_since = None
+        # The first piece and the last never wait.
+        if self.writing and not content.is_eof() and (turn := self._turnstile.enter()):
+            self._turn = turn
+            await turn
+            received += b"" if content.exception() else content.read_nowait()
         self.other_bytes += len(received)
         if received and self._splitter:
             return self._splitter.feed(received)
@@ -175,6 +187,10 @@ class EventSource:
     def close(self) -> None:
         self._timer.cancel()
         self._response.close()
+
+    def _stop_waiting(self) -> None:
+        if self._turn and not self._turn.done():
+            self._turn.set_result(None)
 
     def _rest(self) -> list[bytes]:
         if self._splitter:
