@@ -64,7 +64,7 @@ async def converse(http: aiohttp.ClientSession, url: str, number: int, until: fl
 
 
 def probe(port: int, until: float) -> list[tuple[float, float]]:
-    """Every stream waits for the same event loop, so a probe shows how long all stall. On a full core, text also queues.
+    """Every stream waits for the same event loop, so a probe shows its stalls. On a full core, text also queues.
 
     This runs in a process of its own, or it would measure the load generator's pauses too.
     """

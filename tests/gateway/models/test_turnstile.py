@@ -44,7 +44,8 @@ async def test_a_stream_that_waits_takes_its_text_in_one_piece_as_soon_as_it_end
     second, third = asyncio.Event(), asyncio.Event()
     model = ScriptedModel(["a", second, "b", third, "c", "d"])
     async with connected(model) as models, models.stream(["m0"], PROMPT) as stream:
-        assert await anext(chunks := aiter(stream)) == Text("a")
+        chunks = aiter(stream)
+        assert await anext(chunks) == Text("a")
         rest = asyncio.create_task(rest_of(chunks))
         second.set()
         await eventually(lambda: waits)
