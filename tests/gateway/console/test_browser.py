@@ -132,7 +132,7 @@ async def test_key_sign_in_and_a_tool_by_keyboard_under_a_prefix(world, visit):
         await keyboard.type("wrong\n")
         await expect(page.get_by_role("alert")).to_contain_text("not valid")
         await keyboard.type("right-key\n")
-        await expect(page.locator("nav a")).to_have_text(["Chat", "Approvals", "History", "Tools"])
+        await expect(page.locator("nav a")).to_have_text(["Chat", "Approvals", "History", "Tools", "Usage"])
         await tab_to(page, page.get_by_role("link", name="Tools"), "Shift+Tab")
         await keyboard.press("Enter")
         await tab_to(page, page.locator(".row", has_text="POST /payments"))
