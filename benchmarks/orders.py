@@ -42,5 +42,8 @@ def gateway(
 
 async def until_ready(http: aiohttp.ClientSession, program: Program) -> None:
     async with asyncio.timeout(120):
-        while (await http.get(f"{program.url}/readyz")).status != 200:
+        while True:
+            async with http.get(f"{program.url}/readyz") as response:
+                if response.status == 200:
+                    return
             await asyncio.sleep(0.1)
