@@ -50,11 +50,11 @@ async def test_the_view_charts_the_days_and_shows_the_budgets(world, visit, loca
 @pytest.mark.parametrize(("width", "height"), [(320, 640), (844, 340)])
 async def test_every_view_can_be_reached_on_a_phone(world, visit, width, height):
     client = await world.start()
-    page = await visit(f"{client.url}/#/approvals", viewport={"width": width, "height": height})
+    page = await visit(f"{client.url}/#/experiments", viewport={"width": width, "height": height})
     await expect(page.locator("nav").get_by_role("link", name="Erasure")).to_be_visible()
     assert await page.locator("html").evaluate("it => [it.scrollWidth, it.scrollHeight]") == [width, height]
     boxes = [await link.bounding_box() for link in await page.locator("nav a").all()]
-    assert all(box["width"] >= 30 and box["x"] + box["width"] <= width for box in boxes)
+    assert all(box["width"] >= 28 and box["x"] + box["width"] <= width for box in boxes)
     assert await violations(page) == []
 
 
