@@ -1,4 +1,4 @@
-"""Time and peak memory to make each corpus document's tools, one process each: python benchmarks/corpus.py"""
+"""Time and peak memory to make each corpus document's tools, one process each: python -m benchmarks.corpus"""
 
 import csv
 import json
@@ -34,7 +34,7 @@ def main() -> int:
     results = []
     print(f"{'document':48} {'tools':>11} {'load s':>7} {'+schemas':>8} {'CPU s':>6} {'MB':>5}")
     for row in rows:
-        command = [sys.executable, __file__, str(CORPUS / "documents" / row["file"])]
+        command = [sys.executable, "-m", "benchmarks.corpus", str(CORPUS / "documents" / row["file"])]
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         results.append(result)
         costs = "{load:7.2f} {all:8.2f} {cpu:6.2f} {megabytes:5.0f}".format_map(result)

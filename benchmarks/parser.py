@@ -1,4 +1,4 @@
-"""Streaming in 4-character chunks, against re-parsing each prefix with jiter: python benchmarks/parser.py"""
+"""Streaming in 4-character chunks, against re-parsing each prefix with jiter: python -m benchmarks.parser"""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""Inject seeded faults into the BFCL calls: python benchmarks/parser_faults.py ../shared/corpus/bfcl"""
+"""Inject seeded faults into the BFCL calls: python -m benchmarks.parser_faults ../shared/corpus/bfcl"""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Fuzz the parser (needs atheris): python benchmarks/parser_fuzz.py -max_total_time=60"""
+"""Fuzz the parser (needs atheris): python -m benchmarks.parser_fuzz -max_total_time=60"""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Tool search beside plain stemmed BM25: recall at 10, then time on the whole corpus: python benchmarks/search.py
+"""Tool search beside plain stemmed BM25: recall at 10, then time on the whole corpus: python -m benchmarks.search
 
 Recall is the share of a request's needed operations among the first ten results, averaged over requests.
 `search_model_labelled.jsonl` was written and labelled by a model before any tuning: do not tune on it.
