@@ -74,7 +74,7 @@ class Index:
             return []
         allowed = self._known if allowed is None else allowed
         names, times = self._names, recent or {}
-        scores = self._matches(query, max(limit, _CANDIDATES), allowed, times)
+        scores = self._matches(query, max(min(limit, len(names)), _CANDIDATES), allowed, times)
         scores |= self._finders(scores, allowed)
         order = sorted(scores, key=lambda tool: (-scores[tool], -times.get(names[tool], float("-inf")), names[tool]))
         exact = [name] if (name := query.strip().strip("`'\"")) in self._known and name in allowed else []

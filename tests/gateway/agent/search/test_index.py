@@ -73,6 +73,10 @@ def test_an_empty_index_and_a_limit_of_none(shop):
     assert shop.search("order", 0) == shop.search("order", -1) == []
 
 
+def test_a_huge_limit_gives_all_that_match(shop):
+    assert shop.search("order", 10**30) == shop.search("order", 1000) != []
+
+
 def test_an_exact_name_comes_first_if_allowed():
     index = Index([service({"GET /a get_it": "Nothing", "GET /get get": "Get", "GET /b the": "Other"})])
     assert index.search(" `get_it` ", 5)[0] == "get_it"
