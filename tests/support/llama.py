@@ -1,4 +1,4 @@
-"""A real model, SmolLM2-360M, under llama.cpp on a free loopback port. It tests protocols, not judgement."""
+"""A real model, granite-4.0-350m, under llama.cpp on a free loopback port. It tests protocols, not judgement."""
 
 import contextlib
 from dataclasses import dataclass
@@ -7,14 +7,11 @@ from pathlib import Path
 from tests.support.programs import find_model, find_program, running
 from tests.support.sockets import free_port
 
-# The model's own template leaves the tools out.
-TEMPLATE = Path(__file__).with_name("chatml_tools.jinja")
-
 
 @dataclass(frozen=True)
 class Llama:
     url: str
-    name: str = "smollm2"
+    name: str = "granite"
     context_window: int = 4096
 
 
@@ -28,7 +25,7 @@ def running_llama(folder):
     llama = Llama(f"http://127.0.0.1:{port}/v1")
     command = [
         *(program, "--model", model, "--alias", llama.name, "--host", "127.0.0.1", "--port", str(port)),
-        *("--offline", "--no-ui", "--jinja", "--chat-template-file", TEMPLATE),
+        *("--offline", "--no-ui", "--jinja"),
         *("--ctx-size", str(llama.context_window), "--parallel", "1"),
         # Repeatable, and short even when the model rambles, unless a request says otherwise.
         *("--temp", "0", "--n-predict", "200"),

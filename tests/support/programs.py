@@ -36,8 +36,8 @@ def find_python(version):
 
 
 def find_model():
-    """The path of SmolLM2-360M-Instruct as GGUF."""
-    model = programs_folder() / "model/model.gguf"
+    """The path of granite-4.0-350m as GGUF."""
+    model = programs_folder() / "granite/model.gguf"
     return model if model.is_file() else missing("the test model")
 
 
