@@ -19,7 +19,7 @@ demo: $(INSTALLED)
 	$(BIN)/toolway demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 4 --dist worksteal -m "not real" $(ARGS)
+	$(BIN)/pytest -q -n 6 --dist worksteal -m "not real" $(ARGS)
 
 test-real: $(INSTALLED)
 	$(BIN)/pytest -q -m real $(ARGS)
