@@ -103,6 +103,9 @@ class Firefox:
     async def wait_for_text(self, text):
         await self._until(f"Boolean({_finding('*', text)})", f"text {text!r}")
 
+    async def wait_until(self, js):
+        await self._until(js, f"truth in {js}")
+
     async def _begin(self):
         await self._send("session.new", capabilities={})
         await self._send("session.subscribe", events=["log.entryAdded"])

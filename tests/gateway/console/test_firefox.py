@@ -8,6 +8,8 @@ from tests.support.scripted_model import call
 
 pytestmark = pytest.mark.real
 
+WAITING = "document.querySelector('nav .count').textContent"
+
 
 async def test_chat_approve_and_open_each_view(world):
     client = await world.start()
@@ -18,9 +20,12 @@ async def test_chat_approve_and_open_each_view(world):
         await page.press("Enter")
         await page.wait_for_text("Needs approval")
         assert not world.bank.writes
+        await page.wait_until(f"{WAITING} === '1'")
         await page.click("button", "Approve")
         await page.wait_for_text("Bo is paid.")
         assert [write.json for write in world.bank.writes] == [{"to": "Bo"}]
+        # The Approvals view hears of the decision on a stream of its own, which can be later than the chat's.
+        await page.wait_until(f"{WAITING} === ''")
 
         views = {"Approvals": "Nothing is waiting", "History": "Pay Bo", "Tools": "get_account", "Services": "Healthy"}
         for view, text in views.items():
