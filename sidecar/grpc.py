@@ -39,7 +39,7 @@ def message_claims(method: str, message: bytes, metadata: Iterable[tuple[str, st
 
 
 class _Guard(Middleware[None]):
-    """What the two interceptors share. docs/grpc.md explains each option."""
+    """What the two interceptors share. docs/topics/grpc.md explains each option."""
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ class AgentContextMiddleware(Middleware[ASGIApp]):
     """Admits signed requests to an ASGI application, and gives their identity to `current_context()`.
 
     `mode="optional"` also admits requests with no token, which then have no identity. The exact paths in
-    `public` are open to all and never have one. docs/sidecar.md explains each option.
+    `public` are open to all and never have one. docs/topics/sidecar.md explains each option.
     """
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

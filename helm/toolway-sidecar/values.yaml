@@ -1,4 +1,4 @@
-# Your chart sets these under `toolway-sidecar`. docs/kubernetes.md explains them.
+# Your chart sets these under `toolway-sidecar`. docs/topics/kubernetes.md explains them.
 
 image:
   repository: ""  # Required: build the Dockerfile and push it.

@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these. A `secret` is the name of a Secret in the release's namespace.
+# docs/topics/kubernetes.md explains these. A `secret` is the name of a Secret in the release's namespace.
 
 image:
   repository: ""  # Required: build the Dockerfile and push it.

@@ -1,1 +1,1 @@
-"""Idempotency-Key support for a service that has none. docs/dedupe.md is its specification."""
+"""Idempotency-Key support for a service that has none. docs/topics/sidecar.md is its specification."""

@@ -135,7 +135,7 @@ LEFT_OPEN = {
     ),
 }
 FAULTS_OF_THE_DOCUMENT = {
-    "the branches of a oneOf overlap by nature (docs/tools.md)": lambda d: (
+    "the branches of a oneOf overlap by nature (docs/topics/tools.md)": lambda d: (
         d.rule == "oneOf" and "is valid under each of" in d.message
     ),
     "a #fragment in a path is not sent, so the judge picks a sibling operation": lambda d: (
@@ -152,7 +152,7 @@ FAULTS_OF_THE_DOCUMENT = {
         d.rule in ("oneOf", "anyOf") and "discriminator" in d.fault.schema and d.message.endswith("not be resolved")
     ),
     "a pattern is written as /^a JavaScript literal$/": lambda d: d.rule == "pattern" and "match '/^" in d.message,
-    "a nullable object with no content may stand for any value (docs/tools.md)": lambda d: (
+    "a nullable object with no content may stand for any value (docs/topics/tools.md)": lambda d: (
         d.rule == "type" and d.fault.schema.get("nullable") and is_bare(d.fault.schema)
     ),
     "an empty enum would refuse everything": lambda d: d.rule == "enum" and "is not one of []" in d.message,

@@ -18,7 +18,7 @@ from tests.support.sockets import eventually, free_port
 
 pytestmark = pytest.mark.real
 
-PAGE = "docs/getting-started.md"
+PAGE = "docs/tutorial.md"
 KEY = "a-long-random-value"
 
 

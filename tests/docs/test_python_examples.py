@@ -15,7 +15,10 @@ from tests.support.wsgi import serving_wsgi
 
 
 def test_the_parser_page():
-    (first, second), names = blocks("docs/parser.md", "python"), {"Envelope": parsing.Envelope, "Piece": parsing.Piece}
+    (first, second), names = (
+        blocks("docs/topics/parser.md", "python"),
+        {"Envelope": parsing.Envelope, "Piece": parsing.Piece},
+    )
     with pytest.raises(parsing.InvalidCall) as raised:
         exec(first, {})
     assert first.endswith(f"# InvalidCall: {raised.value}\n")
@@ -27,14 +30,17 @@ def test_the_parser_page():
 def test_the_tools_page(tmp_path, monkeypatch, capsys):
     shutil.copy(ROOT / "openapi_samples/shop/openapi.yaml", tmp_path)
     monkeypatch.chdir(tmp_path)
-    exec(blocks("docs/tools.md", "python")[0], {})
+    exec(blocks("docs/topics/tools.md", "python")[0], {})
     method, url = capsys.readouterr().out.split()[:2]
     assert method == "GET" and url.endswith("/orders/7")
 
 
 @pytest.mark.parametrize(("block", "serve"), [(0, serving), (1, serving_wsgi)])
 async def test_the_sidecar_page(block, serve):
-    signer, service = Signer(ec.generate_private_key(ec.SECP256R1()), "k"), blocks("docs/sidecar.md", "python")[block]
+    signer, service = (
+        Signer(ec.generate_private_key(ec.SECP256R1()), "k"),
+        blocks("docs/topics/sidecar.md", "python")[block],
+    )
     token = signer.sign({"iss": "toolway", "aud": "shop", "sub": "u-17", **request_claims("GET", "/whoami", (), b"")})
     names = {"__name__": __name__}
     async with serving(JSONResponse({"keys": [signer.public_jwk()]}), lifespan="off") as keys:

@@ -15,53 +15,53 @@ from tests.support.manual import PAGES, blocks, quoted, rows, sections
 
 # Where each part of the model is described.
 PLACES = {
-    "Settings": "settings.md#top-level",
-    "Limits": "settings.md#limits",
-    "McpSettings": "settings.md#top-level",
-    "FunctionSettings": "settings.md#top-level",
-    "OpenApiService": "settings.md#services",
-    **dict.fromkeys(("McpService", "Command"), "mcp-servers.md#settings"),
-    "GrpcService": "grpc.md#settings",
-    "KafkaService": "kafka.md#settings",
+    "Settings": "topics/settings.md#top-level",
+    "Limits": "topics/settings.md#limits",
+    "McpSettings": "topics/settings.md#top-level",
+    "FunctionSettings": "topics/settings.md#top-level",
+    "OpenApiService": "topics/settings.md#services",
+    **dict.fromkeys(("McpService", "Command"), "topics/mcp-servers.md#settings"),
+    "GrpcService": "topics/grpc.md#settings",
+    "KafkaService": "topics/kafka.md#settings",
     **dict.fromkeys(
-        ("OpenApiTenant", "McpTenant", "GrpcTenant", "KafkaTenant"), "tenants.md#a-service-for-each-tenant"
+        ("OpenApiTenant", "McpTenant", "GrpcTenant", "KafkaTenant"), "guides/tenants.md#a-service-for-each-tenant"
     ),
-    "Selector": "settings.md#services",
-    "ToolSettings": "settings.md#tools",
-    **dict.fromkeys(("ServiceAuth", "Basic", "ApiKey", "OAuthClient", "Tls"), "settings.md#credentials"),
-    "TokenExchange": "security.md#the-users-own-token",
-    "NetworkSettings": "network.md#outbound-traffic",
-    "ApprovalRule": "approvals.md#rules",
-    "AuditSettings": "audit.md#what-deletion-leaves",
-    "Masking": "results.md#masking",
-    "Constant": "settings.md#services",
-    "ScriptSettings": "scripts.md#limits",
-    "FileStorage": "files.md#storage",
-    "ArchiveSettings": "archive.md#settings",
-    "Paging": "scripts.md#paging",
-    "Wait": "jobs.md#the-wait-setting",
-    "ModelSettings": "models.md#settings",
-    "Price": "usage.md#prices",
-    **dict.fromkeys(("BudgetSettings", "Allowance"), "usage.md#budgets"),
-    "Quirks": "models.md#quirks",
-    "AgentSettings": "agents.md#agents",
-    "Rule": "agents.md#rules",
-    "RuleStep": "plans.md#rules-with-steps",
-    "UndoSettings": "plans.md#undo",
-    "Webhook": "webhooks.md#webhooks",
-    "PromptVersion": "agents.md#prompts",
-    "Fallback": "agents.md#fallbacks",
-    "Shadow": "shadows.md#shadows",
-    **dict.fromkeys(("AuthSettings", "CallerKey", "Oidc", "ClaimNames"), "security.md#callers"),
-    **dict.fromkeys(("KubernetesSettings", "NamespaceSettings"), "kubernetes-discovery.md#settings"),
+    "Selector": "topics/settings.md#services",
+    "ToolSettings": "topics/settings.md#tools",
+    **dict.fromkeys(("ServiceAuth", "Basic", "ApiKey", "OAuthClient", "Tls"), "topics/settings.md#credentials"),
+    "TokenExchange": "topics/security.md#the-users-own-token",
+    "NetworkSettings": "topics/settings.md#outbound-traffic",
+    "ApprovalRule": "topics/approvals.md#rules",
+    "AuditSettings": "topics/audit.md#what-deletion-leaves",
+    "Masking": "topics/results.md#masking",
+    "Constant": "topics/settings.md#services",
+    "ScriptSettings": "topics/scripts.md#limits",
+    "FileStorage": "topics/files.md#storage",
+    "ArchiveSettings": "topics/audit.md#settings",
+    "Paging": "topics/scripts.md#paging",
+    "Wait": "topics/jobs.md#the-wait-setting",
+    "ModelSettings": "topics/models.md#settings",
+    "Price": "topics/usage.md#prices",
+    **dict.fromkeys(("BudgetSettings", "Allowance"), "topics/usage.md#budgets"),
+    "Quirks": "topics/models.md#quirks",
+    "AgentSettings": "topics/agents.md#agents",
+    "Rule": "topics/agents.md#rules",
+    "RuleStep": "topics/plans.md#rules-with-steps",
+    "UndoSettings": "topics/plans.md#undo",
+    "Webhook": "topics/approvals.md#webhooks",
+    "PromptVersion": "topics/agents.md#prompts",
+    "Fallback": "topics/agents.md#fallbacks",
+    "Shadow": "topics/changes.md#shadows",
+    **dict.fromkeys(("AuthSettings", "CallerKey", "Oidc", "ClaimNames"), "topics/security.md#callers"),
+    **dict.fromkeys(("KubernetesSettings", "NamespaceSettings"), "topics/kubernetes.md#settings"),
 }
 # These have a table there, with a row for every key.
 TABLED = "Settings Limits OpenApiService ToolSettings ServiceAuth ApprovalRule ModelSettings Quirks AgentSettings"
 TABLED += " Rule AuthSettings NetworkSettings ScriptSettings Paging Wait FileStorage"
 # Pages with YAML that is something else, and the top-level keys that tell it.
 OTHER_YAML = {
-    "docs/sources.md": {"overlay"},
-    "docs/kubernetes.md": {"replicas", "dependencies", "toolway-sidecar"},
+    "docs/topics/openapi.md": {"overlay"},
+    "docs/topics/kubernetes.md": {"replicas", "dependencies", "toolway-sidecar"},
 }
 
 
@@ -100,7 +100,10 @@ def test_the_settings_page_names_no_key_that_does_not_exist():
     values = {"default", "toolway", "iss", "api", "servers", "false", "_", "agent", "conversation", "body"}
     values |= {"writes", "never", "always", "read", "write"}
     texts = [
-        token.content for each in sections("docs/settings.md").values() for token in each if token.type == "inline"
+        token.content
+        for each in sections("docs/topics/settings.md").values()
+        for token in each
+        if token.type == "inline"
     ]
     named = {span for text in texts for span in quoted(text) if re.fullmatch(r"[a-z_][a-z0-9_]*", span)}
     assert named - values - set().union(*KEYS.values()) == set()
@@ -125,5 +128,5 @@ def test_every_settings_example_loads(data, text, tmp_path, monkeypatch):
     (tmp_path / "secret").write_text("value")
     data = json.loads(re.sub(r"\$\{file:[^}]+", "${file:secret", json.dumps(data)))
     Authority(tmp_path, "company-ca")
-    (tmp_path / "script.yaml").write_text(blocks("docs/testing.md", "yaml")[1])
+    (tmp_path / "script.yaml").write_text(blocks("docs/topics/evaluations.md", "yaml")[-1])
     assert check_settings(data, tmp_path).model_fields_set == set(data)

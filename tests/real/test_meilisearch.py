@@ -87,7 +87,7 @@ async def test_without_a_wait_a_write_is_only_accepted(world, meili):
 
 @needs_shared
 async def test_the_manuals_example_works_on_meilisearchs_own_document(tmp_path, meili):
-    wait = parse_text(blocks("docs/jobs.md", "yaml")[0].encode(), "jobs.yaml")["services"]["search"]["wait"]
+    wait = parse_text(blocks("docs/topics/jobs.md", "yaml")[0].encode(), "jobs.yaml")["services"]["search"]["wait"]
 
     def write(wait):
         search = service(tmp_path, meili.base_url, wait=wait, openapi=str(SHARED / "corpus/documents/meilisearch.json"))

@@ -11,7 +11,7 @@ from sidecar.token import Signer, request_claims
 
 
 def test_the_manuals_example_is_what_we_sign():
-    manual = (Path(__file__).parents[2] / "docs/sidecar.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/topics/sidecar.md").read_text(encoding="utf-8")
     documented = json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1])
     headers = [("Content-Type", "application/json"), ("Cookie", "region=eu")]
     assert request_claims("POST", "/orders/42/cancel?notify=true", headers, b"{}") == documented

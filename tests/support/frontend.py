@@ -14,7 +14,7 @@ def bundle(script, example_language, folder, *options):
     """The script imports the manual's example in that language as "manual"."""
     packages = programs_folder() / "frontend/node_modules"
     esbuild = next(packages.glob("@esbuild/*/bin/esbuild"), None) or missing("frontend")
-    manual = (ROOT / "docs/frontends.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/topics/clients.md").read_text(encoding="utf-8")
     example, output = folder / f"manual.{example_language}", folder / "bundle.js"
     example.write_text(re.search(rf"```{example_language}\n(.*?)```", manual, re.S)[1], encoding="utf-8")
     command = [esbuild, ROOT / "tests/frontend" / script, "--bundle", f"--alias:manual={example}", *options]

@@ -101,7 +101,7 @@ async def test_every_metric_and_label_that_is_named_exists_and_is_documented(scr
         assert names and set(shown) <= set(grouped), expression
         for name in names:
             assert {*grouped, *matched} - SET_BY_PROMETHEUS <= labels[name], expression
-    manual = (ROOT / "docs/observability.md").read_text()
+    manual = (ROOT / "docs/topics/observability.md").read_text()
     own = [it.name for it in text_string_to_metric_families(scraped[0]) if it.name.startswith("toolway_")]
     assert [name for name in own if f"`{name.removeprefix('toolway_')}" not in manual] == []
 

@@ -143,7 +143,7 @@ def start(world, internet, monkeypatch):
 
     async def with_recipe(name):
         provider = PROVIDERS[name]
-        [text] = [token.content for token in sections("docs/identity-providers.md")[name] if token.type == "fence"]
+        [text] = [token.content for token in sections("docs/guides/sign-in.md")[name] if token.type == "fence"]
         recipe = yaml.safe_load(text)
         key = jwt.algorithms.RSAAlgorithm.to_jwk(KEY.public_key(), as_dict=True) | {"kid": "one", "use": "sig"}
         keys = [key | {"use": "enc", "alg": "RSA-OAEP"}, key | provider.key]

@@ -104,7 +104,9 @@ async def test_limits_are_told_to_the_model(world, era):
 
 async def test_the_documented_example(world, era, capsys):
     gateway = await world.start()
-    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[4] / "docs/mcp.md").read_text(), re.S)[1]
+    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[4] / "docs/topics/clients.md").read_text(), re.S)[
+        1
+    ]
     code = code.replace("http://127.0.0.1:8080", gateway.url).replace("=ask)", f"=ask, mode={era!r})")
     names = {"__name__": "example", "input": lambda prompt: "y"}
     exec(code, names)

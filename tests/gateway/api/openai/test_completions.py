@@ -191,7 +191,7 @@ async def test_title_requests_never_reach_the_agent(world, window):
 async def test_the_example_in_the_manual(world, monkeypatch):
     gateway = await world.start()
     world.model.add(PAY, "Paid.")
-    page = (Path(__file__).parents[4] / "docs/openai.md").read_text()
+    page = (Path(__file__).parents[4] / "docs/topics/clients.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("http://127.0.0.1:8080", gateway.url)
     monkeypatch.setenv("NO_PROXY", "*")
     shown = []

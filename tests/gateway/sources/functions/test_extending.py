@@ -30,19 +30,21 @@ def functions():
 
 @pytest.fixture
 async def sample(world, functions):
-    [settings] = blocks("extending.md", "yaml")
+    [settings] = blocks("topics/extending.md", "yaml")
     return await world.start(agent={"prompt": "Last: {{ memory.last_tool }}"}, **yaml.safe_load(settings))
 
 
 def test_the_manual_shows_the_samples_as_they_are(functions):
-    assert blocks("extending.md", "python")[1:] == [Path(module.__file__).read_text() for module in (functions, hooks)]
+    assert blocks("topics/extending.md", "python")[1:] == [
+        Path(module.__file__).read_text() for module in (functions, hooks)
+    ]
 
 
 async def test_the_manuals_app_serves_under_its_prefix(world, monkeypatch):
     (world.folder / "toolway.yaml").write_text(yaml.safe_dump(world.settings()))
     monkeypatch.chdir(world.folder)
     names = {}
-    exec(blocks("extending.md", "python")[0], names)
+    exec(blocks("topics/extending.md", "python")[0], names)
     async with serving(names["app"]) as url, Client(f"{url}/agent") as client:
         assert (await client.tool("list_payments")).json()["outcome"] == "done"
 
@@ -130,7 +132,7 @@ async def test_a_hook_that_cannot_work_is_an_error_at_start(world, name):
 
 
 async def test_the_manuals_mock_model_and_mock_service(tmp_path):
-    settings, script = blocks("testing.md", "yaml")
+    settings, script = blocks("topics/evaluations.md", "yaml")[-2:]
     (tmp_path / "toolway.yaml").write_text(settings)
     (tmp_path / "script.yaml").write_text(script)
     shutil.copy(Path(shop.__file__).with_name("openapi.yaml"), tmp_path)
