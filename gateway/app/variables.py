@@ -22,6 +22,11 @@ def content_of(path: Path) -> bytes:
         return b""
 
 
+def as_written(text: str) -> str:
+    """How the settings spell this text, so that no part of it is taken for a variable."""
+    return _VARIABLE.sub(lambda match: f"${match[0]}", text)
+
+
 @dataclass(frozen=True)
 class Variables:
     """Fills in one reading of the settings, and notes each file that it reads, so that the file can be followed."""

@@ -197,6 +197,7 @@ class ServiceTools:
     description: str = ""
     findings: tuple[str, ...] = ()
     """The warnings that are about the settings, and not about the document."""
+    title: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -298,6 +299,7 @@ def service_tools(
         tuple(it.message for it in findings if it.fails_check),
         found.description,
         tuple(f"services.{name}.{remark}" for remark in remarks),
+        found.title,
     )
 
 

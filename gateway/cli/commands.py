@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import archive, call, case, chat, check, demo, diff, erase, evaluate, keys, log, serve, tools
+from gateway.cli import archive, call, case, chat, check, demo, diff, erase, evaluate, init, keys, log, serve, tools
 from gateway.cli.terminal import complain
 from gateway.domain.errors import Problem
 from gateway.settings.base import SettingsError
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, serve.serve, tools.tools, call.call, chat.chat, check.check, log.log, keys.keys):
+for command in (demo.demo, init.init, serve.serve, tools.tools, call.call, chat.chat, check.check, log.log, keys.keys):
     app.command()(command)
 
 

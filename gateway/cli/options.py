@@ -60,7 +60,7 @@ def settings_from(
 
     def amend(data: dict[str, Any]) -> dict[str, Any]:
         services = _section(data, "services")
-        given = [_add_source(services, source, base_url) for source in sources]
+        given = [add_source(services, source, base_url) for source in sources]
         if len(set(given)) < len(given):
             raise SettingsError("give each of several sources its own name, as NAME=SOURCE")
         if base_url and not given:
@@ -136,7 +136,7 @@ def source_name(source: str, services: Collection[str]) -> str | None:
     return named[1] if named else None
 
 
-def _add_source(services: dict[str, Any], source: str, base_url: str | None) -> str:
+def add_source(services: dict[str, Any], source: str, base_url: str | None) -> str:
     named = source_name(source, services)
     name, address = (named, source[len(named) + 1 :]) if named else (UNNAMED, source)
     service = _section(services, name)

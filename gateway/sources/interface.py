@@ -227,6 +227,7 @@ class Snapshot:
     """Finds where the source's description breaks its own specification. It is slow."""
     description: str = ""
     """What the service says of itself."""
+    title: str = ""
 
 
 async def snapshot_of_reading(reading: Bundle | Exception, build: Callable[[Bundle], Snapshot]) -> Snapshot:

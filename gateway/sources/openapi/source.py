@@ -88,7 +88,9 @@ class Source:
         self._bundle, self._schemes = bundle, found.security_schemes
         version = hashlib.sha256(encode(bundle)).hexdigest()
         violations = partial(_violations, bundle)
-        return Snapshot(tools, found.skipped, found.warnings, None, bundle.root, version, violations, found.description)
+        return Snapshot(
+            tools, found.skipped, found.warnings, None, bundle.root, version, violations, found.description, found.title
+        )
 
     def _access(self) -> sources.Access:
         loop = asyncio.get_running_loop()

@@ -1,0 +1,134 @@
+"""`toolway init`."""
+
+import asyncio
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlsplit
+
+import typer
+
+from discovery.names import snake_case
+from gateway.app.settings_file import check_settings
+from gateway.app.variables import as_written
+from gateway.catalog.entries import ServiceTools
+from gateway.catalog.risks import owners, risks_of
+from gateway.cli import options
+from gateway.cli.check import read_sources, require_usable
+from gateway.cli.init_file import GROUPS, MOST_LISTED, Draft, settings_text, variable
+from gateway.cli.terminal import say
+from gateway.settings.base import SettingsError
+from gateway.settings.root import FUNCTIONS, Settings
+from gateway.sources.openapi.tool import HttpTool
+
+_USUAL = Path("toolway.yaml")
+_FILLER = re.compile(r"apis?|rest|restful|http|open|openapi|swagger|spec|specification|docs?|documentation|"
+                     r"reference|service|server|sample|the|an?|for|of|fast|definition|v?\d.*")  # fmt: skip
+_HARMLESS_QUERY = ("format", "group", "version", "api-version", "lang")
+
+
+def init(
+    source: Annotated[str, typer.Argument(help=options.SOURCE_HELP)],
+    model: options.Model = None,
+    model_url: options.ModelUrl = None,
+    base_url: options.BaseUrl = None,
+    every: Annotated[bool, typer.Option("--all", help=f"List every risk, not {MOST_LISTED} of each kind.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    config: Annotated[Path, typer.Option(envvar="TOOLWAY_CONFIG", help="The file to write.")] = _USUAL,
+) -> None:
+    """Write a settings file to start from, which points out the operations that look risky."""
+    if not force and os.path.lexists(config):
+        raise SettingsError(f"{config} exists: replace it with --force, or name another file with --config")
+    if not force and config == _USUAL:
+        options.settings_file(None)  # A new toolway.yaml would take the place of a toolway.yml in silence.
+    data: dict[str, Any] = {"services": {}}
+    given = options.add_source(data["services"], source, base_url)
+    service = data["services"][given]
+    if model or model_url:
+        options.set_default_model(data, model, model_url)
+    literal = {key: as_written(value) for key, value in service.items()}
+    tools = asyncio.run(_read(check_settings(data | {"services": {given: literal}}, Path.cwd(), "the command line")))
+
+    name = given if options.source_name(source, ()) else service_name(tools.title, service["openapi"])
+    unset: dict[str, str] = {}
+    service = literal | {"openapi": _location(service["openapi"], config, variable(name, "openapi_url"), unset)}
+    default = data.get("models", {}).get("default", {})
+    if default:
+        default |= {"name": as_written(default["name"]), "url": _url(default["url"], "MODEL_URL", "--model-url", unset)}
+    draft = _draft(name, service, default, tools)
+    _write(config, settings_text(draft, None if every else MOST_LISTED), force)
+    _report(draft, len(tools.entries), config, unset)
+
+
+async def _read(settings: Settings) -> ServiceTools:
+    async with read_sources(settings) as registry:
+        require_usable(registry)
+        return registry.catalog.services[next(iter(settings.services))]
+
+
+def _draft(name: str, service: dict[str, Any], model: dict[str, Any], tools: ServiceTools) -> Draft:
+    entries = tools.entries
+    schemes = next((entry.tool.schemes for entry in entries if isinstance(entry.tool, HttpTool)), {})
+    risky = [(entry.tool, risks) for entry in entries if (risks := risks_of(entry))]
+    lacks_address = any(entry.tool.lacks_address for entry in entries)
+    return Draft(name, tools.title, service, model, lacks_address, schemes, risky, owners(entries), tools.skipped)
+
+
+def service_name(title: str, location: str) -> str:
+    """The first words of the title that say something, or else of the file's name."""
+    for text in (title.lower(), "" if "://" in location else Path(location).stem):
+        words = [word for word in snake_case(text).split("_") if word and not _FILLER.fullmatch(word)]
+        if (name := "_".join(words[:2])[:30]) and name != FUNCTIONS:
+            return name
+    return options.UNNAMED
+
+
+def _location(location: str, config: Path, name: str, unset: dict[str, str]) -> str:
+    if "://" in location:
+        return _url(location, name, "SOURCE", unset)
+    # `..` leads out of a folder's real place, and not out of a link to it.
+    document, folder = Path(location), config.absolute().parent.resolve()
+    document = document.parent.resolve() / document.name
+    if os.path.commonpath([document, folder]) == folder.anchor:
+        return as_written(str(document))
+    relative = os.path.relpath(document, folder)
+    return as_written(relative if re.match(r"[\w.]", relative) else f"./{relative}")
+
+
+def _url(url: str, name: str, flag: str, unset: dict[str, str]) -> str:
+    """A URL that may hold a secret is left to a variable, since the file is likely to be committed."""
+    parts = urlsplit(url)
+    if "@" in parts.netloc or any(key not in _HARMLESS_QUERY for key, _ in parse_qsl(parts.query, True)):
+        unset[name] = flag
+        return f"${{{name}}}"
+    return as_written(url.partition("#")[0])
+
+
+def _write(path: Path, text: str, force: bool) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+
+
+def _report(draft: Draft, tools: int, config: Path, unset: dict[str, str]) -> None:
+    say(f"Wrote {config} for the service {draft.name}: {tools} tools, {len(draft.skipped)} skipped.")
+    counts = {title: len(draft.group(kind)) for kind, (title, _) in GROUPS.items()}
+    counts["Arguments that seem to name the user or the tenant"] = len(draft.owners)
+    if any(counts.values()):
+        say("\nRead what it says of these:")
+        for title, count in counts.items():
+            if count:
+                say(f"  {count:>4}  {title}")
+    steps = [f"Set {name} to the URL that you gave as {flag}. It may hold a secret." for name, flag in unset.items()]
+    steps += ["Set `base_url` in the file: the document names no server."] * draft.lacks_address
+    steps += ["Turn on the service's `auth` in the file, if it needs credentials."] * bool(draft.schemes)
+    steps += ["Set a model in the file, to chat."] * (not draft.model)
+    flag = "" if config == _USUAL else f" --config {shlex.quote(str(config))}"
+    say("\nNext:")
+    for step in (*steps, f"toolway check{flag}", f"toolway serve{flag} --dev"):
+        say(f"  {step}")
