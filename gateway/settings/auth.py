@@ -32,39 +32,56 @@ class CallerKey(Section):
     """An API key, and the caller that it stands for."""
 
     key: Secret
+    """The caller sends this key as `Authorization: Bearer`."""
     user: Identifier
+    """The key stands for this user."""
     tenant: Identifier = DEFAULT_TENANT
+    """The key belongs to this tenant."""
     tenants: Annotated[tuple[Identifier, ...], BeforeValidator(one_or_many), AfterValidator(_no_patterns)] = ()
-    """The other tenants that it may mint tokens for and operate on, or `*` for all."""
+    """The key may also make browser tokens for these tenants, and operate on them. `*` stands for all."""
     roles: Words = ()
+    """The key has these roles, and so do the users that it acts for."""
     claims: dict[str, Any] = {}
+    """Prompts and `bind` can use these values as `claims.NAME`."""
     act_for_users: bool = False
+    """The key may name a user with `userId`, and make browser tokens."""
     approve: bool = False
+    """The key may approve held calls. Leave this off for an agent's key, so that the agent cannot approve its own
+    calls."""
 
 
 class ClaimNames(Section):
     """The claims of an access token that name the user, tenant and roles."""
 
     user: str = "sub"
+    """This claim names the user."""
     tenant: str | None = None
+    """This claim names the tenant."""
     roles: str = "roles"
+    """This claim holds the user's roles."""
 
 
 class Oidc(Outbound):
     """The identity provider whose access tokens are accepted."""
 
     issuer: Url
+    """A token's `iss` must be this URL."""
     audience: Annotated[Words, Field(min_length=1)]
+    """A token's `aud` must include one of these."""
     jwks_url: Url | None = None
+    """The provider's keys are fetched here. By default the issuer's discovery document says where."""
     claims: ClaimNames = Field(default_factory=ClaimNames)
+    """These keys say which of a token's claims describe the caller."""
     tenant: Identifier = DEFAULT_TENANT
-    """Everyone's tenant, unless `claims.tenant` names a claim."""
+    """Every user is in this tenant, unless `claims.tenant` names a claim."""
     client_id: str | None = None
-    """The public client that the console signs in as."""
+    """The console signs in as this public client."""
     scopes: Words = ("openid",)
+    """The console asks for these scopes."""
     sign_in_params: dict[str, str] = {}
-    """More parameters for the console's authorization request, such as Auth0's `audience`."""
+    """The console adds these parameters to its authorization request, such as Auth0's `audience`."""
     accept_id_tokens: bool = False
+    """ID tokens are accepted as well as access tokens."""
 
     @field_validator("sign_in_params")
     @classmethod
@@ -78,9 +95,13 @@ class AuthSettings(Section):
     """How callers prove who they are, and which roles reach past chat."""
 
     api_keys: tuple[CallerKey, ...] = ()
+    """Backends call the gateway with these keys."""
     oidc: Oidc | None = None
+    """Users call the gateway with JWT access tokens from this identity provider."""
     direct_call_roles: Annotated[Words, Field(min_length=1)] | None = None
+    """A caller needs one of these roles to call tools without an agent. By default, API keys and MCP clients may."""
     operator_roles: Annotated[Words, Field(min_length=1)] = ("operator",)
+    """A caller needs one of these roles to use the operator routes."""
 
     def on(self, network: NetworkSettings) -> Self:
         return self.model_copy(update={"oidc": self.oidc and self.oidc.on(network)})

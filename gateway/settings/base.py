@@ -3,6 +3,7 @@
 import importlib.util
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -11,8 +12,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from gateway.settings import templates
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_SIZES = {"b": 1, "kb": 1024, "mb": 1024**2, "gb": 1024**3}
+TIME_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+SIZE_UNITS = {"b": 1, "kb": 1024, "mb": 1024**2, "gb": 1024**3}
 
 
 class SettingsError(Exception):
@@ -49,16 +50,23 @@ def http_url(value: str) -> str:
 
 
 def duration(value: object) -> object:
-    return _with_unit(value, _UNITS, "500ms, 10s, 5m, 2h or 30d")
+    return _with_unit(value, TIME_UNITS, "500ms, 10s, 5m, 2h or 30d")
+
+
+def size(value: object) -> object:
+    return _with_unit(value, SIZE_UNITS, "64KB or 8MB")
 
 
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(duration)]
-Bytes = Annotated[int, Field(gt=0), BeforeValidator(lambda value: _with_unit(value, _SIZES, "64KB or 8MB"))]
+Bytes = Annotated[int, Field(gt=0), BeforeValidator(size)]
 Url = Annotated[str, AfterValidator(http_url)]
 
 
 class Section(BaseModel):
-    """A part of the settings. It is frozen, and refuses keys that it does not know."""
+    """A part of the settings. It is frozen, and refuses keys that it does not know.
+
+    The docstring below each field is its description in the JSON Schema and in the manual.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True
@@ -91,7 +99,7 @@ def _regular_expression(pattern: str) -> str:
     return pattern
 
 
-def _as_secret(value: object) -> object:
+def as_secret(value: object) -> object:
     # A secret mounted from a file usually ends in a line break, which no header can carry.
     return str(value).strip() if isinstance(value, str | int) else value
 
@@ -100,16 +108,25 @@ def one_or_many(value: object) -> object:
     return [value] if type(value) in (str, int) else value
 
 
-Location = Annotated[
-    str,
-    Field(min_length=1),
-    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
-    AfterValidator(_beside_settings),
-]
+def path_as_text(value: object) -> object:
+    return str(value) if isinstance(value, Path) else value
+
+
+@dataclass(frozen=True)
+class ShortFor:
+    """A shorthand for a section: its main key's value, written alone."""
+
+    key: str
+
+    def __call__(self, value: object) -> object:
+        return {self.key: value} if isinstance(value, str | int) else value
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(path_as_text), AfterValidator(_beside_settings)]
 """A URL, or a path that counts from the settings file's folder."""
 Pattern = Annotated[str, AfterValidator(_regular_expression)]
 Template = Annotated[str, AfterValidator(_compiles)]
 Templates = Annotated[dict[str, JsonValue], AfterValidator(_all_compile)]
 Words = Annotated[tuple[str, ...], BeforeValidator(one_or_many)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
-Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_as_secret)]
+Secret = Annotated[SecretStr, Field(min_length=1), BeforeValidator(as_secret)]

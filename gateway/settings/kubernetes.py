@@ -26,7 +26,7 @@ def _host(pattern: str) -> str:
     return pattern.lower().rstrip(".")
 
 
-def _by_name(value: object) -> object:
+def names_or_mapping(value: object) -> object:
     names = one_or_many(value)
     return {str(name): {} for name in names} if isinstance(names, list) else value
 
@@ -37,8 +37,10 @@ class NamespaceSettings(ServicePolicy):
     allow_hosts: Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(one_or_many)] | None = (
         None
     )
-    """Where a Service may lead besides its own Pods. By default to `localhost`, if there are no credentials."""
+    """A Service may lead to hosts that match these globs, besides its own Pods. By default it may lead to `localhost`,
+    if the namespace has no credentials."""
     max_services: PositiveInt = 500
+    """Past this number, the newest Services are left out. Each costs a thread, and a request every `poll`."""
 
     @property
     def has_credentials(self) -> bool:
@@ -57,11 +59,16 @@ class KubernetesSettings(Outbound):
     namespaces: Annotated[
         dict[Annotated[str, AfterValidator(_namespace)], NamespaceSettings],
         Field(min_length=1),
-        BeforeValidator(_by_name),
+        BeforeValidator(names_or_mapping),
     ]
+    """The gateway watches these namespaces. Give their names, or a mapping from each name to the settings for every
+    Service in it."""
     api_url: Url | None = None
+    """The cluster's API server is at this URL. In a Pod, the gateway needs none, and uses its service account."""
     token_file: Location | None = None
+    """This file holds the bearer token for the API server."""
     ca_file: Location | None = None
+    """This PEM file holds the API server's certificate authority."""
 
     def on(self, network: NetworkSettings) -> Self:
         namespaces = {name: namespace.on(network) for name, namespace in self.namespaces.items()}

@@ -76,12 +76,16 @@ def _valid_exemption(entry: str) -> str:
     return entry
 
 
-def _entries(value: object) -> object:
+def no_proxy_entries(value: object) -> object:
     """Text is read as `NO_PROXY` is, so that the variable can be passed on."""
     items = one_or_many(value)
     if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
         return " ".join(items).replace(",", " ").split()
     return value
+
+
+def none_if_empty(value: object) -> object:
+    return None if value == "" else value
 
 
 def _proxy_url(url: SecretStr) -> SecretStr:
@@ -115,8 +119,12 @@ class Certificates(Section):
 class Tls(Certificates):
     """The CA to trust, and the client certificate to present."""
 
+    ca: Location | None = None
+    """Only the authorities in this PEM file and in `network.ca` are trusted for the service and its document."""
     cert: Location | None = None
+    """The gateway presents the client certificate in this PEM file."""
     key: Location | None = None
+    """This PEM file holds the client certificate's private key."""
 
     @property
     def files(self) -> tuple[str | None, ...]:
@@ -126,10 +134,16 @@ class Tls(Certificates):
 class NetworkSettings(Certificates):
     """The proxy that outbound requests go through, and a CA that all of them trust."""
 
-    proxy: Annotated[
-        Annotated[Secret, AfterValidator(_proxy_url)] | None, BeforeValidator(lambda url: None if url == "" else url)
-    ] = None
-    no_proxy: Annotated[tuple[Annotated[str, AfterValidator(_valid_exemption)], ...], BeforeValidator(_entries)] = ()
+    ca: Location | None = None
+    """The authorities in this PEM file are trusted as well as the system's."""
+    proxy: Annotated[Annotated[Secret, AfterValidator(_proxy_url)] | None, BeforeValidator(none_if_empty)] = None
+    """Requests go through the HTTP proxy at this URL, which may itself use HTTPS. A user and a password in the URL are
+    percent-encoded."""
+    no_proxy: Annotated[
+        tuple[Annotated[str, AfterValidator(_valid_exemption)], ...], BeforeValidator(no_proxy_entries)
+    ] = ()
+    """These hosts are reached directly; give a list, or text with commas. An entry is a domain with its subdomains or
+    an address, either with an optional port, or else a range of addresses or `*`."""
 
     def proxy_for(self, url: str) -> str | None:
         """The proxy's URL, with its password, or None if `url` is reached directly."""

@@ -30,10 +30,12 @@ from gateway.settings.base import (
     Seconds,
     Secret,
     Section,
+    ShortFor,
     Url,
     Words,
     need_extra,
     one_or_many,
+    path_as_text,
 )
 from gateway.settings.budgets import BudgetSettings
 from gateway.settings.kubernetes import KubernetesSettings
@@ -45,10 +47,11 @@ from gateway.settings.webhooks import Webhook
 
 FUNCTIONS = "functions"
 """The service that `@gateway.tool` functions belong to."""
+RATE = "[1-9][0-9]*/(second|minute|hour|day)"
 
 
-def _rate(rate: str) -> str:
-    if not re.fullmatch(r"[1-9][0-9]*/(second|minute|hour|day)", rate):
+def checked_rate(rate: str) -> str:
+    if not re.fullmatch(RATE, rate):
         raise ValueError("expected a rate such as 60/minute: per second, minute, hour or day")
     return rate
 
@@ -81,16 +84,27 @@ def _server_url(schemes: tuple[str, ...], module: str, extra: str) -> AfterValid
 class Limits(Section):
     """How much callers may ask of the gateway."""
 
-    per_user: Annotated[str, AfterValidator(_rate)] | None = None
-    per_tenant: Annotated[str, AfterValidator(_rate)] | None = None
+    per_user: Annotated[str, AfterValidator(checked_rate)] | None = None
+    """Each user may send messages and direct calls at this rate, such as `60/minute`. The window slides, and each step
+    of a plan counts as one."""
+    per_tenant: Annotated[str, AfterValidator(checked_rate)] | None = None
+    """All users of a tenant together may send messages and direct calls at this rate."""
     body_size: Bytes = 8 * 1024**2
+    """The body of a request, other than an upload, may be this large."""
     bytes_in_flight: Bytes = 32 * 1024**2
+    """All large replies in memory may take this much at once, and all large request bodies as much again."""
     file_size: Bytes = 256 * 1024**2
+    """A file may be this large, whether a user uploads it or a service sends it."""
     file_expiry: Seconds = 24 * 3600
+    """A file that no conversation uses is kept for this long."""
     message_length: PositiveInt = 32_000
+    """A user's message may have this many characters."""
     active_runs: PositiveInt = 1000
+    """With this many runs under way, new work gets 503, unless its tenant holds few of them."""
     queue_time: Seconds = 5
+    """New work may stand in a queue for this long before the gateway turns it away."""
     active_shadows: PositiveInt = 8
+    """Each replica runs this many shadows at once, and drops any others."""
 
 
 def _bucket_url(url: str) -> str:
@@ -99,7 +113,11 @@ def _bucket_url(url: str) -> str:
     return url
 
 
-_StorageOptions = dict[str, Annotated[Secret, BeforeValidator(lambda it: str(it).lower() if type(it) is bool else it)]]
+def flag_as_text(value: object) -> object:
+    return str(value).lower() if type(value) is bool else value
+
+
+_StorageOptions = dict[str, Annotated[Secret, BeforeValidator(flag_as_text)]]
 
 
 def _check_options(url: str, options: _StorageOptions) -> None:
@@ -111,7 +129,11 @@ class FileStorage(Section):
     """The object storage that holds the content of files."""
 
     url: Annotated[str, AfterValidator(_bucket_url)]
+    """Files go to `s3://`, `gs://` or `az://` with a bucket and a path, or to `file:///` with a folder that all
+    replicas share."""
     options: _StorageOptions = {}
+    """These are obstore's configuration keys for the provider, such as its endpoint and credentials. Without them, the
+    provider's usual environment variables or workload identity apply."""
 
     @model_validator(mode="after")
     def _a_folder_has_no_options(self) -> Self:
@@ -123,7 +145,9 @@ class AuditSettings(Section):
     """How long the records of writes and decisions stay, and what they keep once their conversation is gone."""
 
     keep_arguments: bool = False
+    """Audit records keep their arguments and the approver's reason after their conversation is deleted."""
     retention: Seconds | None = None
+    """Audit records are deleted at this age. By default the top-level `retention` applies."""
 
 
 def _folder_or_bucket(place: str, info: ValidationInfo) -> str:
@@ -135,14 +159,12 @@ def _folder_or_bucket(place: str, info: ValidationInfo) -> str:
 class ArchiveSettings(Section):
     """Where old conversations and log rows go, and at what age."""
 
-    to: Annotated[
-        str,
-        Field(min_length=1),
-        BeforeValidator(lambda it: str(it) if isinstance(it, Path) else it),
-        AfterValidator(_folder_or_bucket),
-    ]
+    to: Annotated[str, Field(min_length=1), BeforeValidator(path_as_text), AfterValidator(_folder_or_bucket)]
+    """The archive is this folder, or this `s3://`, `gs://` or `az://` address. All replicas must reach the same one."""
     after: Seconds = 90 * 86400
+    """A log row moves at this age, and so does a conversation that has been idle for this long."""
     options: _StorageOptions = {}
+    """These give the storage's endpoint and credentials, as `files.options` does."""
 
     @property
     def storage(self) -> FileStorage:
@@ -163,34 +185,50 @@ class Masking(Section):
         "card",
         "chinese_id",
     )
+    """These built-in kinds of personal data are masked."""
     patterns: dict[Name, Pattern] = {}
+    """Matches of these regular expressions are masked too. Each key names its placeholder."""
+
+
+def on_or_off(value: object) -> object:
+    return {} if value in (True, None) else None if value is False else value
 
 
 class FunctionSettings(Section):
     """The modules that hold Python tools, and those tools' policy."""
 
     modules: Words = ()
+    """The gateway imports these Python modules to find your tools."""
     tools: dict[str, ToolSettings] = {}
+    """These settings apply to single functions, by name."""
 
 
 class McpSettings(Section):
     """How tools are listed to MCP clients."""
 
     search_above: NonNegativeInt | None = None
-    """With more tools than this, clients get the search tools instead."""
+    """With more tools than this, MCP clients get the search tools in place of the whole list."""
     code: bool = False
+    """MCP clients may run scripts."""
 
 
 class ScriptSettings(Section):
     """What one script may use."""
 
     cpu_time: Seconds = 10
+    """A script may spend this long in its own code."""
     timeout: Seconds = 120
+    """A script may take this long in all, including its waits for calls and for a worker."""
     memory: Bytes = 256 * 1024**2
+    """A script's values may take this much memory."""
     calls: PositiveInt = 2000
+    """A script may make this many calls. Each page of a list counts as one."""
     read_size: Bytes = 32 * 1024**2
+    """All the replies that a script reads may add up to this size."""
     result_size: Bytes = 1024**2
+    """A script's result may be this large, and so may the arguments of one of its calls."""
     workers: PositiveInt = 4
+    """One gateway runs this many scripts at once. Allow `memory` for each."""
 
 
 Reader = Callable[[dict[Path, bytes]], "Settings"]
@@ -218,38 +256,70 @@ class Settings(Section):
 
     # It comes first, since the sections that follow are given it.
     network: NetworkSettings = Field(default_factory=NetworkSettings)
+    """Outbound requests use this proxy and trust this certificate authority."""
     services: dict[Name, AnyService] = {}
+    """The gateway makes tools from these services. A service's name is also the audience of its signed tokens."""
     kubernetes: KubernetesSettings | None = None
+    """The gateway finds further services in a cluster, by their annotations."""
     models: dict[Name, ModelSettings] = {}
+    """Agents choose among these language models by name."""
     agents: dict[Name, AgentSettings] = Field(default_factory=lambda: {"default": AgentSettings()})
+    """Users talk to these agents. Without this key there is one agent, named `default`."""
     auth: AuthSettings | None = None
+    """Callers prove who they are in these ways. Without this key, the gateway serves loopback only."""
     public_url: Annotated[Url, AfterValidator(_public_url)] | None = None
+    """Clients reach the gateway at this address, with any path prefix. Every link that the gateway gives out begins
+    with it."""
     cors_origins: Annotated[tuple[Annotated[str, AfterValidator(_origin)], ...], BeforeValidator(one_or_many)] = ()
+    """Pages from these origins, such as `https://shop.example`, may call the gateway. Wildcards are not allowed."""
     refuse_messages: Annotated[tuple[Pattern, ...], BeforeValidator(one_or_many)] = ()
+    """A message that contains a match of one of these regular expressions gets 422."""
     metrics_token: Secret | None = None
+    """`/metrics` demands this bearer token. Without one, the route is open to all."""
     store: Annotated[Secret, _server_url(("postgresql", "postgres"), "psycopg", "postgres")] | None = None
+    """State lives in PostgreSQL at this `postgresql://` URL, which needs the `postgres` extra. By default it lives in
+    SQLite, in `data_dir`."""
     redis: Annotated[Secret, _server_url(("redis", "rediss"), "redis", "redis")] | None = None
-    files: Annotated[FileStorage | None, BeforeValidator(lambda it: {"url": it} if isinstance(it, str) else it)] = None
+    """Replicas share rate limits and the clearing of caches through this `redis://` or `rediss://` URL, which needs the
+    `redis` extra."""
+    files: Annotated[FileStorage | None, BeforeValidator(ShortFor("url"))] = None
+    """The content of files goes to this object storage, and by default to the store. Text alone is taken as the
+    `url`."""
     retention: Seconds | None = None
+    """Idle conversations and log rows are deleted at this age. By default they stay for ever."""
     audit: AuditSettings = Field(default_factory=AuditSettings)
+    """The records of writes and decisions can outlast their conversations."""
     archive: ArchiveSettings | None = None
-    mask: Annotated[
-        Masking | None,
-        BeforeValidator(lambda value: {} if value in (True, None) else None if value is False else value),
-    ] = None
+    """Old conversations and log rows move out of the store, into an archive."""
+    mask: Annotated[Masking | None, BeforeValidator(on_or_off)] = None
+    """Personal data in results is replaced with placeholders. `true` masks all the built-in kinds."""
     prefer_recent_tools: bool = False
+    """In a search for tools, recent success in the tenant breaks ties."""
     mcp: McpSettings = Field(default_factory=McpSettings)
+    """These keys shape what the gateway offers to MCP clients."""
     scripts: ScriptSettings = Field(default_factory=ScriptSettings)
+    """These limits apply to each script that a model writes."""
     functions: FunctionSettings = Field(default_factory=FunctionSettings)
+    """Your own Python functions can be tools."""
     hooks: Words = ()
+    """The gateway loads these hook classes, each given as `MODULE:CLASS`."""
     webhooks: tuple[Webhook, ...] = ()
+    """The gateway sends signed notifications to these receivers."""
     issuer: str = "toolway"
+    """Signed requests carry this name as their `iss` claim."""
     data_dir: Location = Field(".toolway", validate_default=True)
+    """This folder holds the SQLite store, the signing key and the last good copy of each document."""
     signing_key: Location | None = None
+    """This PEM file holds the P-256 private keys that sign requests. By default a key is made in `data_dir` at the
+    first start."""
     approval_expiry: Seconds = 15 * 60
+    """A held call waits this long for a decision, unless its rule has `expires`."""
     max_resumes: NonNegativeInt = 5
+    """An interrupted run is resumed this many times in a row without making progress."""
     limits: Limits = Field(default_factory=Limits)
+    """These keys limit how much callers may ask of the gateway."""
     budgets: BudgetSettings = Field(default_factory=BudgetSettings)
+    """These keys limit what users and tenants may spend on models."""
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 

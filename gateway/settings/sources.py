@@ -24,6 +24,7 @@ class OpenApiTenant(TenantEntry):
     """One tenant's way to an HTTP service."""
 
     base_url: Annotated[Url, AfterValidator(_base_url)] = ""
+    """The tenant's calls go to this address."""
 
 
 class OpenApiService(ServiceSettings):
@@ -32,9 +33,14 @@ class OpenApiService(ServiceSettings):
     kind: ClassVar = "openapi"
 
     openapi: Location
+    """The document is this file or URL, or is looked for under this root URL of the service. A `SOURCE` on the command
+    line sets this key."""
     overlays: Locations = ()
+    """These OpenAPI Overlay documents are applied to the document, in order."""
     allow_references: Locations = ()
+    """References and redirects may lead to these origins or folders, besides the document's own."""
     base_url: Url | None = None
+    """Calls go to this address, in place of the document's `servers` and `basePath`."""
     tenants: dict[Identifier, OpenApiTenant] = {}
 
     @property
@@ -55,11 +61,14 @@ class Command(Section):
     """A program that speaks MCP on its standard streams."""
 
     command: Annotated[tuple[str, ...], Field(min_length=1)]
+    """This list is the program and its arguments. No shell reads them."""
     env: dict[str, Secret] = {}
+    """This is the program's whole environment."""
     cwd: Location = Field(default=".", validate_default=True)
+    """The program runs in this folder, which by default is that of the settings file."""
 
 
-def _url_or_command(value: object) -> object:
+def url_or_command(value: object) -> object:
     """Other MCP clients spell these settings in other ways, which people copy."""
     if isinstance(value, dict):
         if "url" in value:
@@ -75,7 +84,7 @@ def _url_or_command(value: object) -> object:
 McpAddress = Annotated[
     Annotated[Url, Tag("(word)")] | Annotated[Command, Tag("(command)")],
     Discriminator(lambda value: "(command)" if isinstance(value, dict | Command) else "(word)"),
-    BeforeValidator(_url_or_command),
+    BeforeValidator(url_or_command),
 ]
 
 
@@ -83,6 +92,7 @@ class McpTenant(TenantEntry):
     """One tenant's way to an MCP server."""
 
     mcp: McpAddress = ""
+    """The tenant's calls go to this URL, or to a process of this whole command, which starts at the first call."""
 
 
 class McpService(ServiceSettings):
@@ -91,8 +101,11 @@ class McpService(ServiceSettings):
     kind: ClassVar = "mcp"
 
     mcp: McpAddress
+    """The server is at this Streamable HTTP URL, or is a program that the gateway starts. `auth` and `tls` are only for
+    a URL."""
     tenants: dict[Identifier, McpTenant] = {}
     trust_read_only_hint: bool = False
+    """A tool with `readOnlyHint` counts as a read. Every other tool is a write, unless its `effect` says otherwise."""
 
     @model_validator(mode="after")
     def _a_command_has_no_connection(self) -> Self:
@@ -117,6 +130,7 @@ class GrpcTenant(TenantEntry):
     """One tenant's way to a gRPC server."""
 
     grpc: Annotated[str, AfterValidator(_host_and_port)] = ""
+    """The tenant's calls go to this `HOST:PORT`."""
 
 
 class GrpcService(ServiceSettings):
@@ -125,9 +139,12 @@ class GrpcService(ServiceSettings):
     kind: ClassVar = "grpc"
 
     grpc: Annotated[str, AfterValidator(_host_and_port)]
+    """The server is at this `HOST:PORT`. This kind of service needs the `grpc` extra."""
     descriptors: Location | None = None
+    """The descriptor set in this file takes the place of reflection. A change is noticed within 2 seconds."""
     tenants: dict[Identifier, GrpcTenant] = {}
     max_stream_messages: PositiveInt = 100
+    """This many messages of a server's stream are collected."""
 
     @model_validator(mode="after")
     def _installed(self) -> Self:
@@ -177,7 +194,9 @@ class KafkaTenant(TenantEntry):
     """One tenant's way to Kafka."""
 
     brokers: Brokers = ()
+    """The tenant's messages go to these brokers."""
     sasl: Sasl | None = None
+    """`auth.basic` logs in to the tenant's brokers by this mechanism."""
 
 
 class KafkaService(ServiceSettings):
@@ -186,12 +205,21 @@ class KafkaService(ServiceSettings):
     kind: ClassVar = "kafka"
 
     asyncapi: Location
+    """The AsyncAPI document is this file or URL. This kind of service needs the `kafka` extra, and takes no
+    `read_timeout` or `cache`."""
     overlays: Locations = ()
+    """These Overlay documents are applied to the document, in order."""
     allow_references: Locations = ()
+    """References and redirects may lead to these origins or folders, besides the document's own."""
     brokers: Brokers = ()
+    """Messages go to these brokers, each a `HOST:PORT`, and never to the servers that the document names. The key is
+    needed unless `mock` or `tenants` is set."""
     sasl: Sasl | None = None
+    """`auth.basic` logs in by this mechanism, which by default is `PLAIN`. `auth.bearer` and `auth.oauth2` use
+    `OAUTHBEARER`."""
     tenants: dict[Identifier, KafkaTenant] = {}
     reply_topic: Annotated[str, Field(pattern=f"^{TOPIC}$")] | None = None
+    """Replies arrive on this topic, if the document leaves that open or lets each request name it."""
 
     @model_validator(mode="after")
     def _installed(self) -> Self:
@@ -238,7 +266,7 @@ def _kind(value: object) -> str:
     return f"({next((kind for key, kind in KINDS.items() if key in keys), OpenApiService).kind})"
 
 
-def _of_one_kind(value: object) -> object:
+def of_one_kind(value: object) -> object:
     if isinstance(value, dict) and value:
         if len(given := [f"`{key}`" for key in KINDS if key in value]) > 1:
             raise ValueError(f"it has {' and '.join(given)}, but a service is of one kind; make a service for each")
@@ -254,5 +282,5 @@ AnyService = Annotated[
     | Annotated[GrpcService, Tag("(grpc)")]
     | Annotated[KafkaService, Tag("(kafka)")],
     Discriminator(_kind),
-    BeforeValidator(_of_one_kind),
+    BeforeValidator(of_one_kind),
 ]

@@ -42,8 +42,12 @@ class Webhook(Outbound):
     """A receiver of signed notifications. Its URL is kept secret, since many hold a token."""
 
     url: Annotated[Secret, AfterValidator(_address)]
+    """Notifications are posted to this URL. The gateway treats it as a secret, since many such URLs hold a token."""
     secret: Annotated[Secret, AfterValidator(_usable)]
+    """Notifications are signed with this key, which is `whsec_` and base64. `echo "whsec_$(openssl rand -base64 32)"`
+    makes one."""
     events: Annotated[tuple[EventType, ...], BeforeValidator(one_or_many), Field(min_length=1)] = get_args(EventType)
+    """The receiver gets these kinds of event, and by default all."""
 
     @property
     def key(self) -> bytes:
