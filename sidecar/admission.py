@@ -39,7 +39,7 @@ class Admitted:
 
 
 class Middleware(Generic[App]):
-    """The part of a middleware that is the same for every kind of server. docs/topics/sidecar.md explains each option."""
+    """What the middlewares for every kind of server share. docs/topics/sidecar.md explains each option."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ def record_claims(topic: str, key: bytes | None, value: bytes, headers: Sequence
 
 
 class RecordVerifier:
-    """Admits each call's record once, for `max_age` seconds from its signing. docs/topics/kafka.md explains the options."""
+    """Admits each call's record once, for `max_age` seconds from its signing. See docs/topics/kafka.md."""
 
     def __init__(
         self,

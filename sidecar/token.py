@@ -1,4 +1,4 @@
-"""The X-Agent-Context format: what is signed, and how. docs/topics/sidecar.md is its specification."""
+"""The X-Agent-Context format: what is signed, and how. docs/topics/token.md is its specification."""
 
 import hashlib
 import math

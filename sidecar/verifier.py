@@ -1,7 +1,7 @@
 """The verifier: from a token and a request to an identity, or a refusal.
 
 It checks the signature, the claims' types, the issuer and audience, the request's head and then its body, that the
-token is unused, and last that it has not expired. docs/topics/sidecar.md gives the same steps for other languages.
+token is unused, and last that it has not expired. docs/topics/token.md gives the same steps for other languages.
 """
 
 import math

@@ -1,4 +1,4 @@
-// A service with no sidecar. It follows the numbered steps of docs/topics/sidecar.md.
+// A service with no sidecar. It follows the numbered steps of docs/topics/token.md.
 // Usage: node verify-with-jose.mjs AUDIENCE JWKS_URL
 import { createHash } from "node:crypto";
 import { createServer } from "node:http";

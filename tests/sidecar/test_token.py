@@ -1,6 +1,4 @@
 import json
-import re
-from pathlib import Path
 
 import jwt
 import pytest
@@ -8,11 +6,11 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sidecar.token import Signer, request_claims
+from tests.support.manual import blocks
 
 
 def test_the_manuals_example_is_what_we_sign():
-    manual = (Path(__file__).parents[2] / "docs/topics/sidecar.md").read_text(encoding="utf-8")
-    documented = json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1])
+    [documented] = map(json.loads, blocks("docs/topics/token.md", "json"))
     headers = [("Content-Type", "application/json"), ("Cookie", "region=eu")]
     assert request_claims("POST", "/orders/42/cancel?notify=true", headers, b"{}") == documented
 
