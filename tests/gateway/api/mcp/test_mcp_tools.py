@@ -1,14 +1,13 @@
 """Listing and reading with the official client, in both eras."""
 
 import asyncio
-import re
-from pathlib import Path
 
 import pytest
 from mcp.shared.exceptions import MCPError
 from mcp_types import ToolListChangedNotification
 from starlette.responses import JSONResponse, Response
 
+from tests.support.manual import blocks
 from tests.support.mcp_client import ERAS, YES, Person, call, connected
 
 pytestmark = pytest.mark.parametrize("era", ERAS)
@@ -104,9 +103,7 @@ async def test_limits_are_told_to_the_model(world, era):
 
 async def test_the_documented_example(world, era, capsys):
     gateway = await world.start()
-    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[4] / "docs/topics/clients.md").read_text(), re.S)[
-        1
-    ]
+    [code] = [block for block in blocks("docs/topics/clients.md", "python") if "from mcp import" in block]
     code = code.replace("http://127.0.0.1:8080", gateway.url).replace("=ask)", f"=ask, mode={era!r})")
     names = {"__name__": "example", "input": lambda prompt: "y"}
     exec(code, names)

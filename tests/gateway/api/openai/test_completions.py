@@ -3,12 +3,12 @@
 import asyncio
 import json
 import re
-from pathlib import Path
 
 import openai
 import pytest
 from starlette.responses import JSONResponse
 
+from tests.support.manual import blocks
 from tests.support.scripted_model import call, fail, finish
 
 PAY = call("pay", {"to": "bob", "amount": 5})
@@ -191,8 +191,8 @@ async def test_title_requests_never_reach_the_agent(world, window):
 async def test_the_example_in_the_manual(world, monkeypatch):
     gateway = await world.start()
     world.model.add(PAY, "Paid.")
-    page = (Path(__file__).parents[4] / "docs/topics/clients.md").read_text()
-    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("http://127.0.0.1:8080", gateway.url)
+    [example] = [block for block in blocks("docs/topics/clients.md", "python") if "from openai import" in block]
+    example = example.replace("http://127.0.0.1:8080", gateway.url)
     monkeypatch.setenv("NO_PROXY", "*")
     shown = []
 
