@@ -1,4 +1,5 @@
 // Start here: finds out who the caller is, then shows the console or the sign-in screen.
+// These are plain ES modules with no build step. Their URLs are relative, so the console works under a path prefix.
 
 import { credential, request } from "./api.js";
 import { fill, h } from "./dom.js";
