@@ -35,7 +35,7 @@ async def sample(world, functions):
 
 
 def test_the_manual_shows_the_samples_as_they_are(functions):
-    assert blocks("topics/extending.md", "python")[1:] == [
+    assert blocks("topics/extending.md", "python")[:2] == [
         Path(module.__file__).read_text() for module in (functions, hooks)
     ]
 
@@ -44,7 +44,7 @@ async def test_the_manuals_app_serves_under_its_prefix(world, monkeypatch):
     (world.folder / "toolway.yaml").write_text(yaml.safe_dump(world.settings()))
     monkeypatch.chdir(world.folder)
     names = {}
-    exec(blocks("topics/extending.md", "python")[0], names)
+    exec(blocks("topics/extending.md", "python")[2], names)
     async with serving(names["app"]) as url, Client(f"{url}/agent") as client:
         assert (await client.tool("list_payments")).json()["outcome"] == "done"
 
