@@ -58,6 +58,7 @@ paths:
     post:
       operationId: decide
       summary: Approve or deny a held call, or those of a plan
+      description: An API key needs `approve` in its settings.
       parameters: [*after, *markdown]
       requestBody:
         required: true
@@ -520,6 +521,7 @@ paths:
     post:
       operationId: callTool
       summary: Call a tool without a model
+      description: The setting `auth.direct_call_roles` says who may.
       parameters: [{name: name, in: path, required: true, schema: *text}, *key, *user,
         {name: reason, in: query, description: For an approver., schema: *text}]
       requestBody:
@@ -534,6 +536,7 @@ paths:
     post:
       operationId: mintToken
       summary: Get a browser token for one user and one agent
+      description: This needs an API key with `act_for_users`.
       requestBody:
         required: true
         content:

@@ -40,7 +40,15 @@ def call(
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Call one tool, by the same path as a model's call."""
+    """Call one tool, by the same path as a model's call.
+
+    The command calls as the user `local`, and prints `{outcome, status, body}`. It works beside a running gateway, and
+    signs with the key in the data folder, so give both the same folder.
+
+    A write shows its request and asks first, and Ctrl-C at the question denies it. Once a request is under way, Ctrl-C
+    waits for the outcome, and a second Ctrl-C leaves without it. If the outcome is `unknown`, look in the service
+    before you call again.
+    """
 
     settings = options.settings_from(config, [source], only_sources=True, data_dir=data_dir, base_url=base_url)
     scope = Scope(replace(LOCAL, tenant=tenant, roles=tuple(role or ())), "cli", new_trace())

@@ -25,8 +25,8 @@ def case(
     user: Annotated[str | None, typer.Option(help="Whose it is. [default: whoever last used this id]")] = None,
     bad: Annotated[bool, typer.Option("--bad", help="Make a case of each conversation that was rated bad.")] = False,
     only_list: Annotated[bool, typer.Option("--list", help="Only list those that were rated bad.")] = False,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many of the latest of them.")] = 50,
-    tenant: str = DEFAULT_TENANT,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="Take this many of the latest bad ones.")] = 50,
+    tenant: Annotated[str, typer.Option(help="The tenant whose conversations these are.")] = DEFAULT_TENANT,
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:

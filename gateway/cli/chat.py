@@ -44,7 +44,12 @@ def chat(
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Talk to an agent at the terminal, one message a line."""
+    """Talk to an agent at the terminal, one message a line.
+
+    The command needs no running gateway, and can share a running gateway's data folder. It asks before a held call, and
+    once for a whole plan, where the answer `each` goes through the steps. Ctrl-C cancels the run and withdraws the
+    calls that wait.
+    """
 
     settings = options.settings_from(
         config, sources or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url

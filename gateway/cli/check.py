@@ -27,12 +27,19 @@ from gateway.settings.services import Constant
 
 def check(
     sources: Annotated[list[str] | None, typer.Argument(help=options.SOURCE_HELP)] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Also hold documents to the specification.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Also hold documents to the OpenAPI specification.")] = False,
     live: Annotated[bool, typer.Option("--live", help="Also make one small call to each model.")] = False,
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Check the settings and the documents, for a CI job."""
+    """Check the settings and the documents, for a CI job.
+
+    The command prints each service's number of tools, its skipped operations and warnings, and the tools that a `bind`
+    does not cover. It warns of `fields` and `failed_when` that do not fit the documented reply.
+
+    The exit status is 2 if the settings do not fit the documents, as with a `tools` key that matches nothing or an
+    approval rule that can never be true. It is 1 if a source cannot be read, or if --strict or --live finds a fault.
+    """
     settings = options.settings_from(config, sources or [], data_dir=data_dir)
     # Models can be tried before any service is set up.
     if not live or settings.services or settings.functions.modules or settings.kubernetes:

@@ -6,7 +6,23 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import archive, call, case, chat, check, demo, diff, erase, evaluate, init, keys, log, serve, tools
+from gateway.cli import (
+    archive,
+    call,
+    case,
+    chat,
+    check,
+    demo,
+    diff,
+    erase,
+    evaluate,
+    init,
+    keys,
+    log,
+    schema,
+    serve,
+    tools,
+)
 from gateway.cli.terminal import complain
 from gateway.domain.errors import Problem
 from gateway.settings.base import SettingsError
@@ -30,6 +46,7 @@ app.command()(diff.diff)
 app.command()(erase.erase)
 app.command("eval")(evaluate.evaluate)
 app.command()(case.case)
+app.command()(schema.schema)
 app.command("sidecar")(sidecar.run)
 
 

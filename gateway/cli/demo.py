@@ -32,12 +32,16 @@ class _DemoFailed(Exception):
 
 def demo(
     once: Annotated[bool, typer.Option("--once", help="Exit after the conversation.")] = False,
-    port: Annotated[int | None, typer.Option(help="[default: 8080, or any free port]")] = None,
+    port: Annotated[int | None, typer.Option(help="The gateway's port. [default: 8080, or any free port]")] = None,
     model: options.Model = None,
     model_url: options.ModelUrl = None,
     dev: options.Dev = False,
 ) -> None:
-    """Start a sample shop and the gateway, and play a short conversation."""
+    """Start a sample shop and the gateway, and play a short conversation.
+
+    The demo shows the identity that the shop verified, and then stays up. Without a model, rules answer. It reads no
+    settings file and keeps nothing.
+    """
 
     raise typer.Exit(server.run(_run(once, port, model, model_url, dev)))
 

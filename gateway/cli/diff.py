@@ -28,7 +28,10 @@ def diff(
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Say what a new document does to agents. Exit 1 if a change can break one."""
+    """Say what a new document does to agents.
+
+    The exit status is 1 if a change can break an agent, and 2 if a source cannot be read.
+    """
     logs.configure(plain=True, level=logging.WARNING)
     known = options.service_kinds(config)
     names = [options.source_name(source, known) for source in (old, new)]

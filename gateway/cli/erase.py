@@ -41,7 +41,7 @@ _WORDS = {
 
 def erase(
     user: Annotated[str, typer.Option(help="The user's name, exactly as the log has it.")],
-    tenant: Annotated[str | None, typer.Option(help="By default the tenant `default`.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="The user's tenant, which by default is `default`.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     vacuum: Annotated[

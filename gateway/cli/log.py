@@ -44,18 +44,20 @@ _LATE_ROWS_SECONDS = 30
 
 def log(
     trace: Annotated[str | None, typer.Option(help="Only this trace, with each call's input and output.")] = None,
-    tool: str | None = None,
-    user: str | None = None,
-    tenant: str | None = None,
-    agent: str | None = None,
-    approver: str | None = None,
-    outcome: Annotated[str | None, typer.Option(help="Such as done, failed, unknown or invalid.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Only rows of this tool.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only rows of this user.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Only rows of this tenant.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only rows of this agent.")] = None,
+    approver: Annotated[str | None, typer.Option(help="Only rows with this approver.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="Only this outcome, such as done, failed or unknown.")] = None,
     fingerprint: Annotated[str | None, typer.Option(help="Only this kind of failure, from --errors.")] = None,
-    kind: Annotated[KindFilter | None, typer.Option(help="By default calls, and for --export all.")] = None,
-    since: Annotated[str | None, typer.Option(help="Such as 15m, 2h, 7d or 2026-03-01.")] = None,
+    kind: Annotated[
+        KindFilter | None, typer.Option(help="Only this kind: by default calls, and for --export all.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(help="Only what came since this: 15m, 2h, 7d or 2026-03-01.")] = None,
     until: Annotated[str | None, typer.Option(help="Only what came before this; written as --since is.")] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, max=1_000_000, help="By default 50, and for --export none.")
+        int | None, typer.Option(min=1, max=1_000_000, help="The most rows: by default 50, and for --export all.")
     ] = None,
     errors: Annotated[bool, typer.Option("--errors", help="List the most common failures.")] = False,
     changes: Annotated[bool, typer.Option("--changes", help="List changes of model, prompt and catalog.")] = False,

@@ -22,14 +22,24 @@ _PLACES = ("store", "data_dir", "signing_key")
 
 Config = Annotated[
     Path | None,
-    typer.Option(envvar="TOOLWAY_CONFIG", help="The settings file. [default: toolway.yaml, if present]"),
+    typer.Option(
+        envvar="TOOLWAY_CONFIG", help="The settings file, which flags override. [default: toolway.yaml, if present]"
+    ),
 ]
-DataDir = Annotated[Path | None, typer.Option(help="Where state and the signing key live. [default: .toolway]")]
-BaseUrl = Annotated[str | None, typer.Option(help="Send calls here, whatever the document's servers say.")]
+DataDir = Annotated[
+    Path | None,
+    typer.Option(help="The store's and signing key's folder. [default: .toolway, beside the settings file if any]"),
+]
+BaseUrl = Annotated[
+    str | None,
+    typer.Option(help="Send the calls of the given sources, or of the only service in the settings, to this address."),
+]
 Roles = Annotated[list[str] | None, typer.Option(help="A role to act with, where the settings ask for one.")]
 Tenant = Annotated[str, typer.Option(help="The tenant to act in, where a service has `tenants`.")]
-Dev = Annotated[bool, typer.Option("--dev", help="Print each step: prompt, model output, call, result, time.")]
-Model = Annotated[str | None, typer.Option(help="The model's name at its server.")]
+Dev = Annotated[
+    bool, typer.Option("--dev", help="Print each prompt, model output, call, result and time, with users' data.")
+]
+Model = Annotated[str | None, typer.Option(help="Set the model `default` to the one of this name at its server.")]
 ModelUrl = Annotated[
     str | None,
     typer.Option(

@@ -27,8 +27,8 @@ from gateway.settings.base import SettingsError
 
 def serve(
     sources: Annotated[list[str] | None, typer.Argument(help=options.SOURCE_HELP)] = None,
-    host: Annotated[str, typer.Option(help="Anything but loopback needs `auth` in the settings.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="0 picks a free one.")] = 8080,
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs `auth`.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The port to listen on. 0 picks a free one.")] = 8080,
     workers: Annotated[
         int, typer.Option(min=1, max=1024, help="Processes on the one port. Above 1, needs PostgreSQL.")
     ] = 1,
@@ -39,7 +39,16 @@ def serve(
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Run the gateway."""
+    """Run the gateway.
+
+    It serves the given sources and those in the settings. Without a model, the tool routes still work. A URL that does
+    not answer is tried again, since its service may be starting. If every source is a file and none can be read, the
+    exit status is 1.
+
+    Logs are JSON lines, or plain text at a terminal and with --dev. Ctrl-C or SIGTERM gives the runs under way 20
+    seconds to finish, and a second signal ends the process at once. Conversations and waiting approvals survive a
+    restart. A data folder serves one gateway at a time.
+    """
     read_settings = partial(
         options.settings_from,
         config,

@@ -25,7 +25,12 @@ def tools(
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """List the tools that a document gives, and the operations that it does not."""
+    """List the tools that a document gives, and the operations that it does not.
+
+    Without a source, the command lists every service in the settings. Each skipped operation comes with its reason. The
+    output of --json is `{"tools": [{name, description, method, path, inputSchema}], "skipped": [{method, path,
+    reason}], "warnings": []}`.
+    """
 
     settings = options.settings_from(config, [source] if source else [], only_sources=True, data_dir=data_dir)
     catalog = asyncio.run(_read(settings))

@@ -83,9 +83,7 @@ def test_a_wrong_command_line_is_found(line):
 
 
 @pytest.mark.parametrize("name", TOOLWAY.commands)
-def test_every_command_and_flag_is_in_the_manual(name):
-    lines = [words for page in PAGES for words in command_lines(page) if words[0] == name]
-    alone = {span.split()[0] for page in PAGES for span in code_spans(page) if span.startswith("--")}
-    shown = alone.union(*lines)
-    assert lines
-    assert [flag for flag in flags(TOOLWAY.commands[name]) if flag.startswith("--") and flag not in shown] == []
+def test_every_command_and_argument_has_help(name):
+    command = TOOLWAY.commands[name]
+    assert command.help
+    assert [each.name for each in command.params if not each.help] == []
