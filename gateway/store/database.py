@@ -115,6 +115,9 @@ class Database(Protocol):
     def check_space(self) -> None:
         """Raises StoreUnavailable if the disk is known to be full."""
 
+    def has_other_gateway(self, transaction: Transaction) -> bool:
+        """Whether another process serves from it. Only a migration asks, and it keeps others from starting."""
+
     async def vacuum(self, most_bytes: float) -> bool:
         """Rewrite the files without what was deleted, unless they may be larger than this. Says whether it did."""
 

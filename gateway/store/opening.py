@@ -28,7 +28,7 @@ async def open_store(settings: Settings, *, serving: bool) -> AsyncIterator[Data
     if settings.store is None:
         async with contextlib.aclosing(Sqlite(sqlite_path(settings), exclusive=serving)) as sqlite:
             if not await is_current(sqlite):
-                await sqlite.run(migrate)
+                await sqlite.run(partial(migrate, sqlite, serving))
             sqlite.use_no_more_files()
             yield sqlite
         return
@@ -36,7 +36,7 @@ async def open_store(settings: Settings, *, serving: bool) -> AsyncIterator[Data
 
     async with contextlib.aclosing(Postgres(settings.store.get_secret_value())) as postgres:
         if not await is_current(postgres):  # A store that is down fails here, at once.
-            await postgres.run(partial(migrate, postgres=True), _MIGRATION_SECONDS)
+            await postgres.run(partial(migrate, postgres, serving), _MIGRATION_SECONDS)
         if serving and not await postgres.join(alone=settings.counts_in_memory):
             raise SettingsError(
                 "another replica uses this store, and one of the two has rate limits or caches but no `redis`: "

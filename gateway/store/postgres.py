@@ -36,8 +36,10 @@ _MOST_ROWS_WITH_A_CHANGE = 12
 _REPLICA_LOCK = 0x746F6F6C02
 _CONNECTION = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10, "application_name": "toolway"}
 # A frozen replica must not keep rows locked, and an intent must be on disk before its write leaves.
+# `keeps_audit` gets this release past the triggers that a migration leaves for the one before it.
 _SETTINGS = (
-    "SELECT set_config('idle_in_transaction_session_timeout', '5s', {local});"
+    "SELECT set_config('idle_in_transaction_session_timeout', '5s', {local}),"
+    " set_config('toolway.keeps_audit', 'on', {local});"
     "SELECT set_config('synchronous_commit', 'on', {local}) WHERE current_setting('synchronous_commit') = 'off'"
 )
 # At this level an idle transaction keeps no snapshot, so it does not hold up vacuuming.
@@ -149,6 +151,9 @@ class Postgres:
 
     def check_space(self) -> None:
         """Only a write can tell."""
+
+    def has_other_gateway(self, transaction: Transaction) -> bool:
+        return transaction.rows("SELECT pg_try_advisory_xact_lock(?)", _REPLICA_LOCK) == [(False,)]
 
     async def _attempt(self, work: Callable[[Transaction], T], patience: float, reads: bool) -> T:
         # Committing and giving up both take this lock, so a transaction reported as failed never commits.

@@ -1,13 +1,37 @@
 """The store's tables, as numbered migrations. A released migration never changes: add one."""
 
+import time
+
+import structlog
+
 from gateway.settings.base import SettingsError
 from gateway.store.database import Database, Transaction, select
 from gateway.store.earlier_records import chain_earlier_rows
 from gateway.store.feedback import keep_totals
 
+log = structlog.get_logger()
+
 _SCHEMA_LOCK = 0x746F6F6C01
 _WITH_AUDIT = 4
-"""The format that needs two steps which are not plain SQL."""
+"""The format that needs steps which are not plain SQL for both databases."""
+_IN_USE = (
+    "a gateway of an earlier release is using the store, which this release must migrate. Nothing was changed. "
+    "Stop every earlier gateway (on Kubernetes, scale the Deployment to 0), back up the store, and start this one again"
+)
+# A replica of 0.1.0 that was cut off during the migration may come back, and would send writes with no audit record.
+# It gives this application name, but not the setting that today's connections make. Other clients are left alone.
+_FENCE = (
+    "CREATE FUNCTION refuse_earlier_release() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+    " RAISE object_not_in_prerequisite_state USING MESSAGE = 'a newer Toolway has migrated the store: stop this one';"
+    " END $$",
+    *(
+        f"CREATE TRIGGER refuse_earlier_release BEFORE INSERT OR UPDATE OR DELETE ON {table} FOR EACH STATEMENT"
+        " WHEN (current_setting('application_name') = 'toolway'"
+        " AND current_setting('toolway.keeps_audit', true) IS DISTINCT FROM 'on')"
+        " EXECUTE FUNCTION refuse_earlier_release()"
+        for table in ("conversations", "executions")
+    ),
+)
 MIGRATIONS = (
     """
     CREATE TABLE conversations (
@@ -418,7 +442,8 @@ async def is_current(database: Database) -> bool:
     return bool(table) and await select(database, "SELECT max(version) FROM schema_version") == [(len(MIGRATIONS),)]
 
 
-def migrate(transaction: Transaction, postgres: bool = False) -> None:
+def migrate(database: Database, serving: bool, transaction: Transaction) -> None:
+    """Only a gateway that is `serving` logs it, since a command's output may be a program's input."""
     transaction.lock(_SCHEMA_LOCK)
     transaction.change("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER PRIMARY KEY)")
     [(version,)] = transaction.rows("SELECT coalesce(max(version), 0) FROM schema_version")
@@ -426,12 +451,22 @@ def migrate(transaction: Transaction, postgres: bool = False) -> None:
         raise SettingsError(
             f"the store has format {version}, and this Toolway knows only up to {len(MIGRATIONS)}: upgrade it"
         )
+    is_upgrade, began = 0 < version < len(MIGRATIONS), time.monotonic()
+    if is_upgrade and database.has_other_gateway(transaction):
+        raise SettingsError(_IN_USE)
+    if is_upgrade and serving:
+        log.info("migrating the store, and serving nothing meanwhile", format=version, to=len(MIGRATIONS))
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         for statement in migration.split(";"):
             transaction.change(statement)
         if number == _WITH_AUDIT:
-            keep_totals(transaction, postgres)
+            keep_totals(transaction, database.shared)
         transaction.change("INSERT INTO schema_version (version) VALUES (?)", number)
     # It comes last, because it writes rows as they now are.
     if version < _WITH_AUDIT <= len(MIGRATIONS):
         chain_earlier_rows(transaction)
+        if is_upgrade and database.shared:
+            for statement in _FENCE:
+                transaction.change(statement)
+    if is_upgrade and serving:
+        log.info("migrated the store", seconds=round(time.monotonic() - began, 1))

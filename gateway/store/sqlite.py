@@ -153,6 +153,16 @@ class Sqlite:
         if free < _LEAST_FREE_BYTES:
             raise StoreUnavailable(f"the disk has {free} bytes free", refusal=DISK_FULL)
 
+    def has_other_gateway(self, transaction: Transaction) -> bool:
+        if self.exclusive:
+            return False
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        return False
+
     async def vacuum(self, most_bytes: float) -> bool:
         """`secure_delete` misses the copies that a row leaves when it moves from one page to another."""
 
