@@ -3,7 +3,7 @@
 The peak is what a fixed number of clients get done. Then one tenant's requests arrive at three times that rate,
 whatever the answers, and a quiet tenant's twice a second. A probe opens a new connection ten times a second. The model
 is scripted. The work done is counted for each second of the server's CPU as well, since the load may share its cores.
-Exits with 1 if a limit is passed.
+Needs nginx. Exits with 1 if a limit is passed.
 """
 
 import argparse
@@ -19,11 +19,10 @@ from pathlib import Path
 
 import aiohttp
 import uvloop
-from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks import orders
-from benchmarks.measuring import ROOT, Program, free_port, running
+from benchmarks.measuring import ROOT, Program, running
 from sidecar.capacity.gate import BURST_SECONDS
 from sidecar.capacity.shortage import raise_file_limit
 from sidecar.token import Signer, request_claims
@@ -43,29 +42,49 @@ class Phase:
         self.open += 1
         try:
             end = await send(tenant)
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except (aiohttp.ClientError, OSError, EOFError) as error:
             end = type(error).__name__
         self.open -= 1
         self.ends[tenant, end] += 1
         return end
 
-    async def rates(self, server: Program, settle: float, seconds: float) -> tuple[float, float]:
-        """The work done in a second, and in a second of CPU."""
+    async def rates(self, server: Program, settle: float, seconds: float) -> tuple[float, float, float]:
+        """The work done in a second and in a second of CPU, and the requests that ended in a second."""
 
         def done() -> int:
             return self.ends["flood", "done"] + self.ends["quiet", "done"]
 
         await asyncio.sleep(settle)
-        count, cpu, began = done(), server.cpu_seconds(), time.monotonic()
+        count, ended, cpu, began = done(), self.ends.total(), server.cpu_seconds(), time.monotonic()
         await asyncio.sleep(seconds)
-        return (done() - count) / (time.monotonic() - began), (done() - count) / (server.cpu_seconds() - cpu)
+        work, elapsed = done() - count, time.monotonic() - began
+        return work / elapsed, work / (server.cpu_seconds() - cpu), (self.ends.total() - ended) / elapsed
 
 
-async def ending(response: aiohttp.ClientResponse, sign: bytes) -> str:
-    body = await response.read()
-    if response.status == 503 and "Retry-After" in response.headers:
+def ending(status: int, may_retry: bool, is_whole: bool) -> str:
+    if status == 503 and may_retry:
         return "shed"
-    return "done" if response.status == 200 and sign in body else f"status {response.status}"
+    return "done" if status == 200 and is_whole else f"status {status}"
+
+
+class BareClient:
+    """GETs on connections that it keeps. aiohttp costs too much to offer the proxy three times its peak."""
+
+    def __init__(self, url: str) -> None:
+        self._port = int(url.rpartition(":")[2])
+        self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+
+    async def get(self, path: str, header: str, sign: bytes) -> str:
+        reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection("127.0.0.1", self._port)
+        writer.write(f"GET {path} HTTP/1.1\r\nHost: shop\r\n{header}\r\n\r\n".encode())
+        head = (await reader.readuntil(b"\r\n\r\n")).lower()
+        body = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+        self._idle.append((reader, writer))
+        return ending(int(head.split()[1]), b"retry-after:" in head, sign in body)
+
+    def close(self) -> None:
+        for _, writer in self._idle:
+            writer.close()
 
 
 async def probe(url: str, seconds: list[float]) -> None:
@@ -100,16 +119,15 @@ async def measure(name: str, server: Program, send: Send, probed: str, seconds: 
                 await asyncio.sleep(1)
 
     clients = asyncio.gather(*(client(2 * number / CLIENTS) for number in range(CLIENTS)))
-    peak, peak_by_cpu = await calm.rates(server, 5, seconds * 2 / 3)
+    peak, peak_by_cpu, _ = await calm.rates(server, 5, seconds * 2 / 3)
     going = False
     await clients
     tasks: set[asyncio.Task[str]] = set()
-    began, probing = time.monotonic(), asyncio.create_task(probe(server.url + probed, probes))
+    probing = asyncio.create_task(probe(server.url + probed, probes))
     arrivals = [asyncio.create_task(arrive(flood, send, *each, tasks)) for each in (("flood", 3 * peak), ("quiet", 2))]
-    rate, by_cpu = await flood.rates(server, BURST_SECONDS + 2, seconds)
+    rate, by_cpu, offered = await flood.rates(server, BURST_SECONDS + 2, seconds)
     for task in arrivals:
         task.cancel()
-    offered = (flood.ends.total() + flood.open) / (time.monotonic() - began)
     probes_failed = not probing.cancel()
     await asyncio.gather(*tasks)
     quiet = {end: count for (tenant, end), count in flood.ends.items() if tenant == "quiet"}
@@ -125,30 +143,27 @@ async def measure(name: str, server: Program, send: Send, probed: str, seconds: 
 async def main(folder: Path, store: str | None, seconds: float) -> bool:
     signer = Signer(ec.generate_private_key(ec.SECP256R1()), "benchmark")
 
-    async def service(request: web.BaseRequest) -> web.Response:
-        return web.json_response({"keys": [signer.public_jwk()]} if request.path == "/keys" else orders.ORDER)
-
     async def chat(tenant: str) -> str:
         headers = {"Authorization": f"Bearer {orders.KEY}-{tenant}", "Accept": "text/event-stream"}
         body = {"userMessage": "look up my order"}
         async with http.post(f"{gateway.url}/v1/agents/default/chat", json=body, headers=headers) as response:
-            return await ending(response, b"event: done")
+            return ending(response.status, "Retry-After" in response.headers, b"event: done" in await response.read())
 
     async def relay(tenant: str) -> str:
-        claims = {"iss": "toolway", "aud": "shop", "sub": "u", "tenant": tenant, **request_claims("GET", "/", [], b"")}
-        async with http.get(proxy.url, headers={"X-Agent-Context": signer.sign(claims)}) as response:
-            return await ending(response, b"lines")
+        # Signing costs more than refusing, so a token that was shed is sent again.
+        token = unused[tenant].popleft() if unused[tenant] else signer.sign(claims | {"tenant": tenant})
+        if (end := await bare.get("/orders/42", f"X-Agent-Context: {token}", b"lines")) == "shed":
+            unused[tenant].append(token)
+        return end
 
-    runner, port = web.ServerRunner(web.Server(service, access_log=None)), free_port()
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
-    upstream = f"http://127.0.0.1:{port}"
+    claims = {"iss": "toolway", "aud": "shop", "sub": "u", **request_claims("GET", "/orders/42", [], b"")}
+    unused = collections.defaultdict[str, collections.deque[str]](collections.deque)
     keys = [{"key": f"{orders.KEY}-{tenant}", "user": "u", "tenant": tenant} for tenant in ("flood", "quiet")]
     settings = {"auth": {"api_keys": keys}, **({"store": store} if store else {})}
     model = [sys.executable, "-m", "benchmarks.scripted_model", "{port}", CHUNKS, *PAUSES]
-    flags = ["--upstream", upstream, "--audience", "shop", "--jwks", f"{upstream}/keys", "--port", "{port}"]
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(runner.cleanup)
+        upstream = await stack.enter_async_context(orders.service(folder, signer.public_jwk()))
+        flags = ["--upstream", upstream, "--audience", "shop", "--jwks", f"{upstream}/keys", "--port", "{port}"]
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(30))
         http = await stack.enter_async_context(session)
         async with (
@@ -158,6 +173,7 @@ async def main(folder: Path, store: str | None, seconds: float) -> bool:
             await chat("quiet")
             holds = await measure("Gateway", gateway, chat, "/readyz", seconds)
         async with running(folder, Path(sys.executable).with_name("toolway"), "sidecar", *flags) as proxy:
+            bare = stack.enter_context(contextlib.closing(BareClient(proxy.url)))
             return await measure("Proxy", proxy, relay, "/_sidecar/healthz", seconds) and holds
 
 

@@ -144,7 +144,7 @@ class BoundedHttp(HttpToolsProtocol):
 
     def _refuse(self, status: int, code: str, detail: str) -> None:
         self._ignoring = True
-        if self._in_body and (self.cycle.response_started or self.pipeline):
+        if self._in_body and (not self.cycle or self.cycle.response_started or self.pipeline):
             self.transport.close()
         elif not self._in_body and self.cycle and not self.cycle.response_complete:
             self.cycle.keep_alive = False  # An earlier request is still to be answered, and the connection ends there.

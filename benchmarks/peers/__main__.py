@@ -10,13 +10,12 @@ import csv
 import itertools
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,17 +25,13 @@ import uvloop
 
 import discovery
 from benchmarks import orders
-from benchmarks.measuring import ROOT, Program, cpu_each, free_port, running
+from benchmarks.measuring import ROOT, Program, cpu_each, running
 from benchmarks.peers.installing import OFFLINE, installed
 from benchmarks.scripted_model import answer
 from discovery.sources import read
 
 ROUNDS, CONNECTIONS, CHUNKS = 5, 32, 100
 FASTMCP_SIDE = Path(__file__).with_name("fastmcp_side.py")
-NGINX = """daemon off; master_process off; pid nginx.pid; events {}
-http { access_log off; keepalive_requests 1000000;
-  client_body_temp_path b; proxy_temp_path p; fastcgi_temp_path f; uwsgi_temp_path u; scgi_temp_path s;
-  server { listen 127.0.0.1:%d; location /orders/42 { default_type application/json; return 200 '%s'; } } }"""
 REVISION = "2026-07-28"
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 CALL: dict[str, Any] = {"name": "get_order", "arguments": {"order_id": 42}}
@@ -118,21 +113,12 @@ async def take_turns(*sides: Side) -> list[float]:
     return [statistics.median(side) for side in zip(*rounds[1:], strict=True)]  # The first round warms up.
 
 
-@contextlib.asynccontextmanager
-async def nginx(folder: Path) -> AsyncIterator[str]:
-    port = free_port()
-    (folder / "nginx.conf").write_text(NGINX % (port, json.dumps(orders.ORDER)))
-    program = shutil.which("nginx") or sys.exit("nginx is not on PATH: run .ci/install-programs debian")
-    async with running(folder, program, "-p", folder, "-c", "nginx.conf", "-e", "stderr", port=port) as server:
-        yield server.url
-
-
 def fastmcp(folder: Path) -> contextlib.AbstractAsyncContextManager[Program]:
     return running(folder, installed("fastmcp") / "python", FASTMCP_SIDE, "serve", "orders.json", "{port}", env=OFFLINE)
 
 
 async def calls(folder: Path) -> list[Row]:
-    async with nginx(folder) as url, orders.gateway(folder, url) as ours, fastmcp(folder) as peer:
+    async with orders.service(folder) as url, orders.gateway(folder, url) as ours, fastmcp(folder) as peer:
         async with aiohttp.ClientSession(headers=orders.AUTHORIZATION) as http:
             our_session, peers_session = await shake_hands(http, ours.url), await shake_hands(http, peer.url)
         seconds = await take_turns(
@@ -157,7 +143,7 @@ async def start(folder: Path) -> list[Row]:
             return time.monotonic() - program.started, program.megabytes()
 
     rows: list[Row] = []
-    async with nginx(folder) as url:
+    async with orders.service(folder) as url:
         for door, act, peers_act in (
             ("REST", call_by_rest, call_by_mcp),
             ("MCP", find_and_call_by_mcp, find_and_call_by_mcp),

@@ -7,7 +7,7 @@ of CoDel: a burst may queue, but a queue that does not go away is kept short.
 import asyncio
 import random
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -47,6 +47,11 @@ class _Queue:
         """A party with only a few waiting is not the cause."""
         return _LONGEST_WAIT_SECONDS if len(self.waiters) > _FEW else BURST_SECONDS
 
+    @property
+    def is_full(self) -> bool:
+        """At the rate at which it has moved lately, one more would wait for over a third of a second."""
+        return len(self.waiters) > max(_FEW, self.served / 4)
+
 
 class Gate:
     """Each party, such as a tenant, has a queue of its own, and whoever was served least lately goes first.
@@ -64,7 +69,7 @@ class Gate:
         self.delay = LoopDelay()
         self.waiting = 0
         self._burst_seconds, self._is_backed_up, self._least_rate = burst_seconds, is_backed_up, least_rate
-        self._queues: dict[Hashable, _Queue] = {}
+        self._queues = defaultdict[Hashable, _Queue](_Queue)
         self._room, self._admitted_at = _ADMITTED_IN_A_TURN, 0.0
         self._next_turn: asyncio.Handle | None = None
         self._clock = self._stepped_at = self._joined = 0.0
@@ -75,6 +80,10 @@ class Gate:
     def is_pressed(self) -> bool:
         """Whether work has had to wait lately. This is so well before any is shed."""
         return self._pressure > (0 if self.waiting else time.monotonic() - self._stepped_at)
+
+    @property
+    def is_shedding(self) -> bool:
+        return self.waiting > 0 and self._pressure >= self._burst_seconds()
 
     def enter(self) -> bool:
         """Admit at once if nobody need wait. Otherwise, `wait`."""
@@ -88,13 +97,23 @@ class Gate:
         if not self.waiting:
             now = time.monotonic()
             self._pressure, self._stepped_at = max(0.0, self._pressure - (now - self._stepped_at)), now
-        if party not in self._queues and len(self._queues) >= _MOST_QUEUES:
-            party = None
+        if self.sheds(party):
+            return False
         waiter = _Waiter(self._clock, asyncio.get_running_loop().create_future())
-        self._queues.setdefault(party, _Queue()).waiters.append(waiter)
-        self.waiting, self._joined = self.waiting + 1, self._clock
+        self._queue_of(party).waiters.append(waiter)
+        self.waiting += 1
         self._schedule()
         return await waiter.admitted
+
+    def sheds(self, party: Hashable) -> bool:
+        """Whether work that has just arrived is shed without waiting."""
+        self._joined = self._clock
+        return self.is_shedding and self._queue_of(party).is_full
+
+    def _queue_of(self, party: Hashable) -> _Queue:
+        if party not in self._queues and len(self._queues) >= _MOST_QUEUES:
+            party = None
+        return self._queues[party]
 
     def _take_room(self) -> bool:
         now = time.monotonic()
@@ -119,7 +138,7 @@ class Gate:
             queue = min((it for it in self._queues.values() if it.waiters), key=lambda it: it.served)
             queue.served += 1
             self._answer(queue, True)
-        if self._pressure >= self._burst_seconds():
+        if self.is_shedding:
             for queue in self._queues.values():
                 while self._wait_in(queue) > queue.patience:
                     self._answer(queue, False)

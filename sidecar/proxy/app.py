@@ -21,7 +21,7 @@ from yarl import URL
 
 from sidecar.capacity.gate import Gate
 from sidecar.context import current_context
-from sidecar.headers import SIDECAR_HEADER
+from sidecar.headers import SIDECAR_HEADER, RawHeaders
 from sidecar.middleware import AgentContextMiddleware
 from sidecar.proxy.connections import Connections
 from sidecar.proxy.exchange import Exchange
@@ -34,7 +34,7 @@ from sidecar.token import HEADER
 
 logger = logging.getLogger("sidecar.proxy")
 
-_OWN_ROUTES = "/_sidecar/"
+_OWN_ROUTES, _TOKEN = "/_sidecar/", HEADER.lower().encode()
 _record: ContextVar[dict[str, object]] = ContextVar("request_record")
 
 
@@ -47,6 +47,7 @@ class Proxy:
         verdicts = Counter("toolway_sidecar_verdicts", "Requests judged", ["verdict"], registry=self._metrics)
         outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
         self._verdicts, self._outcomes = verdicts, outcomes
+        self._shed = verdicts.labels("overloaded")
         self.upstream = Upstream(upstream, timeout, self._on_outcome)
         self.gate = Gate(least_rate=200)
         delay = Gauge("toolway_sidecar_loop_delay_seconds", "How late the event loop is", registry=self._metrics)
@@ -62,6 +63,13 @@ class Proxy:
             await reply(scope, receive, send)
         else:
             await self._pass_on(scope, receive, send)
+
+    def sheds(self, headers: RawHeaders) -> bool:
+        """Whether a call with these headers is refused at once. A request with no token may be a probe."""
+        if not self.gate.is_shedding or (tenant := _tenant(headers)) is None or not self.gate.sheds(tenant):
+            return False
+        self._shed.inc()
+        return True
 
     async def _lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def flush_and_send(message: Message) -> None:
@@ -111,7 +119,8 @@ class Proxy:
             await send(message)
 
         try:
-            if self.gate.enter() or self._guarded.is_public(scope["path"]) or await self.gate.wait(_tenant(scope)):
+            is_open = self.gate.enter() or self._guarded.is_public(scope["path"])
+            if is_open or await self.gate.wait(_tenant(scope["headers"])):
                 await self._guarded(inner, receive, send_and_note)
             else:
                 self._on_verdict("overloaded")
@@ -143,11 +152,11 @@ class Proxy:
         _note(upstream=outcome)
 
 
-def _tenant(scope: Scope) -> str | None:
+def _tenant(headers: RawHeaders) -> str | None:
     """As the token claims it. This only picks a queue, and verifying is the cost that shedding saves."""
     try:
-        token = dict(scope["headers"])[HEADER.lower().encode()]
-        return str(json.loads(base64url_decode(token.split(b".")[1])).get("tenant"))
+        token = dict(headers)[_TOKEN]
+        return str(json.loads(base64url_decode(token.split(b".")[1]).decode()).get("tenant"))
     except (LookupError, ValueError, AttributeError, RecursionError):
         return None
 

@@ -12,14 +12,14 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from sidecar.capacity.accepting import AcceptingServer
-from sidecar.http_server import BoundedHttp
+from sidecar.proxy.shedding import ProxyHttp
 from sidecar.proxy.websocket import MAX_MESSAGE_BYTES
 
 logger = logging.getLogger("sidecar.proxy")
 
 
 SERVER_OPTIONS: dict[str, Any] = {
-    "http": BoundedHttp,
+    "http": ProxyHttp,
     "access_log": False,
     "date_header": False,
     "server_header": False,
@@ -41,7 +41,7 @@ def serve(app: ASGIApp, listener: socket.socket, *, root_path: str, drain: float
     """Serve until SIGTERM or SIGINT, then give open requests `drain` seconds."""
     _log_as_json()
     options: dict[str, Any] = SERVER_OPTIONS | {"root_path": root_path, "timeout_graceful_shutdown": drain}
-    options["http"] = type("Http", (BoundedHttp,), {"client_timeout": client_timeout})
+    options["http"] = type("Http", (ProxyHttp,), {"client_timeout": client_timeout})
     server = AcceptingServer(uvicorn.Config(app, lifespan="on", log_config=None, workers=1, **options))
     # uvicorn raises the signal again once it has drained, which would make a clean stop look like a kill.
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -53,6 +53,18 @@ async def test_a_late_loop_sheds_the_flood_and_serves_the_quiet_tenant(gate, mon
     assert await passes(gate, "flood")
 
 
+async def test_a_queue_that_stands_takes_no_more_but_another_tenants_does():
+    is_stuck = True
+    gate = Gate(lambda: 0, lambda: is_stuck)
+    flood = [asyncio.create_task(passes(gate, "flood")) for _ in range(30)]
+    quiet = asyncio.create_task(passes(gate, "quiet"))
+    await asyncio.sleep(0)
+    assert [each.result() for each in flood if each.done()] == [False] * 13
+    assert (gate.sheds("flood"), gate.sheds("quiet")) == (True, False)
+    is_stuck = False
+    assert await quiet and sum(await asyncio.gather(*flood)) == 17
+
+
 @pytest.mark.parametrize(
     ("cause", "words"),
     [

@@ -6,11 +6,12 @@ import errno
 import httpx
 import pytest
 
+from sidecar.capacity.gate import Gate
 from sidecar.proxy.app import Proxy
 from sidecar.proxy.connections import Connections, Unreachable
 from sidecar.proxy.server import SERVER_OPTIONS
 from tests.sidecar.proxy.process import sidecar_process
-from tests.sidecar.proxy.wire import OK, raw_service
+from tests.sidecar.proxy.wire import END, OK, answering, raw_service, sent
 from tests.support.shortages import no_more_files, shed_all
 from tests.support.sockets import eventually, serving
 
@@ -33,6 +34,41 @@ async def test_it_sheds_by_tenant_before_it_verifies_and_spares_probes(issuer, m
             assert parties == ["acme", None, None]
             assert (await client.get("/health")).text == "ok"
             assert 'verdict="overloaded"} 3.0' in (await client.get("/_sidecar/metrics")).text
+
+
+@pytest.fixture
+async def flooded(monkeypatch):
+    """A proxy whose queue for the tenant `acme` is full, and the heads that reach its service."""
+    monkeypatch.setattr(Gate, "is_shedding", True)
+    monkeypatch.setattr(Gate, "sheds", lambda gate, party: party == "acme")
+    async with answering(OK, heads := []) as upstream:
+        proxy = Proxy(upstream, audience="shop", jwks_url=upstream, public=["/health"])
+        async with serving(proxy, **SERVER_OPTIONS) as url, httpx.AsyncClient(base_url=url, trust_env=False) as client:
+            yield client, heads
+
+
+async def test_a_full_queue_is_refused_at_the_head_and_its_body_is_never_read_as_a_request(flooded, issuer):
+    client, heads = flooded
+    token = issuer.headers("POST", "/pay", tenant="acme")["X-Agent-Context"].encode()
+    start, body = b"POST /pay HTTP/1.1\r\nX-Agent-Context: %b\r\n" % token, b"GET /health?in=body HTTP/1.1" + END
+    sized = start + b"Content-Length: %d" % len(body) + END + body
+    chunked = start + b"Transfer-Encoding: chunked" + END + b"%x\r\n%b\r\n0" % (len(body), body) + END
+    async with sent(client, sized + chunked + b"GET /health HTTP/1.1\r\nConnection: close" + END) as (reader, _):
+        replies = await reader.read()
+    assert [reply[:3] for reply in replies.split(b"HTTP/1.1 ")[1:]] == [b"503", b"503", b"200"]
+    assert [head.split()[1] for head in heads] == [b"/health"]
+    assert told(refusal := await client.get("/", headers={"X-Agent-Context": token})) == (503, "overloaded", True)
+    assert refusal.json()["reason"] == "overloaded"
+    assert 'verdict="overloaded"} 3.0' in (await client.get("/_sidecar/metrics")).text
+
+
+async def test_a_refusal_at_the_head_never_overtakes_an_earlier_reply(flooded, issuer, monkeypatch):
+    client, _ = flooded
+    monkeypatch.setattr(Gate, "enter", lambda gate: False)
+    token = issuer.headers("GET", "/", tenant="acme")["X-Agent-Context"].encode()
+    call = b"GET / HTTP/1.1\r\nX-Agent-Context: %b" % token + END
+    async with sent(client, b"GET /health HTTP/1.1" + END + call) as (reader, _):
+        assert (await reader.readuntil(b"HTTP/1.1 503")).startswith(b"HTTP/1.1 200")
 
 
 async def test_a_key_stays_free_when_the_proxy_lacks_a_port(front, issuer, tmp_path, monkeypatch):
