@@ -17,7 +17,7 @@ READS = _set("""
 """)
 ENDS_A_READ = _set("""
     list search query retrieve count preview status history details detail info stats statistics progress result results
-    查询 搜索 列表 详情 明细 统计 历史 进度 结果 分页
+    查询 搜索 列表 详情 明细 统计 历史 进度 结果 分页 状态 记录 信息
 """)
 DELETES = _set("""
     delete del remove destroy purge erase wipe truncate prune drop clear
@@ -26,18 +26,18 @@ DELETES = _set("""
 ACTS = DELETES | _set("""
     create add insert save edit modify cancel reset revoke approve reject enable disable activate deactivate send resend
     submit publish unpublish restart reboot shutdown terminate kill suspend resume pause execute unsubscribe subscribe
-    logout logoff signout unlock assign unassign rename upsert regenerate rotate flush invalidate withdraw pay confirm
+    logout logoff signout unlock assign unassign rename upsert regenerate rotate flush invalidate withdraw confirm
     创建 新建 新增 添加 保存 编辑 修改 更改 取消 撤销 作废 重置 驳回 启用 禁用 停用 激活 发送 提交 重启 终止 暂停
     退订 注销 退出 登出 解锁 绑定 解绑 下单 上架 下架 领取
 """)
 MAY_ACT = _set("""
     update set start stop run trigger sync refresh reload lock close move import upload install deploy refund transfer
-    charge register mark apply toggle change
+    charge pay register mark apply toggle change
     更新 设置 启动 停止 执行 触发 同步 刷新 锁定 关闭 导入 上传 部署 退款 转账 支付 付款 扣款
     提现 充值 注册 审核 审批 发布 确认
 """)
 """Each is a noun as often as a verb, as in "refund status"."""
-BULK = _set("bulk batch mass deletecollection 批量")
+BULK = _set("bulk batch mass 批量")
 ALL = _set("all 全部 所有")
 MONEY = _set("""
     pay payment payout refund charge withdraw withdrawal deposit topup remit remittance disburse disbursement donation
@@ -48,6 +48,8 @@ MAY_BE_MONEY = _set(
 )
 """These mean money only beside an amount."""
 AMOUNTS = _set("amount amt money 金额")
+OF_THE_WHOLE = MONEY | MAY_BE_MONEY | _set("total trade txn trans 总")
+"""What may stand before such a word. `fee_amount` is no measure of a payment."""
 POWERS = _set("""
     admin administrator role permission privilege acl rbac impersonate impersonation sudo
     管理员 角色 权限 授权

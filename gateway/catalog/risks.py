@@ -1,8 +1,10 @@
 """Guesses from names and summaries which tools need an operator's thought, and which setting would help. No I/O."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from pydantic import ValidationError
@@ -10,10 +12,11 @@ from pydantic import ValidationError
 from discovery.names import folded
 from gateway.catalog import risk_words as known
 from gateway.catalog.entries import Entry, unknown_arguments
-from gateway.catalog.narrowing import ITEM, OTHER, Place
+from gateway.catalog.narrowing import ITEM, OTHER
 from gateway.catalog.places import is_secret, side_by_side
 from gateway.catalog.review import review
 from gateway.catalog.risk_words import singular, words_of
+from gateway.catalog.shapes import Shape
 from gateway.settings.services import ToolSettings
 from gateway.sources.interface import Json, Tool
 
@@ -66,30 +69,41 @@ class _Wording:
     @property
     def verbs(self) -> list[str]:
         """What the name, the summary and the path each give as the verb."""
-        is_chinese = not "".join(self.summary).isascii()
-        parts = (self.name, self.summary if is_chinese else self.summary[:1], self.ending)
-        verbs = known.READS | known.ACTS | known.MAY_ACT
-        return [verb for part in parts if (verb := next((word for word in part if word in verbs), None))]
+        parts = (self.name, self.summary if self.is_chinese else self.summary[:1], self.ending)
+        return [verb for part in parts if (verb := _verb(part))]
 
-    def mention(self, among: frozenset[str], *, in_summary: bool = True) -> str | None:
-        words = (*self.name, *self.path, *(self.summary if in_summary else ()))
+    @property
+    def is_chinese(self) -> bool:
+        """Such a summary is often all that says what the operation does, and its verb may stand anywhere."""
+        return not "".join(self.summary).isascii()
+
+    def mention(self, among: frozenset[str], *, in_prose: bool = False) -> str | None:
+        """An English summary mentions much in passing, so it counts only with `in_prose`."""
+        words = (*self.ending, *self.name, *self.path, *(self.summary if in_prose or self.is_chinese else ()))
         return next((word for word in words if singular(word) in among), None)
+
+
+def _verb(words: list[str]) -> str | None:
+    """An English word that may be a noun counts only at the start."""
+    for place, word in enumerate(words):
+        if word in known.READS or word in known.ACTS or (word in known.MAY_ACT and not (place and word.isascii())):
+            return word
+    return None
 
 
 def risks_of(entry: Entry) -> list[Risk]:
     """The gravest first."""
     tool, wording = entry.tool, _Wording.of(entry.tool)
-    places = _places(tool)
     found, writes = [], entry.writes
     if not writes and tool.method == "GET" and (verb := _acting_verb(wording)):
         found.append(Risk("acts", f'"{verb}" suggests that it changes something', {"effect": "write"}))
         writes = True
     reading = _reading_verb(wording) if entry.writes and tool.method == "POST" else None
     if writes and not reading:
-        found += [risk for risk in [_money(entry, wording, places) or _loss(tool, wording)] if risk]
+        found += [risk for risk in [_money(entry, wording) or _loss(tool, wording)] if risk]
     if word := _power(wording, writes and not reading):
         found.append(Risk("powers", f'"{word}" suggests that it is not for every user', {"roles": ["admin"]}))
-    if names := _secrets(entry, places):
+    if names := _secrets(entry):
         found.append(Risk("secret", f"{', '.join(names)} would be logged and shown", {"secret": names}))
     if reading:
         found.append(Risk("reads", f'"{reading}" suggests that it only reads', {"effect": "read"}))
@@ -98,11 +112,8 @@ def risks_of(entry: Entry) -> list[Risk]:
 
 def owners(entries: Iterable[Entry]) -> list[Owner]:
     """The most used first."""
-    uses: dict[str, int] = {}
-    for entry in entries:
-        for name in set(entry.tool.signature.wire_names.values()):
-            if _PLAIN_NAME.fullmatch(name) and _owner_kind(name):
-                uses[name] = uses.get(name, 0) + 1
+    names = (name for entry in entries for name in set(entry.tool.signature.wire_names.values()))
+    uses = Counter(filter(_PLAIN_NAME.fullmatch, names))
     ranked = sorted(uses.items(), key=lambda use: (-use[1], use[0]))
     return [Owner(name, kind, count) for name, count in ranked if (kind := _owner_kind(name))]
 
@@ -133,7 +144,10 @@ def _acting_verb(wording: _Wording) -> str | None:
 def _reading_verb(wording: _Wording) -> str | None:
     """Any word of acting outweighs it, since a write that is taken for a read is never held."""
     said = {*wording.name, *wording.summary, *wording.ending}
-    if not said.isdisjoint(known.ACTS) or not known.MAY_ACT.isdisjoint(wording.verbs):
+    # To get a token is to make one, and a server that downloads keeps what it gets.
+    if not said.isdisjoint({*known.ACTS, "token", "令牌", "验证码", "download", "下载"}):
+        return None
+    if not known.MAY_ACT.isdisjoint(wording.verbs):
         return None
     if not said.isdisjoint(("and", "or", "并", "或")) and not said.isdisjoint(known.MAY_ACT):
         return None
@@ -144,36 +158,39 @@ def _reading_verb(wording: _Wording) -> str | None:
     return next(iter([*leading, *final, *chinese]), None)
 
 
-def _money(entry: Entry, wording: _Wording, places: dict[Place, list[Json]]) -> Risk | None:
-    amount = next(_amounts(entry, places), None)
-    word = wording.mention(known.MONEY | known.MAY_BE_MONEY) if amount else None
-    if amount and word:
-        # The last rule holds the smaller amounts, which would otherwise need no approval at all.
+def _money(entry: Entry, wording: _Wording) -> Risk | None:
+    amount = next(_amounts(entry), None)
+    if amount and (word := wording.mention(known.MONEY | known.MAY_BE_MONEY, in_prose=True)):
         reason = f'"{word}" and its argument {amount} suggest that it moves money'
         return Risk("money", reason, {"approval": _rules(amount)})
-    last = [singular(part[-1]) for part in (wording.ending, wording.name) if part]
-    word = next((it for it in (*wording.verbs, *last) if it in known.MONEY), None)
+    # A POST to `/refunds/{id}` changes a refund, and makes none.
+    made = [] if entry.tool.path.endswith("}") else [singular(word) for word in wording.ending[-1:]]
+    word = next(
+        (it for it in (*wording.verbs, *made, *wording.summary[-1:] * wording.is_chinese) if it in known.MONEY), None
+    )
     if word and entry.tool.method in ("GET", "POST"):
         return Risk("money", f'"{word}" suggests that it moves money', {"approval": [{"roles": ["manager"]}]})
     return None
 
 
 def _rules(amount: str) -> list[Json]:
+    """The last rule holds the smaller amounts, which would otherwise need no approval at all."""
     return [{"when": f"{amount} > {LARGE_AMOUNT}", "roles": ["manager"]}, {}]
 
 
-def _amounts(entry: Entry, places: dict[Place, list[Json]]) -> Iterator[str]:
-    """The arguments that hold an amount, and that `toolway check` would accept in a rule. The likeliest is first."""
-    required = entry.tool.signature.schema.get("required", ())
-    spelt = {place: (entry.own_names.get(place[0], place[0]), *place[1:]) for place in places}
-
-    def names_one(names: Place) -> bool:
-        *_, name = names[:-1] if len(names) > 1 and names[-1] in ("value", "total") else names
-        return all(it.isidentifier() for it in names) and not known.AMOUNTS.isdisjoint(words_of(name)[-1:])
-
-    found = [place for place in places if names_one(spelt[place]) and _is_one_of(places[place], "number", "integer")]
-    found.sort(key=lambda place: (place[0] not in required, len(place), len(place[-1])))
-    for amount in (".".join(spelt[place]) for place in found):
+def _amounts(entry: Entry) -> Iterator[str]:
+    """The spellings of the call's own amount that `toolway check` would accept in a rule. The likeliest is first."""
+    top = Shape.of(entry.tool.signature.schema)
+    fields = {entry.own_names.get(key, key): top.member(key) for key in _fields(top)}
+    fields |= {f"body.{key}": fields["body"].member(key) for key in _fields(top.member("body"))}
+    found = []
+    for name, shape in fields.items():
+        *before, last = words_of(name.removeprefix("body.")) or [""]
+        is_plain = name.removeprefix("body.").isidentifier()
+        if is_plain and last in known.AMOUNTS and known.OF_THE_WHOLE.issuperset(before):
+            inner = [f"{name}.{key}" for key in ("value", "total") if key in _fields(shape)]
+            found += inner or [name] * _is_one_of(shape.variants, "number", "integer")
+    for amount in sorted(found, key=len):
         try:
             own = ToolSettings.model_validate({"approval": _rules(amount)})
         except ValidationError:
@@ -183,11 +200,21 @@ def _amounts(entry: Entry, places: dict[Place, list[Json]]) -> Iterator[str]:
             yield amount
 
 
+def _fields(shape: Shape) -> list[str]:
+    return [name for variant in shape.variants for name in variant.get("properties", ())]
+
+
 def _loss(tool: Tool, wording: _Wording) -> Risk | None:
-    verb = "DELETE" if tool.method == "DELETE" else next((it for it in wording.verbs if it in known.DELETES), None)
-    if word := wording.mention(known.BULK, in_summary=not tool.summary.isascii()) or (
-        verb and wording.mention(known.ALL)
-    ):
+    verb = next((it for it in wording.verbs if it in known.DELETES), "DELETE" if tool.method == "DELETE" else None)
+    of_all = (
+        b
+        for part in (wording.name, wording.summary)
+        for a, b in pairwise(part)
+        if a in known.DELETES and b in known.ALL
+    )
+    # `/batch/v1` is the name of an API.
+    word = None if re.search(r"/batch/v\d", tool.path) else wording.mention(known.BULK)
+    if word := word or next(of_all, None):
         return Risk("bulk", f'"{word}" suggests that one call changes many records', {"hidden": True})
     if verb:
         return Risk("deletes", f'"{verb}" suggests that data is lost', {"approval": [{"second_person": True}]})
@@ -197,16 +224,21 @@ def _loss(tool: Tool, wording: _Wording) -> Risk | None:
 def _power(wording: _Wording, writes: bool) -> str | None:
     """Reading who has a role is harmless, but reading a credential is not."""
     among = known.CREDENTIALS | (known.POWERS if writes else {"admin"})
-    return wording.mention(among, in_summary=not "".join(wording.summary).isascii())
+    return wording.mention(among)
 
 
-def _secrets(entry: Entry, places: dict[Place, list[Json]]) -> list[str]:
-    names: dict[str, None] = {}
-    for place, forms in places.items():
-        name = entry.tool.signature.wire_names.get(place[0], place[0]) if len(place) == 1 else place[-1]
+def _secrets(entry: Entry) -> list[str]:
+    """A name in `secret` matches at any depth, so each is given once."""
+    signature, names = entry.tool.signature, dict[str, None]()
+    for place, forms, _ in side_by_side(signature.schema, signature.schema):
+        if len(place) > _DEEPEST:
+            break
+        if not place or place[-1] in (ITEM, OTHER):
+            continue
+        name = signature.wire_names.get(place[0], place[0]) if len(place) == 1 else place[-1]
         looks_secret = not known.SECRETS.isdisjoint(words_of(name)[-1:]) and _is_one_of(forms, "integer")
         if looks_secret and not is_secret(entry.secret, place):
-            names[name if _PLAIN_NAME.fullmatch(name) or len(place) > 1 else place[0]] = None
+            names[name if _PLAIN_NAME.fullmatch(name) else place[-1]] = None
     return [name for name in names if _PLAIN_NAME.fullmatch(name)]
 
 
@@ -214,14 +246,3 @@ def _is_one_of(forms: list[Json], *others: str) -> bool:
     """Whether a place takes free text, or one of the other types."""
     kinds = (it.get("type") for it in forms if "enum" not in it)
     return any(name in ("string", *others) for kind in kinds for name in (kind if isinstance(kind, list) else [kind]))
-
-
-def _places(tool: Tool) -> dict[Place, list[Json]]:
-    """The arguments and the fields near their top, each with its schemas."""
-    found = {}
-    for place, forms, _ in side_by_side(tool.signature.schema, tool.signature.schema):
-        if len(place) > _DEEPEST:
-            break
-        if place and place[-1] not in (ITEM, OTHER):
-            found[place] = forms
-    return found

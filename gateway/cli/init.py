@@ -4,9 +4,10 @@ import asyncio
 import os
 import re
 import shlex
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import typer
 
@@ -17,15 +18,18 @@ from gateway.catalog.entries import ServiceTools
 from gateway.catalog.risks import owners, risks_of
 from gateway.cli import options
 from gateway.cli.check import read_sources, require_usable
-from gateway.cli.init_file import GROUPS, MOST_LISTED, Draft, settings_text, variable
+from gateway.cli.init_file import GROUPS, MOST_LISTED, SCHEMA_FILE, Draft, settings_text, variable
+from gateway.cli.schema import schema_text
 from gateway.cli.terminal import say
 from gateway.settings.base import SettingsError
 from gateway.settings.root import FUNCTIONS, Settings
 from gateway.sources.openapi.tool import HttpTool
 
 _USUAL = Path("toolway.yaml")
-_FILLER = re.compile(r"apis?|rest|restful|http|open|openapi|swagger|spec|specification|docs?|documentation|"
-                     r"reference|service|server|sample|the|an?|for|of|fast|definition|v?\d.*")  # fmt: skip
+_FILLER = re.compile(
+    r"apis?|rest|restful|http|open|openapi|swagger|fast|fastapi|spec|specification|definition|docs?|documentation|"
+    r"reference|service|server|sample|the|an?|and|for|of|s|v?\d.*"
+)
 _HARMLESS_QUERY = ("format", "group", "version", "api-version", "lang")
 
 
@@ -35,7 +39,7 @@ def init(
     model_url: options.ModelUrl = None,
     base_url: options.BaseUrl = None,
     every: Annotated[bool, typer.Option("--all", help=f"List every risk, not {MOST_LISTED} of each kind.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file and its schema.")] = False,
     config: Annotated[Path, typer.Option(envvar="TOOLWAY_CONFIG", help="The file to write.")] = _USUAL,
 ) -> None:
     """Write a settings file to start from, which points out the operations that look risky."""
@@ -48,7 +52,9 @@ def init(
     service = data["services"][given]
     if model or model_url:
         options.set_default_model(data, model, model_url)
-    literal = {key: as_written(value) for key, value in service.items()}
+    if config.exists() and os.path.exists(service["openapi"]) and config.samefile(service["openapi"]):
+        raise SettingsError(f"{config} is the document itself: name another file with --config")
+    literal = service | {"openapi": as_written(service["openapi"])}
     tools = asyncio.run(_read(check_settings(data | {"services": {given: literal}}, Path.cwd(), "the command line")))
 
     name = given if options.source_name(source, ()) else service_name(tools.title, service["openapi"])
@@ -56,9 +62,11 @@ def init(
     service = literal | {"openapi": _location(service["openapi"], config, variable(name, "openapi_url"), unset)}
     default = data.get("models", {}).get("default", {})
     if default:
-        default |= {"name": as_written(default["name"]), "url": _url(default["url"], "MODEL_URL", "--model-url", unset)}
+        default["url"] = _url(default["url"], "MODEL_URL", "--model-url", unset)
     draft = _draft(name, service, default, tools)
     _write(config, settings_text(draft, None if every else MOST_LISTED), force)
+    if force or not os.path.lexists(config.with_name(SCHEMA_FILE)):
+        _write(config.with_name(SCHEMA_FILE), schema_text(), force)
     _report(draft, len(tools.entries), config, unset)
 
 
@@ -79,7 +87,8 @@ def _draft(name: str, service: dict[str, Any], model: dict[str, Any], tools: Ser
 def service_name(title: str, location: str) -> str:
     """The first words of the title that say something, or else of the file's name."""
     for text in (title.lower(), "" if "://" in location else Path(location).stem):
-        words = [word for word in snake_case(text).split("_") if word and not _FILLER.fullmatch(word)]
+        plain = "".join(it for it in unicodedata.normalize("NFKD", text) if not unicodedata.combining(it))
+        words = [word for word in snake_case(plain).split("_") if word and not _FILLER.fullmatch(word)]
         if (name := "_".join(words[:2])[:30]) and name != FUNCTIONS:
             return name
     return options.UNNAMED
@@ -87,23 +96,22 @@ def service_name(title: str, location: str) -> str:
 
 def _location(location: str, config: Path, name: str, unset: dict[str, str]) -> str:
     if "://" in location:
-        return _url(location, name, "SOURCE", unset)
-    # `..` leads out of a folder's real place, and not out of a link to it.
-    document, folder = Path(location), config.absolute().parent.resolve()
-    document = document.parent.resolve() / document.name
-    if os.path.commonpath([document, folder]) == folder.anchor:
-        return as_written(str(document))
+        return _url(as_written(location), name, "SOURCE", unset)
+    document, folder = Path(os.path.abspath(location)), Path(os.path.abspath(config)).parent
     relative = os.path.relpath(document, folder)
-    return as_written(relative if re.match(r"[\w.]", relative) else f"./{relative}")
+    # The settings would take a leading ~ for a home folder, and a leading ${ for a misspelt variable.
+    is_near = os.path.commonpath([document, folder]) != folder.anchor and re.match(r"[\w.]", relative)
+    return as_written(relative if is_near else str(document))
 
 
 def _url(url: str, name: str, flag: str, unset: dict[str, str]) -> str:
     """A URL that may hold a secret is left to a variable, since the file is likely to be committed."""
     parts = urlsplit(url)
-    if "@" in parts.netloc or any(key not in _HARMLESS_QUERY for key, _ in parse_qsl(parts.query, True)):
+    keys = (pair.partition("=")[0] for pair in re.split("[&;]", parts.query) if pair)
+    if "@" in parts.netloc or any(key not in _HARMLESS_QUERY for key in keys):
         unset[name] = flag
         return f"${{{name}}}"
-    return as_written(url.partition("#")[0])
+    return url.partition("#")[0]
 
 
 def _write(path: Path, text: str, force: bool) -> None:
@@ -117,6 +125,7 @@ def _write(path: Path, text: str, force: bool) -> None:
 
 def _report(draft: Draft, tools: int, config: Path, unset: dict[str, str]) -> None:
     say(f"Wrote {config} for the service {draft.name}: {tools} tools, {len(draft.skipped)} skipped.")
+    say(f"Beside it, {SCHEMA_FILE} lets an editor complete and check the keys.")
     counts = {title: len(draft.group(kind)) for kind, (title, _) in GROUPS.items()}
     counts["Arguments that seem to name the user or the tenant"] = len(draft.owners)
     if any(counts.values()):

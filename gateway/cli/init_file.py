@@ -16,8 +16,9 @@ from gateway.domain.text import shorten
 from gateway.sources.interface import Json, Tool
 
 MOST_LISTED = 10
+SCHEMA_FILE = "toolway.schema.json"
 _WIDTH = 118
-_BARE = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[A-Za-z_][A-Za-z0-9_./-]*")
+_BARE = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)\Z)(\.\.?/)*[A-Za-z_][A-Za-z0-9_./-]*")
 _EXAMPLE_MODEL = {"url": "http://127.0.0.1:11434/v1", "name": "qwen3"}
 
 GROUPS: dict[Kind, tuple[str, str]] = {
@@ -67,6 +68,7 @@ def variable(*parts: str) -> str:
 def settings_text(draft: Draft, most: int | None = MOST_LISTED) -> str:
     """`most` caps each list of suggestions, but never what is turned on."""
     lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE}",
         *_quote(f"Toolway's settings for {draft.title or draft.name}"),
         *_remark("To turn a suggestion on, delete the # that touches it. Then run `toolway check`."),
         "",
@@ -111,6 +113,7 @@ def _service(draft: Draft, most: int | None) -> Iterator[str]:
     yield from _remark("Reads run at once, and every write waits for its user's approval.")
     if draft.risky:
         yield from _remark("The risks below are guessed from names and summaries, so some may be wrong or missing.")
+        yield from _remark("Users get their roles through `auth`, at the end of this file.")
     yield "tools:"
     for kind in get_args(Kind):
         yield from _indented(2, _group(kind, draft.group(kind), None if kind == "acts" else most))
