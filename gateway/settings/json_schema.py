@@ -31,21 +31,29 @@ def _named(name: str) -> Schema:
     return {"$ref": f"#/definitions/{name}"}
 
 
-def _with_unit(units: Iterable[str], number: str) -> Schema:
+def _matching(pattern: str, expected: str) -> Schema:
+    """Editors show the message in place of the pattern."""
+    return {"type": "string", "pattern": pattern, "patternErrorMessage": f"Expected {expected}."}
+
+
+def _with_unit(units: Iterable[str], number: str, expected: str) -> Schema:
     # JSON Schema's patterns have no flag for letter case.
     spelt = "|".join(re.sub(".", lambda letter: f"[{letter[0]}{letter[0].upper()}]", unit) for unit in units)
-    return {"type": [number, "string"], "exclusiveMinimum": 0, "pattern": rf"^\s*\d+(\.\d+)?\s*({spelt})?\s*$"}
+    return _matching(rf"^\s*\d+(\.\d+)?\s*({spelt})?\s*$", expected) | {
+        "type": [number, "string"],
+        "exclusiveMinimum": 0,
+    }
 
 
 _SCALARS: dict[str, Schema] = {
-    "variable": {"type": "string", "pattern": r"\$\{.+\}"},
+    "variable": _matching(r"\$\{.+\}", "a value of this key's type, or a variable such as ${NAME}"),
     "text": {"type": ["string", "number"]},
     "secret": {"type": ["string", "number"]},
     "path": {"type": "string", "minLength": 1},
-    "url": {"type": "string", "pattern": "^[Hh][Tt][Tt][Pp][Ss]?://"},
-    "rate": {"type": "string", "pattern": f"^{root.RATE}$"},
-    "duration": _with_unit(base.TIME_UNITS, "number"),
-    "size": _with_unit(base.SIZE_UNITS, "integer"),
+    "url": _matching("^[Hh][Tt][Tt][Pp][Ss]?://", "a URL that starts with http:// or https://"),
+    "rate": _matching(f"^{root.RATE}$", "a rate such as 60/minute"),
+    "duration": _with_unit(base.TIME_UNITS, "number", "a duration such as 500ms, 10s, 5m, 2h or 30d"),
+    "size": _with_unit(base.SIZE_UNITS, "integer", "a size such as 64KB or 8MB"),
 }
 _VARIABLE, _TEXT, _NULL = _named("variable"), _named("text"), {"type": "null"}
 
@@ -100,7 +108,7 @@ def settings_schema() -> Schema:
     """It is of draft 7, which every editor reads."""
     sections: dict[str, Schema] = {}
     top = _section(root.Settings, sections)
-    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Toolway settings"}
+    head = {"$schema": "http://json-schema.org/draft-07/schema#"}
     # The copy shares nothing with this module's constants.
     schema: Schema = to_jsonable_python(head | top | {"definitions": _SCALARS | sections})
     return schema
