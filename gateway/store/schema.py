@@ -444,6 +444,9 @@ async def is_current(database: Database) -> bool:
 
 def migrate(database: Database, serving: bool, transaction: Transaction) -> None:
     """Only a gateway that is `serving` logs it, since a command's output may be a program's input."""
+    if database.shared:
+        # On a starved machine, the usual few seconds between statements would end a long migration again and again.
+        transaction.change("SET LOCAL idle_in_transaction_session_timeout = '5min'")
     transaction.lock(_SCHEMA_LOCK)
     transaction.change("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER PRIMARY KEY)")
     [(version,)] = transaction.rows("SELECT coalesce(max(version), 0) FROM schema_version")
