@@ -67,6 +67,7 @@ from sidecar.capacity.byte_budget import ByteBudget
 log = structlog.get_logger()
 
 DRAIN_SECONDS = 20
+_MEASURE_SECONDS = 15
 
 
 class Gateway:
@@ -235,6 +236,10 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         await registry.until_ready()  # A run that resumed before its tools are known would find them gone.
         await _repeat(gateway.runner.take_over, 0.5)
 
+    async def measure() -> None:
+        await asyncio.sleep(_MEASURE_SECONDS)  # The store has only just been opened, and a start has enough to do.
+        await _repeat(gateway.metrics.measure_store, _MEASURE_SECONDS)
+
     return [
         gateway.cluster.follow(registry.expect() if gateway.settings.kubernetes else asyncio.Event()),
         take_over(),
@@ -248,6 +253,7 @@ async def _serve(gateway: Gateway) -> list[Coroutine[Any, Any, None]]:
         _repeat(gateway.delete_old, 60),
         _repeat(gateway.archiver.when_due, 1),
         _repeat(gateway.erasures.look, 1),
+        measure(),
     ]
 
 

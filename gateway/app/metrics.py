@@ -1,14 +1,22 @@
 """Every metric of one gateway. A label's values come from the settings, the documents or a fixed set."""
 
 import asyncio
+import contextlib
 import operator
+import shutil
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+
+from gateway.runs.budgets import Holder
+from gateway.runs.reports import PlanOutcome
+from gateway.store.files import Operation
+from gateway.store.outbox import Backlog
 
 if TYPE_CHECKING:
     from gateway.app.gateway import Gateway
@@ -17,11 +25,15 @@ _CALL_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _MODEL_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _TOKENS = tuple(2**power for power in range(8, 21))
 
+PARTLY_DONE = "partly_done"
+"""The outcome of a plan that failed and left some writes standing. One that a person denied has only `failed`."""
+
 GAUGES_OF_WORKERS: dict[str, Callable[[float, float], float]] = {
     **dict.fromkeys(("toolway_active_runs", "toolway_active_runs_limit", "toolway_queued_requests"), operator.add),
     **dict.fromkeys(("process_resident_memory_bytes", "process_virtual_memory_bytes"), operator.add),
     **dict.fromkeys(("process_open_fds", "process_max_fds"), operator.add),
     **dict.fromkeys(("toolway_settings_usable", "toolway_source_up", "process_start_time_seconds"), min),
+    "toolway_store_writable": min,
 }
 """How the values of two workers make one. Any other gauge takes the greater."""
 
@@ -71,6 +83,21 @@ class Metrics(Collector):
         self.shadow_tokens = counter("shadow_tokens", "Tokens that shadows used", "agent model direction")
         self.shadow_cost = counter("shadow_cost", "What shadows cost, in the currency of the prices", "agent model")
         self.reloads = counter("catalog_reloads", "Loads and changes of a service's tools", "source")
+        self.plans = counter("plans", "Plans that ended", "outcome")
+        self.file_faults = counter("file_storage_faults", "Times that the storage of files failed", "operation")
+        self.worker_restarts = Counter("toolway_worker_restarts", "Workers that were replaced", registry=self._registry)
+        # Alerts need these from 0, since Prometheus sees no increase in a series that begins at 1.
+        for series, kinds in ((self.plans, PlanOutcome), (self.file_faults, Operation), (self.budget_refusals, Holder)):
+            for kind in get_args(kinds):
+                series(kind)
+        self.plans(PARTLY_DONE)
+        self._is_writable = True
+        self._backlogs: list[Backlog] = []
+
+    async def measure_store(self) -> None:
+        """Apart from the scrape, which must not wait for a store that is down."""
+        self._is_writable = await self._gateway.probe.fault() is None
+        self._backlogs = [backlog for _, backlog in await self._gateway.webhooks.backlogs()]
 
     def text(self) -> bytes:
         return generate_latest(self)
@@ -88,6 +115,10 @@ class Metrics(Collector):
             family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
             yield family
         yield from _gauges(self._gateway)
+        yield from _disk_gauges(self._gateway)
+        yield from _webhook_gauges(self._backlogs)
+        yield GaugeMetricFamily("toolway_store_writable", "0 while the store takes no writes", self._is_writable)
+        yield silent_workers(0)
 
     def _counter(self, name: str, meaning: str, labels: str) -> Callable[..., Counter]:
         return cache(Counter(f"toolway_{name}", meaning, labels.split(), registry=self._registry).labels)
@@ -132,6 +163,27 @@ def _gauges(gateway: "Gateway") -> Iterator[Metric]:
         "1 while a model is passed over",
         {name: health != "ok" for name, health in gateway.models.health().items()},
     )
+
+
+def _disk_gauges(gateway: "Gateway") -> Iterator[Metric]:
+    if gateway.settings.store is None:
+        with contextlib.suppress(OSError):
+            disk = shutil.disk_usage(gateway.settings.data_dir)
+            yield GaugeMetricFamily("toolway_store_disk_free_bytes", "Room left on SQLite's disk", disk.free)
+            yield GaugeMetricFamily("toolway_store_disk_size_bytes", "The size of SQLite's disk", disk.total)
+
+
+def _webhook_gauges(backlogs: Sequence[Backlog]) -> Iterator[Metric]:
+    """A receiver is named by its place in the settings, since even the host of its URL can be a secret."""
+    places, now = {str(place): backlog for place, backlog in enumerate(backlogs)}, time.time()
+    waiting = {place: backlog.waiting for place, backlog in places.items()}
+    ages = {place: max(now - (backlog.since or now), 0) for place, backlog in places.items()}
+    yield _gauge_by("receiver", "toolway_webhooks_waiting", "Webhooks that have not been delivered", waiting)
+    yield _gauge_by("receiver", "toolway_webhook_delay_seconds", "How long the oldest webhook has waited", ages)
+
+
+def silent_workers(count: int) -> Metric:
+    return GaugeMetricFamily("toolway_silent_workers", "Workers that did not answer this scrape", count)
 
 
 def _gauge_by(label: str, name: str, meaning: str, values: Mapping[str, float]) -> Metric:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, MutableMapping
+from collections.abc import AsyncIterator, Callable, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ParamSpec
 
@@ -10,12 +10,13 @@ import structlog
 from cachetools import LRUCache
 
 from gateway.agent.turn import TurnReport
-from gateway.app.metrics import Metrics
+from gateway.app.metrics import PARTLY_DONE, Metrics
 from gateway.app.tracing import Tracing
 from gateway.domain.calls import Call, Scope
 from gateway.domain.text import shorten
 from gateway.domain.usage import COST_DIGITS, UsageRecord
 from gateway.runs import events as ev
+from gateway.runs.announcements import ended_plans
 from gateway.runs.comparisons import ending
 from gateway.runs.feed import Recorded
 from gateway.runs.state import Conversation, Phase
@@ -56,6 +57,8 @@ class Telemetry:
     def attach(self) -> None:
         gateway = self._gateway
         gateway.runner.observers.append(self._harmless(self._on_event))
+        gateway.runner.on_commit.append(self._harmless(self._on_commit))
+        gateway.files.on_fault.append(lambda operation: self._metrics.file_faults(operation).inc())
         gateway.pipeline.on_record.append(self._harmless(self._on_call))
         gateway.registry.on_change.append(lambda service, *_: self._metrics.reloads(service).inc())
         gateway.agent.on_turn.append(self._harmless(self._on_turn))
@@ -92,6 +95,11 @@ class Telemetry:
                 self._metrics.approvals(self._agent(state.scope), self._service_and_tool(call)[1], step).inc()
             if isinstance(event, ev.Finished):
                 self._on_call(state.scope, call)
+
+    def _on_commit(self, records: Sequence[Recorded]) -> None:
+        for _, plan in ended_plans(records):
+            is_partial = plan.outcome == "failed" and "done" in plan.numbers
+            self._metrics.plans(PARTLY_DONE if is_partial else plan.outcome).inc()
 
     def _follow_state(self, record: Recorded) -> None:
         event, state, scope = record.event, record.conversation, record.conversation.scope

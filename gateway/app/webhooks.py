@@ -17,7 +17,7 @@ from gateway.runs.announcements import receiver_of
 from gateway.settings.root import Settings
 from gateway.settings.webhooks import Webhook
 from gateway.store.database import StoreUnavailable
-from gateway.store.outbox import Message, Outbox
+from gateway.store.outbox import Backlog, Message, Outbox
 
 log = structlog.get_logger()
 
@@ -46,10 +46,12 @@ class Webhooks:
         if count := await self._outbox.give_up():
             log.error("webhooks were given up", count=count)
 
+    async def backlogs(self) -> list[tuple[Webhook, Backlog]]:
+        return [(each, await self._outbox.backlog(receiver_of(each))) for each in self._settings().webhooks]
+
     async def health(self) -> list[dict[str, Any]]:
         found = []
-        for webhook in self._settings().webhooks:
-            backlog = await self._outbox.backlog(receiver_of(webhook))
+        for webhook, backlog in await self.backlogs():
             state = {"status": "failing" if backlog.error else "ok", "waiting": backlog.waiting, "error": backlog.error}
             found.append({"host": _host(webhook), **state, "since": backlog.since and moment(backlog.since)})
         return found

@@ -35,28 +35,36 @@ def messages(settings: Settings, records: Sequence[Recorded]) -> list[Message]:
 def _announcements(records: Sequence[Recorded], address: str) -> Iterator[tuple[EventType, Recorded, Json]]:
     """Calls that are held or decided together make one webhook, so that a long plan does not flood its approver."""
     approvals: dict[tuple[EventType, str], list[tuple[Recorded, Call]]] = collections.defaultdict(list)
-    plans: dict[str, tuple[Recorded, str]] = {}
     others: list[tuple[EventType, Recorded, Json]] = []
     for record in records:
         event, state = record.event, record.conversation
         call = state.call(event.call) if isinstance(event, ev.CallEvent) else None
         if call and call.hold and (kind := _approval_event(event, call)):
             approvals[kind, call.hold.plan or call.id].append((record, call))
-        if isinstance(event, ev.Finished) and call and (call.plan or call.writes):
-            plans[plan_id(state.calls, call)] = record, call.id
-        elif isinstance(event, ev.Added):
-            plans.pop(plan_id(state.calls, event.calls[0]), None)
         if isinstance(event, ev.Finished) and call and call.outcome == "unknown":
             others.append(("call.unknown", record, {"callId": call.id, "tool": call.name}))
         elif isinstance(event, ev.Answered) and not state.exchange.is_direct:
             others.append(("conversation.answered", record, {}))
     for (kind, name), calls in approvals.items():
         yield kind, calls[-1][0], _approval(name, [call for _, call in calls], address)
+    for record, plan in ended_plans(records):
+        data: Json = {"planId": plan.id, "outcome": plan.outcome, "standing": plan.numbers}
+        yield "plan.finished", record, data | {"planUrl": f"{address}/v1/plans/{plan.id}"}
+    yield from others
+
+
+def ended_plans(records: Sequence[Recorded]) -> Iterator[tuple[Recorded, PlanReport]]:
+    """It takes a whole commit, since the undos of a step that failed are added after that step's end."""
+    plans: dict[str, tuple[Recorded, str]] = {}
+    for record in records:
+        event, state = record.event, record.conversation
+        if isinstance(event, ev.Finished) and (call := state.call(event.call)) and (call.plan or call.writes):
+            plans[plan_id(state.calls, call)] = record, call.id
+        elif isinstance(event, ev.Added):
+            plans.pop(plan_id(state.calls, event.calls[0]), None)
     for name, (record, call_id) in plans.items():
         if plan := _ended_plan(record.conversation, name, call_id):
-            data: Json = {"planId": name, "outcome": plan.outcome, "standing": plan.numbers}
-            yield "plan.finished", record, data | {"planUrl": f"{address}/v1/plans/{name}"}
-    yield from others
+            yield record, plan
 
 
 def _approval_event(event: ev.Event, call: Call) -> EventType | None:

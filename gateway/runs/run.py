@@ -110,6 +110,7 @@ class Run:
         lease: str,
         announce: Announcer,
         vault: Vault,
+        on_commit: Sequence[Callable[[Sequence[Recorded]], None]] = (),
     ) -> None:
         self.store, self.start, self.key, self.conversation = store, start, start.key, start.conversation
         self.lease = lease
@@ -140,7 +141,7 @@ class Run:
         self._memory = copy.deepcopy(self.conversation.memory)
         self._scopes: tuple[Scope, Scope] | None = None
         """The stored one, and the same with this run's memories. A message asks for it some thirty times."""
-        self._observers, self._announce = observers, announce
+        self._observers, self._on_commit, self._announce = observers, on_commit, announce
         self._vault = vault
         self._patience: float | None = 0
         self._added: list[Recorded] = []
@@ -319,6 +320,8 @@ class Run:
                     observer(record)
                 except Exception:
                     log.exception("an observer failed")
+        for listener in self._on_commit:
+            listener(records)
 
 
 async def patiently(use_store: Callable[[], Awaitable[T]]) -> T:

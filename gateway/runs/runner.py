@@ -58,6 +58,8 @@ class Runner:
     ) -> None:
         self.store, self._vault = store, vault
         self.observers: list[Observer] = []
+        self.on_commit: list[Callable[[Sequence[Recorded]], None]] = []
+        """Each is given the events of one commit together, and must not raise."""
         self._settings, self._take_step = settings, take_step
         self._live: dict[str, Run] = {}
         self.gate = Gate(lambda: settings().limits.queue_time, store.is_backed_up)
@@ -88,7 +90,7 @@ class Runner:
             self._shares.add(scope, -1)
 
     def new_run(self, start: Cursor, lease: str | None = None) -> Run:
-        return Run(self.store, start, self.observers, lease or new_lease(), self._announce, self._vault)
+        return Run(self.store, start, self.observers, lease or new_lease(), self._announce, self._vault, self.on_commit)
 
     def _announce(self, records: Sequence[Recorded]) -> list[Message]:
         return announcements.messages(self._settings(), records)

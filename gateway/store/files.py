@@ -12,6 +12,7 @@ import hashlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from functools import partial
+from typing import Literal
 
 import structlog
 
@@ -23,6 +24,8 @@ from gateway.store.buckets import Bucket, ObjectBucket, TableBucket
 from gateway.store.database import Database, StoreUnavailable, Transaction, change, paced, returning, select
 
 log = structlog.get_logger()
+
+Operation = Literal["save", "read", "delete"]
 
 _LONGEST_UPLOAD_SECONDS = 6 * 3600
 _SWEPT_AT_ONCE = 100
@@ -53,6 +56,7 @@ class Files:
 
     def __init__(self, database: Database, settings: Callable[[], Settings]) -> None:
         self.objects = object_bucket(settings())
+        self.on_fault: list[Callable[[Operation], None]] = []
         self._database, self._settings, self._table = database, settings, TableBucket(database)
 
     async def save(
@@ -78,7 +82,7 @@ class Files:
             await self._database.run(partial(_finish, file, limits.file_expiry, conversation))
         except Exception as error:
             if isinstance(error, StoreUnavailable) and not meter.failure:
-                log.warning("a file could not be stored", cause=str(error))
+                self._report("save", "a file could not be stored", error)
             with contextlib.suppress(StoreUnavailable):
                 await self.delete(file_id)
             # Object storage words the sender's failure as one of its own.
@@ -98,9 +102,13 @@ class Files:
         rows = await select(self._database, "SELECT in_table FROM files WHERE id = ? AND state = 'whole'", file.id)
         left = file.size
         if rows:
-            async for chunk in self._bucket(rows[0][0]).get(file.id):
-                left -= len(chunk)
-                yield chunk
+            try:
+                async for chunk in self._bucket(rows[0][0]).get(file.id):
+                    left -= len(chunk)
+                    yield chunk
+            except StoreUnavailable as error:
+                self._report("read", "a file could not be read", error)
+                raise
         if left or not rows:
             raise not_found("file")
 
@@ -144,8 +152,13 @@ class Files:
                 await self._database.run(partial(_forget, file_id))
                 removed += 1
         except StoreUnavailable as error:
-            log.warning("the content of a deleted file could not be removed yet", cause=str(error))
+            self._report("delete", "the content of a deleted file could not be removed yet", error)
         return removed
+
+    def _report(self, operation: Operation, message: str, error: StoreUnavailable) -> None:
+        log.warning(message, cause=str(error))
+        for observer in self.on_fault:
+            observer(operation)
 
     def _bucket(self, in_table: int) -> Bucket:
         if bucket := self._table if in_table else self.objects:
@@ -157,7 +170,7 @@ class UnsavedFiles(Files):
     """Reads the files that are stored, and only measures one that it is to save."""
 
     def __init__(self, stored: Files) -> None:
-        self.objects, self._table = stored.objects, stored._table
+        self.objects, self._table, self.on_fault = stored.objects, stored._table, stored.on_fault
         self._database, self._settings = stored._database, stored._settings
 
     async def save(

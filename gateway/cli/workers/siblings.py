@@ -62,6 +62,8 @@ class _Siblings:
         others = (number for number in range(worker.count) if number != worker.number)
         self._others = {number: _ToSibling(socket_path(worker.folder, number)) for number in others}
         metrics.of_workers = self._summed_metrics
+        if worker.is_replacement:
+            metrics.worker_restarts.inc()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_from_sibling = scope["server"][1] is None
@@ -102,7 +104,9 @@ class _Siblings:
         await self._app(scope, receive, send_numbered)
 
     async def _summed_metrics(self) -> bytes:
-        await asyncio.gather(self.save_metrics(), *(_ask_to_save(each.path) for each in self._others.values()))
+        asked = asyncio.gather(*(_ask_to_save(each.path) for each in self._others.values()))
+        _, answered = await asyncio.gather(self.save_metrics(), asked)
+        self._files.silent = answered.count(False)
         return await asyncio.to_thread(self._files.text)
 
 
@@ -117,11 +121,12 @@ async def _relay(owner: Connections, scope: Scope, receive: Receive, send: Send)
     await Exchange(scope, receive, send_undated, owner).run(scope["raw_path"] + b"?" + scope["query_string"], headers)
 
 
-async def _ask_to_save(path: str) -> None:
-    """A worker that does not answer in time counts with what it saved last."""
+async def _ask_to_save(path: str) -> bool:
+    """Whether the worker answered in time. One that did not counts with what it saved last."""
     with contextlib.suppress(OSError):
         async with asyncio.timeout(_SCRAPE_SECONDS):
             reader, writer = await asyncio.open_unix_connection(path)
             with contextlib.closing(writer):
                 writer.write(f"GET {_SAVE} HTTP/1.0\r\n\r\n".encode())
-                await reader.read()
+                return bool(await reader.read())
+    return False

@@ -106,6 +106,83 @@ groups:
         annotations:
           summary: The gateway keeps turning new work away for lack of room.
           description: Add replicas or CPU, or give the tenant that floods it a rate limit.
+      - alert: ToolwayEventLoopLate
+        expr: max by (namespace, job) (avg_over_time(toolway_loop_delay_seconds[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica's event loop is over 50 ms late, so new work waits.
+          description: Add replicas or workers, or raise a CPU limit that throttles it.
+      - alert: ToolwayWorkersDying
+        expr: sum by (namespace, job) (increase(toolway_worker_restarts_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A worker died and was replaced.
+          description: The log line `a worker ended` gives its exit status.
+      - alert: ToolwayWorkerSilent
+        expr: max by (namespace, job) (toolway_silent_workers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker is stuck, or its replacement cannot start.
+          description: Look for `a new worker could not start` in the log.
+      - alert: ToolwayStoreRefusingWrites
+        expr: min by (namespace, job) (toolway_store_writable) == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The store takes no writes, so no chat and no write can begin.
+          description: /readyz says whether it is full, read-only or away.
+      - alert: ToolwayDiskNearlyFull
+        expr: min by (namespace, job) (toolway_store_disk_free_bytes / toolway_store_disk_size_bytes) < 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Under 10% of SQLite's disk is free.
+          description: Enlarge the volume, or set `retention`, `archive` or `files`.
+      - alert: ToolwayFileStorageFailing
+        expr: sum by (namespace, job, operation) (increase(toolway_file_storage_faults_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway failed to {{ $labels.operation }} a file.
+          description: The log gives the storage's own error. Check its credentials, its address and its room.
+      - alert: ToolwayArchiveFailing
+        expr: max by (namespace, job) (toolway_archive_failing) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Archiving fails, so the store keeps growing.
+          description: Nothing is lost. /v1/health gives the cause.
+      - alert: ToolwayWebhooksLate
+        expr: max by (namespace, job, receiver) (toolway_webhook_delay_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook for the receiver webhooks.{{ $labels.receiver }} has waited over 10 minutes.
+          description: Approvers may not know that calls wait. /v1/health gives the cause. After seven days a webhook is dropped.
+      - alert: ToolwayTenantBudgetSpent
+        # One user's spent budget is an everyday matter, and is only on the dashboard.
+        expr: sum by (namespace, job) (increase(toolway_budget_refusals_total{budget="tenant"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A tenant has spent its budget, and all its users' messages are refused.
+          description: Find it with /v1/usage?by=tenant.
+      - alert: ToolwayCostSurge
+        # Against the gateway's own past, since no fixed amount suits every currency and size.
+        expr: |
+          sum by (namespace, job) (rate(toolway_model_cost_total[1h]))
+          > 2 * (max_over_time(sum by (namespace, job) (rate(toolway_model_cost_total[1h]))[1w:30m] offset 3h) > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Models cost over twice as much as in the dearest hour of the past week.
+          description: Find who spends it with /v1/usage?by=user, and set `budgets`.
+      - alert: ToolwayPlanPartlyDone
+        expr: sum by (namespace, job) (increase(toolway_plans_total{outcome="partly_done"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A plan stopped part of the way through, and some of its writes stand.
+          description: Find the step that failed with `toolway log --outcome failed`.
       - alert: ToolwaySidecarRefusing
         # Left out: requests that pass, and the everyday answers of --dedupe and --enforce.
         expr: |

@@ -1,7 +1,10 @@
 """The chart's alerts and dashboard, against the real metrics and Prometheus's own checker."""
 
 import json
+import os
 import re
+import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -9,11 +12,19 @@ import httpx
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.responses import JSONResponse
 
+from gateway.store.database import StoreUnavailable, change, select
 from sidecar.proxy.app import Proxy
+from tests.gateway.app.test_metrics import scrape
+from tests.gateway.cli.test_workers import state_of, total, workers_of
+from tests.support.bank import Bank
+from tests.support.commands import serving_gateway
+from tests.support.files import upload
+from tests.support.plans import NEVER, UNDOABLE, pay, submit
 from tests.support.programs import find_program
 from tests.support.scripted_model import call, fail
-from tests.support.sockets import serving
+from tests.support.sockets import eventually, serving
 
 ROOT = Path(__file__).parents[3]
 ALERTS = ROOT / "helm/toolway/files/alerts.yaml"
@@ -35,6 +46,11 @@ def gauge(series, bad, good):
 def first_tokens(quick):
     counts = {"15.0": quick, "30.0": 100, "+Inf": 100}
     return {f'model_first_token_seconds_bucket{{model="m",le="{le}"}}': f"0+{n}x60" for le, n in counts.items()}
+
+
+def event(series):
+    """It happens at minute 38, or else long before."""
+    return [{series: "0+0x37 1+0x20"}, {series: "0+0x5 1+0x55"}]
 
 
 UNKNOWN, CALLS = 'unknown_writes_total{source="s"}', 'tool_calls_total{source="s",outcome="failed",status="404"}'
@@ -63,18 +79,39 @@ CASES = [
     ("SettingsRefused", {}, *gauge("settings_usable", 0, 1)),
     ("Shedding", {}, *({"shed_requests_total": values} for values in ("0+5x60", "5+0x60"))),
     ("NearlyFull", {}, *({"active_runs": f"{n}+0x60", "active_runs_limit": "100+0x60"} for n in (95, 85))),
+    ("EventLoopLate", {}, *gauge("loop_delay_seconds", 0.1, 0.003)),
+    ("WorkersDying", {}, *event("worker_restarts_total")),
+    ("WorkerSilent", {}, *gauge("silent_workers", 1, 0)),
+    ("StoreRefusingWrites", {}, *gauge("store_writable", 0, 1)),
+    (
+        "DiskNearlyFull",
+        {},
+        *({"store_disk_free_bytes": f"{n}+0x60", "store_disk_size_bytes": "100+0x60"} for n in (5, 15)),
+    ),
+    ("FileStorageFailing", {"operation": "save"}, *event('file_storage_faults_total{operation="save"}')),
+    ("ArchiveFailing", {}, *gauge("archive_failing", 1, 0)),
+    ("WebhooksLate", {"receiver": "0"}, *gauge('webhook_delay_seconds{receiver="0"}', 900, 30)),
+    ("TenantBudgetSpent", {}, *(event(f'budget_refusals_total{{budget="{it}"}}')[0] for it in ("tenant", "user"))),
+    ("PlanPartlyDone", {}, *(event(f'plans_total{{outcome="{it}"}}')[0] for it in ("partly_done", "failed"))),
+    ("CostSurge", {}, *({"model_cost_total": f"0+1x300 {300 + n}+{n}x120"} for n in (5, 1.5))),
+    ("CostSurge", {}, {"model_cost_total": "0+1x300 305+5x120"}, {"model_cost_total": "0+0x300 5+5x120"}),
     (
         "SidecarRefusing",
         {"verdict": "expired"},
         *({f'sidecar_verdicts_total{{verdict="{verdict}"}}': "0+1x60"} for verdict in ("expired", "anonymous")),
     ),
 ]
+LATER = {"CostSurge": "400m"}
+WEBHOOK_SECRET = "whsec_" + "a" * 32
 
 
 @pytest.fixture
 async def scraped(world):
     """The metrics of a gateway and of a sidecar that have each done a little of everything."""
-    gateway = await world.start()
+    webhook = {"url": f"{world.bank_url}/hook", "secret": WEBHOOK_SECRET, "events": "call.unknown"}
+    gateway = await world.start(webhooks=[webhook])
+    await gateway.gateway.metrics.measure_store()
+    gateway.gateway.metrics.shadow_cost("default", "default")
     world.model.add(call("madeup"), call("pay", {"to": "bob", "amount": "7"}), fail(500))
     await gateway.decide(await gateway.chat("Pay"))
     proxy = Proxy(world.bank_url, audience="bank", jwks_url=f"{gateway.url}/.well-known/jwks.json", mode="optional")
@@ -132,7 +169,98 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
         fired = [{"exp_labels": labels | rule["labels"], "exp_annotations": texts}]
         for series, expected in ((firing, fired), (quiet, [])):
             inputs = [{"series": f"toolway_{key}", "values": values} for key, values in series.items()]
-            check = {"eval_time": "42m", "alertname": rule["alert"], "exp_alerts": expected}
+            check = {"eval_time": LATER.get(name, "42m"), "alertname": rule["alert"], "exp_alerts": expected}
             tests.append({"interval": "1m", "input_series": inputs, "alert_rule_test": [check]})
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": tests}))
     promtool("test", "rules", tmp_path / "tests.yaml")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "atomic", "outcome"),
+    [
+        ((200, 200), False, "done"),
+        ((400,), False, "failed"),
+        ((200, 400), False, "partly_done"),
+        ((200, 400, 200), True, "undone"),
+    ],
+)
+async def test_a_plan_is_counted_once_by_how_it_ended(world, statuses, atomic, outcome):
+    gateway = await world.start(service=NEVER | UNDOABLE)
+    await gateway.tool("pay", to="no plan")
+    world.bank.replies.extend(JSONResponse({"id": "7"}, status) for status in statuses)
+    await submit(gateway, pay("a"), pay("b"), atomic=atomic)
+    count = await scrape(gateway)
+    assert (count("plans_total", outcome=outcome), count("plans_total")) == (1, 1)
+
+
+async def test_each_fault_of_file_storage_is_counted(world):
+    folder = world.folder / "bucket"
+    gateway = await world.start(files=folder.as_uri())
+    url = f"/v1/files/{(await upload(gateway))['id']}"
+    assert (await scrape(gateway))("file_storage_faults_total") == 0
+    shutil.rmtree(folder)
+    folder.write_text("A file is in the folder's place.")
+    assert (await gateway.post("/v1/files", files={"file": ("a.txt", b"hello")})).status_code == 503
+    assert (await gateway.get(url)).status_code == 503
+    await gateway.delete(url)
+    count = await scrape(gateway)
+    assert [count("file_storage_faults_total", operation=it) for it in ("save", "read")] == [1, 1]
+    assert count("file_storage_faults_total", operation="delete") >= 2
+
+
+async def test_webhooks_that_wait_are_measured_for_each_receiver_without_its_address(world):
+    async with serving(receiver := Bank(), lifespan="off") as url:
+        receiver.replies.extend(JSONResponse({}, 500) for _ in range(50))
+        events = {"idle": "call.unknown", "down": "approval.requested"}
+        webhooks = [{"url": f"{url}/{name}", "secret": WEBHOOK_SECRET, "events": it} for name, it in events.items()]
+        gateway = await world.start(webhooks=webhooks)
+        await gateway.tool("pay", to="bob")
+        await change(gateway.gateway.database, "UPDATE outbox SET at = at - 700")
+        await gateway.gateway.metrics.measure_store()
+        count = await scrape(gateway)
+        assert [count("webhooks_waiting", receiver=place) for place in "01"] == [0, 1]
+        assert [count("webhook_delay_seconds", receiver=place) // 600 for place in "01"] == [0, 1]
+        assert "127.0.0.1" not in (await gateway.get("/metrics")).text
+
+
+async def test_a_full_store_shows_with_nobody_asking_for_readiness(world, monkeypatch):
+    monkeypatch.setattr("gateway.app.gateway._MEASURE_SECONDS", 0.02)
+    gateway = await world.start()
+    database, [(pages,)] = gateway.gateway.database, await select(gateway.gateway.database, "PRAGMA page_count")
+
+    async def is_writable(value):
+        return (await scrape(gateway))("store_writable") == value
+
+    count = await scrape(gateway)
+    assert 0 < count("store_disk_free_bytes") < count("store_disk_size_bytes")
+    await change(database, f"PRAGMA max_page_count = {pages + 5}")
+    with pytest.raises(StoreUnavailable):
+        await change(database, "INSERT INTO probes VALUES ('large', ?)", bytes(100_000))
+    await eventually(lambda: is_writable(0))
+    await change(database, "PRAGMA max_page_count = 1000000")
+    await eventually(lambda: is_writable(1))
+
+
+@pytest.mark.real
+async def test_a_stuck_worker_and_its_replacement_are_counted(world, postgres):
+    (world.folder / "toolway.yaml").write_text(json.dumps(world.settings(store=postgres.new_database())))
+    async with (
+        serving_gateway(world.folder, "--workers", 2) as command,
+        httpx.AsyncClient(base_url=command.url, trust_env=False, timeout=30, headers={"Connection": "close"}) as http,
+    ):
+
+        async def shows(silent, restarts):
+            text = (await http.get("/metrics")).text
+            return (total(text, "toolway_silent_workers"), total(text, "toolway_worker_restarts_total")) == (
+                silent,
+                restarts,
+            )
+
+        await eventually(lambda: shows(0, 0), 30)
+        os.kill(pid := workers_of(command)[0], signal.SIGSTOP)
+        try:
+            await eventually(lambda: state_of(pid) == "T")
+            assert await shows(1, 0)
+        finally:
+            os.kill(pid, signal.SIGKILL)
+        await eventually(lambda: shows(0, 1), 30)
