@@ -9,6 +9,7 @@ fullnameOverride: ""
 
 # The content of toolway.yaml. Write each secret as ${file:/secrets/SECRET/KEY}, and list its Secret in `secretFiles`.
 # It can also be ${NAME}, from `env` or `envFrom`, but then a change to it needs a restart.
+# A folder in `settings.files` or `settings.archive` must be on a volume that lasts: see `volumes` below.
 # The namespaces in `kubernetes.namespaces` each get a Role for discovery.
 settings: {}
 # More files beside the settings, by name: documents, overlays, certificates or Python modules.
@@ -20,7 +21,7 @@ envFrom: []
 
 # An API key for the user `admin`, who may operate and approve. Required unless `settings.auth` is given.
 adminKey: {secret: "", key: admin-key}
-# Without a Secret, the gateway makes its key on the volume.
+# It signs calls and encrypts secret arguments. Without a Secret, the gateway makes its key on the volume.
 signingKey: {secret: "", key: signing-key.pem}
 # URLs. Without PostgreSQL the store is SQLite, on the volume.
 postgres: {secret: "", key: url}
@@ -30,6 +31,8 @@ metricsToken: {secret: "", key: metrics-token}
 
 # More than one needs postgres, redis and signingKey.
 replicas: 1
+# Processes in each Pod. Each can use one core. More than one needs postgres, and redis for rate limits or caches.
+workers: 1
 autoscaling:
   enabled: false
   minReplicas: 2
@@ -63,7 +66,9 @@ ingress:
   annotations:
     nginx.ingress.kubernetes.io/upstream-hash-by: $http_authorization
     nginx.ingress.kubernetes.io/proxy-buffering: "off"
-    nginx.ingress.kubernetes.io/proxy-body-size: 8m
+    # Uploads stream through, and the gateway applies `limits.body_size` and `limits.file_size` itself.
+    nginx.ingress.kubernetes.io/proxy-body-size: "0"
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
     nginx.ingress.kubernetes.io/proxy-read-timeout: "900"
 
 networkPolicy:
@@ -80,12 +85,15 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
+# For a bucket by workload identity, put your cloud's annotation here.
 serviceAccount: {create: true, name: "", annotations: {}}
 rbac: {create: true}
 
+# For each worker, `auto` requests 250m and 256Mi. It allows 512Mi, and the memory of all the scripts that can run at
+# once: `settings.scripts.workers` (4) times `settings.scripts.memory` (256MB).
 resources:
-  requests: {cpu: 250m, memory: 256Mi}
-  limits: {memory: 512Mi}
+  requests: {cpu: auto, memory: auto}
+  limits: {memory: auto}
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -95,6 +103,7 @@ podSecurityContext:
   seccompProfile: {type: RuntimeDefault}
 podAnnotations: {}
 podLabels: {}
+# For example, a claim for a folder of files or archives (ReadWriteMany with several replicas), or a ConfigMap with a CA.
 volumes: []
 volumeMounts: []
 nodeSelector: {}

@@ -36,7 +36,9 @@ class Pod:
 
     def localize(self, text):
         for path, name in self.mounts.items():
-            text = re.sub(rf"(?<=[ =:]){re.escape(path)}(?=/|$)", str(self.place(name)), text, flags=re.MULTILINE)
+            text = re.sub(
+                rf"(?:(?<=[ =:])|(?<=file://)){re.escape(path)}(?=/|$)", str(self.place(name)), text, flags=re.MULTILINE
+            )
         return text
 
     def mount(self, objects):

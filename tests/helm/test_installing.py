@@ -43,6 +43,8 @@ def test_the_gateway_installs_grows_and_shrinks(each_helm, cluster):
         "settings": {"kubernetes": {"namespaces": {watched: {}}}},
         "metricsToken": {"secret": "toolway"},
         "autoscaling": {"enabled": True},
+        "workers": 2,
+        "secretFiles": ["model"],
         "ingress": {"enabled": True, "host": "toolway.test", "tlsSecret": "tls", "className": "nginx"},
         "networkPolicy": {"enabled": True, "from": [{"namespaceSelector": {}}], "egress": [{"ports": [{"port": 443}]}]},
         "dashboard": {"enabled": True},

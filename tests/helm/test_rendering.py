@@ -6,9 +6,19 @@ import tomllib
 import pytest
 import yaml
 
+from gateway.app.gateway import DRAIN_SECONDS
+from gateway.settings.root import ScriptSettings
 from tests.helm.charts import CHECKOUT, FIRST, IMAGE, SHARED, shop_values
 
 pytestmark = pytest.mark.real
+
+ONLY_POSTGRES = SHARED | {"redis": {}}
+CLAIM = {"persistentVolumeClaim": {"claimName": "shared"}}
+BUDGETS = {"budgets": {"per_user": {"tokens": 1000, "per": "1d"}}}
+
+
+def mounted(**source):
+    return {"volumes": [{"name": "shared", **source}], "volumeMounts": [{"name": "shared", "mountPath": "/shared"}]}
 
 
 @pytest.mark.parametrize(("chart", "values"), [("toolway", FIRST), ("toolway-sidecar", {}), ("shop", shop_values())])
@@ -45,6 +55,16 @@ def test_rendering_makes_no_key_and_is_the_same_each_time(each_helm, values):
         ({"settings": {"auth": {"api_keys": [{"key": "hunter2"}]}}}, "settings.auth.api_keys.0.key: a ConfigMap"),
         ({"settings": {"kubernetes": {"namespaces": {"a": {"auth": {"bearer": "hunter2"}}}}}}, "a.auth.bearer: a Con"),
         ({"settings": {"network": {"proxy": "http://me:hunter2@proxy.test"}}}, "settings.network.proxy: a ConfigMap"),
+        ({"settings": {"files": {"options": {"proxy_url": "http://me:hunter2@a.test"}}}}, "proxy_url: a ConfigMap"),
+        ({"settings": {"models": {"a": {"key": "${file:/secrets/model/key}"}}}}, "Add model to `secretFiles`"),
+        ({"workers": 2}, "several workers need PostgreSQL"),
+        ({**ONLY_POSTGRES, "workers": 2, "settings": {"limits": {"per_user": "1/day"}}}, "several workers need Redis"),
+        ({**ONLY_POSTGRES, "workers": 2, "settings": {"services": {"a": {"cache": "1m"}}}}, "workers need Redis"),
+        ({"settings": {"archive": {"to": "archive"}}}, "settings.archive.to: this folder would not outlast"),
+        ({"settings": {"files": "file:///data/../tmp"}}, "settings.files: this folder"),
+        ({**SHARED, "settings": {"files": {"url": "file:///data/files"}}}, "settings.files.url: this folder"),
+        ({**mounted(emptyDir={}), "settings": {"files": "file:///shared/files"}}, "settings.files: this folder"),
+        ({**mounted(**CLAIM), "settings": {"files": "file:///shared-2"}}, "settings.files: this folder"),
         ({"secretFiles": ["../other"]}, "secretFiles"),
         ({"adminKey": {"secret": "Toolway."}}, "adminKey"),
         ({"replicaCount": 2}, "replicaCount"),
@@ -80,6 +100,69 @@ def test_pods_overlap_only_when_all_state_is_shared(helm, values, strategy, clai
 def test_pods_are_replaced_only_for_what_cannot_be_reloaded(helm, change, restarts):
     before, after = helm.render("toolway", FIRST), helm.render("toolway", FIRST | change)
     assert (before.template != after.template) == restarts
+
+
+@pytest.mark.parametrize(("settings", "restarts"), [(BUDGETS, False), ({"limits": {"per_user": "1/day"}}, True)])
+def test_without_redis_a_first_rate_limit_replaces_the_pods_and_a_budget_does_not(helm, settings, restarts):
+    before, after = (helm.render("toolway", FIRST | ONLY_POSTGRES | {"settings": it}) for it in ({}, settings))
+    assert (before.template != after.template) == restarts
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"settings": {"files": "file:///data/files", "archive": {"to": "/data/archive"}}},
+        {**SHARED, **mounted(**CLAIM), "settings": {"files": "file:///shared", "archive": {"to": "/shared/old"}}},
+        {**SHARED, "settings": {"files": "s3://bucket/files", "archive": {"to": "${ARCHIVE}"}}},
+    ],
+)
+def test_files_and_archives_may_go_wherever_they_last(each_helm, values):
+    assert values["settings"].items() <= each_helm.render("toolway", FIRST | values).settings.items()
+
+
+ALL_SCRIPTS = ScriptSettings().workers * ScriptSettings().memory // 2**20
+
+
+@pytest.mark.parametrize(
+    ("values", "cpu", "memory", "limits"),
+    [
+        ({}, "250m", "256Mi", {"memory": f"{512 + ALL_SCRIPTS}Mi"}),
+        (
+            {"workers": 3, "settings": {"scripts": {"workers": 2, "memory": "0.5 GB"}}},
+            "750m",
+            "768Mi",
+            {"memory": "4608Mi"},
+        ),
+        ({"settings": {"scripts": {"workers": 1, "memory": 64 * 2**20}}}, "250m", "256Mi", {"memory": "576Mi"}),
+        ({"settings": {"scripts": {"workers": "${N}", "memory": "${SIZE}"}}}, "250m", "256Mi", {"memory": "1536Mi"}),
+        ({"resources": {"requests": {"cpu": 1}, "limits": {"memory": "1Gi"}}}, 1, "256Mi", {"memory": "1Gi"}),
+        ({"resources": {"limits": None}}, "250m", "256Mi", None),
+    ],
+)
+def test_resources_follow_the_workers_and_scripts_unless_they_are_given(each_helm, values, cpu, memory, limits):
+    resources = each_helm.render("toolway", FIRST | SHARED | values).containers["gateway"]["resources"]
+    assert (resources["requests"], resources.get("limits")) == ({"cpu": cpu, "memory": memory}, limits)
+
+
+def test_the_grace_period_outlasts_the_drain(helm):
+    objects, closing = helm.render("toolway", FIRST), 10  # For connections, MCP programs and the last spans.
+    _, pause = objects.containers["gateway"]["lifecycle"]["preStop"]["exec"]["command"]
+    assert objects.template["spec"]["terminationGracePeriodSeconds"] >= int(pause) + DRAIN_SECONDS + closing
+
+
+@pytest.mark.parametrize("namespaces", [{"shop": {}}, ["shop"], "shop"])
+def test_each_way_to_name_a_namespace_gives_a_role(helm, namespaces):
+    objects = helm.render("toolway", FIRST | {"settings": {"kubernetes": {"namespaces": namespaces}}})
+    assert objects.one("Role")["metadata"]["namespace"] == "shop"
+
+
+def test_the_first_charts_values_still_render_as_they_did(each_helm):
+    """With all of that chart's defaults written out, as `--reuse-values` or a copy of its values.yaml gives them."""
+    values = yaml.safe_load((CHECKOUT / "tests/helm/values-0.1.0.yaml").read_text())
+    objects = each_helm.render("toolway", values | FIRST | {"workers": None, "secretFiles": None})
+    container = objects.containers["gateway"]
+    assert container["resources"] == values["resources"]
+    assert container["args"] == ["--config=/etc/toolway/toolway.yaml", "--host=0.0.0.0", "--port=8080"]
 
 
 def test_settings_and_files_arrive_as_written(each_helm):

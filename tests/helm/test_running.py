@@ -3,8 +3,10 @@
 import pytest
 
 from gateway.auth import keys
+from tests.gateway.cli.test_workers import workers_of
 from tests.helm.charts import FIRST, SHARED, shop_values
 from tests.helm.pods import running_pod
+from tests.support.files import upload
 from tests.support.harness import Client
 from tests.support.redis import running_redis
 from tests.support.scripted_model import ScriptedModel, call
@@ -102,6 +104,22 @@ async def test_a_write_that_one_replica_holds_is_signed_by_another(helm, scene, 
             assert await last_request(shop_url) == ("/orders/42/cancel", "admin", "admin")
             assert (await one.get("/metrics")).status_code == 401
             assert (await one.get("/metrics", headers={"Authorization": "Bearer figures"})).status_code == 200
+
+
+async def test_workers_keep_files_on_a_claim_that_outlasts_the_pod(helm, postgres, tmp_path):
+    values = FIRST | SHARED | {"redis": {}, "port": free_port(), "workers": 2}
+    values["settings"] = {"files": "file:///shared/files", "budgets": {"per_user": {"tokens": 1000, "per": "1d"}}}
+    values["volumes"] = [{"name": "shared", "persistentVolumeClaim": {"claimName": "shared"}}]
+    values["volumeMounts"] = [{"name": "shared", "mountPath": "/shared"}]
+    secrets = {"postgres": {"url": postgres.new_database()}}
+    secrets["toolway"] = SECRETS["toolway"] | {"signing-key.pem": keys.file_text([keys.new_key()])}
+    async with (
+        running_pod(helm.render("toolway", values), tmp_path / "pod", secrets) as pod,
+        Client(local(values["port"]), "sesame") as client,
+    ):
+        assert len(workers_of(pod.processes["gateway"])) == 2
+        file = await upload(client, content=b"kept")
+    assert (tmp_path / "claim-shared/files" / file["id"]).read_bytes() == b"kept"
 
 
 @pytest.mark.parametrize("secret", ["toolway", ""])

@@ -17,6 +17,14 @@
     {{- $faults = append $faults "redis.secret: several replicas need Redis, to share rate limits and caches" -}}
   {{- end -}}
 {{- end -}}
+{{- if gt (int $v.workers) 1 -}}
+  {{- if not $v.postgres.secret -}}
+    {{- $faults = append $faults "postgres.secret: several workers need PostgreSQL, since SQLite serves one process" -}}
+  {{- end -}}
+  {{- if and (include "toolway.counts" .) (not $v.redis.secret) -}}
+    {{- $faults = append $faults "redis.secret: several workers need Redis, to share the rate limits or caches in `settings`" -}}
+  {{- end -}}
+{{- end -}}
 {{- if and $v.autoscaling.enabled (gt (int $v.autoscaling.minReplicas) (int $v.autoscaling.maxReplicas)) -}}
   {{- $faults = append $faults "autoscaling.minReplicas: it is above maxReplicas" -}}
 {{- end -}}
@@ -40,22 +48,68 @@
 {{- if hasKey $v.files "toolway.yaml" -}}
   {{- $faults = append $faults "files: toolway.yaml comes from the value `settings`" -}}
 {{- end -}}
-{{- range include "toolway.plainSecrets" (list "settings" $v.settings) | splitList "\n" | compact -}}
-  {{- $faults = append $faults (printf "%s: a ConfigMap is no place for a secret. Write ${file:PATH} with `secretFiles`, or ${NAME} with `env` or `envFrom`" .) -}}
+{{- range include "toolway.leaves" . | fromJsonArray -}}
+  {{- if eq (include "toolway.secrecy" .) "refused" -}}
+    {{- $hint := ternary ". A value that is no secret can be written ${NAME:-value}" "" (contains ".mcp.env." .place) -}}
+    {{- $faults = append $faults (printf "%s: a ConfigMap is no place for a secret. Write ${file:PATH} with `secretFiles`, or ${NAME} with `env` or `envFrom`%s" .place $hint) -}}
+  {{- end -}}
+  {{- $faults = concat $faults (include "toolway.mountFaults" (list $v .) | splitList "\n" | compact) -}}
 {{- end -}}
 {{- if $faults }}{{ fail (printf "\n- %s" (join "\n- " $faults)) }}{{ end -}}
 {{- end -}}
 
-{{/* Takes a place and its value. Gives a line for each credential below it that names no variable. */}}
-{{- define "toolway.plainSecrets" -}}
-{{- $place := first . -}}
-{{- $value := last . -}}
-{{- if or (kindIs "map" $value) (kindIs "slice" $value) -}}
-  {{- range $key, $item := $value }}{{ include "toolway.plainSecrets" (list (printf "%s.%v" $place $key) $item) }}{{ end -}}
-{{- else if and $value (not (contains "${" (toString $value))) -}}
-  {{- $callers := `^settings\.(models\.[^.]+|auth\.api_keys\.\d+)\.key$` -}}
-  {{- $services := `\.auth\.(bearer|api_key|api_key\.value|basic\.password|schemes\.[^.]+|[^.]+\.client_secret)$` -}}
-  {{- $proxyPassword := and (regexMatch `^settings\.(network|models\.[^.]+)\.proxy$` $place) (regexMatch `://.*:.*@` (toString $value)) -}}
-  {{- if or (regexMatch $callers $place) (regexMatch $services $place) $proxyPassword }}{{ printf "%s\n" $place }}{{ end -}}
+{{/*
+Takes a leaf of the settings. Gives "refused" for a credential that names no variable.
+It gives "warned" for one in a header where chart 0.1.0 allowed it, so that such a release can still be upgraded.
+*/}}
+{{- define "toolway.secrecy" -}}
+{{- $callers := `^settings\.(models\.[^.]+|auth\.api_keys\.\d+)\.key$` -}}
+{{- $services := `\.auth\.(bearer|api_key|api_key\.value|basic\.password|schemes\..+|[^.]+\.client_secret)$` -}}
+{{- $programs := `^settings\.services\.[^.]+\.(tenants\..+\.)?mcp\.env\.` -}}
+{{- $webhooks := `^settings\.webhooks\.\d+\.(url|secret)$` -}}
+{{- $storage := `(?i)^settings\.(files|archive)\.options\..*(key|secret|token|password|base64)$` -}}
+{{- $urls := `^settings\.((network|models\.[^.]+)\.proxy$|(files|archive)\.options\.)` -}}
+{{- $headers := `(?i)(^settings\.models\.[^.]+|\.auth)\.headers\..*(auth|key|secret|token|passw|credential|cookie|session|signature)` -}}
+{{- if contains "${" .text -}}
+{{- else if regexMatch (list $callers $services $programs $webhooks $storage | join "|") .place -}}
+  refused
+{{- else if and (regexMatch $urls .place) (regexMatch `://.*:.*@` .text) -}}
+  refused
+{{- else if regexMatch $headers .place -}}
+  {{- regexMatch `^settings\.services\.[^.]+\.tenants\.` .place | ternary "refused" "warned" -}}
 {{- end -}}
+{{- end -}}
+
+{{/* Takes the values and a leaf of the settings. Gives a line for each path in it that the Pod would lack, or lose. */}}
+{{- define "toolway.mountFaults" -}}
+{{- $v := first . -}}
+{{- $leaf := last . -}}
+{{- range regexFindAll `\$\{file:/secrets/[-.a-z0-9]+/` $leaf.text -1 -}}
+  {{- $folder := trimPrefix "${file:" . -}}
+  {{- if not (or (has (base $folder) $v.secretFiles) (include "toolway.volumeAt" (list $v $folder))) -}}
+    {{- printf "%s: nothing is mounted at %s. Add %s to `secretFiles`\n" $leaf.place $folder (base $folder) -}}
+  {{- end -}}
+{{- end -}}
+{{- if and (regexMatch `^settings\.(files|files\.url|archive\.to)$` $leaf.place) (not (regexMatch `^(s3|gs|az)://|\$\{` $leaf.text)) -}}
+  {{- $folder := printf "%s/" (trimPrefix "file://" $leaf.text | clean) -}}
+  {{- $volume := include "toolway.volumeAt" (list $v $folder) | default "{}" | fromJson -}}
+  {{- $isOnOwnClaim := and (hasPrefix "/data/" $folder) $v.persistence.enabled (not $v.postgres.secret) -}}
+  {{- $lasts := and $volume (not (or (hasKey $volume "emptyDir") (hasKey $volume "ephemeral"))) -}}
+  {{- if not (or $isOnOwnClaim $lasts) -}}
+    {{- printf "%s: this folder would not outlast the Pod. Name a bucket, or a path on a claim in `volumes` and `volumeMounts`. With SQLite and `persistence`, a path under /data will do\n" $leaf.place -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes the values and a folder that ends in a slash. Gives the user's volume that holds it, as JSON. */}}
+{{- define "toolway.volumeAt" -}}
+{{- $v := first . -}}
+{{- $folder := last . -}}
+{{- $nearest := dict "mountPath" "" -}}
+{{- range $v.volumeMounts -}}
+  {{- if and (hasPrefix (printf "%s/" (clean .mountPath)) $folder) (gt (len .mountPath) (len $nearest.mountPath)) -}}
+    {{- $nearest = . -}}
+  {{- end -}}
+{{- end -}}
+{{- range $v.volumes }}{{ if eq .name ($nearest.name | default "") }}{{ toJson . }}{{ end }}{{ end -}}
 {{- end -}}

@@ -22,15 +22,40 @@
   {{- if hasSuffix ".py" $name }}{{ $_ := set $fixed $name $text }}{{ end -}}
 {{- end -}}
 {{- if and .Values.postgres.secret (not .Values.redis.secret) -}}
-  {{- /* Here a first rate limit or cache needs a restart too, and a cache can be set at many depths. */ -}}
-  {{- $_ := set $fixed "counts" (regexFindAll `"(cache|per_user|per_tenant)":` (toJson .Values.settings) -1 | uniq) -}}
+  {{- /* Here a first rate limit or cache needs a restart too. */ -}}
+  {{- $_ := set $fixed "counts" (include "toolway.counts" .) -}}
 {{- end -}}
 {{- toJson $fixed | sha256sum -}}
 {{- end -}}
 
+{{/* Gives "true" if the settings have a rate limit or a cache. Without Redis, each process keeps its own. */}}
+{{- define "toolway.counts" -}}
+{{- $places := `^settings\.(limits\.per_(user|tenant)|(services|kubernetes\.namespaces)\.[^.]+(\.tools\..+)?\.cache)$` -}}
+{{- $found := false -}}
+{{- range include "toolway.leaves" . | fromJsonArray }}{{ $found = or $found (regexMatch $places .place) }}{{ end -}}
+{{- if $found }}true{{ end -}}
+{{- end -}}
+
+{{/* Each value in the settings that is not empty, as a JSON list of its dotted `place` and its `text`. */}}
+{{- define "toolway.leaves" -}}
+[{{ include "toolway.leavesBelow" (list "settings" .Values.settings) | trimSuffix "," }}]
+{{- end -}}
+
+{{- define "toolway.leavesBelow" -}}
+{{- $place := first . -}}
+{{- $value := last . -}}
+{{- if or (kindIs "map" $value) (kindIs "slice" $value) -}}
+  {{- range $key, $item := $value }}{{ include "toolway.leavesBelow" (list (printf "%s.%v" $place $key) $item) }}{{ end -}}
+{{- else if $value -}}
+  {{- dict "place" $place "text" (toString $value) | toJson }},
+{{- end -}}
+{{- end -}}
+
 {{/* The namespaces in which Services are discovered, as a JSON list. */}}
 {{- define "toolway.namespaces" -}}
-{{- (.Values.settings.kubernetes | default dict).namespaces | default dict | keys | sortAlpha | toJson -}}
+{{- $named := (.Values.settings.kubernetes | default dict).namespaces | default list -}}
+{{- if kindIs "map" $named }}{{ $named = keys $named }}{{ end -}}
+{{- sortAlpha $named | uniq | toJson -}}
 {{- end -}}
 
 {{/* The Secrets that the chart's own values name, as the sources of one volume. As files, they can be rotated. */}}

@@ -58,6 +58,9 @@ spec:
             - --config=/etc/toolway/toolway.yaml
             - {{ printf "--host=%s" .Values.host | quote }}
             - --port={{ .Values.port }}
+            {{- if gt (int .Values.workers) 1 }}
+            - --workers={{ .Values.workers }}
+            {{- end }}
           {{- if or .Values.ingress.enabled .Values.env }}
           env:
             {{- if .Values.ingress.enabled }}
@@ -91,7 +94,7 @@ spec:
             preStop:
               exec: {command: [sleep, "5"]}
           resources:
-            {{- toYaml .Values.resources | nindent 12 }}
+            {{- include "toolway.resources" . | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
