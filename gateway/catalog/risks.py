@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from pydantic import ValidationError
@@ -185,7 +185,8 @@ def _amounts(entry: Entry) -> Iterator[str]:
     fields |= {f"body.{key}": fields["body"].member(key) for key in _fields(top.member("body"))}
     found = []
     for name, shape in fields.items():
-        *before, last = words_of(name.removeprefix("body.")) or [""]
+        # `amount_to_capture` is an amount too.
+        *before, last = list(takewhile(lambda word: word != "to", words_of(name.removeprefix("body.")))) or [""]
         is_plain = name.removeprefix("body.").isidentifier()
         if is_plain and last in known.AMOUNTS and known.OF_THE_WHOLE.issuperset(before):
             inner = [f"{name}.{key}" for key in ("value", "total") if key in _fields(shape)]

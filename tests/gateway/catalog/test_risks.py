@@ -86,6 +86,7 @@ def test_names_and_summaries_give_the_kinds(route, name, summary, kinds):
         ({"fee_amount": NUMBER, "refund_amount": NUMBER, "amount": TEXT}, "amount > 100"),
         ({"tip": holding(value=NUMBER), "amount": holding(value=NUMBER, currency=TEXT)}, "amount.value > 100"),
         ({"退款金额": NUMBER}, "退款金额 > 100"),
+        ({"amount_to_refund": NUMBER}, "amount_to_refund > 100"),
         ({"fee_amount": NUMBER}, None),
         ({"amount": {"type": "number", "maximum": 50}}, None),
         ({"amount": {"type": "boolean"}}, None),
