@@ -337,7 +337,8 @@ class Conversations:
             # A copy of this request may have begun the new answer just now.
             return replace(replay, through=now.conversation.seq)
         run = self._runner.new_run(now)
-        run.add(ev.Regenerated(replace(scope, conversation=now.conversation.scope.conversation)))
+        scope = replace(scope, conversation=now.conversation.scope.conversation)
+        run.add(ev.Regenerated(scope, latest.asked.answer_schemas))
         await self._admit(run)
         # If a copy of this request was first, its run is the one to follow.
         with contextlib.suppress(Conflict):
