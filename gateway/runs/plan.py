@@ -64,7 +64,8 @@ class Plan:
                 if not is_half_done(run.conversation):
                     raise
                 call = run.conversation.calls[place]
-                self._conclude(call, _abandoned(run, call, Result("withdrawn", error=WAS_CANCELLED)))
+                why = run.given_up.detail if run.given_up else WAS_CANCELLED
+                self._conclude(call, _abandoned(run, call, Result("withdrawn", error=why)))
             finally:
                 run.undoing = False
 

@@ -121,6 +121,8 @@ class Run:
         self.deadline = 0.0
         self.timer: asyncio.Timeout | None = None
         self.cancelled = False
+        self.given_up: ev.Failed | None = None
+        """Set if the gateway itself has cancelled the run: the failure that the run then ends with."""
         self.undoing = False
         """While a plan is being undone, cancelling waits for that to end."""
         self.began = time.time()

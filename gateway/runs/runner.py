@@ -33,6 +33,7 @@ log = structlog.get_logger()
 RACES = 20
 """Requests can race to add to one conversation. One that loses loads it afresh and tries again, this many times."""
 CANCELLED = ev.Failed("cancelled", WAS_CANCELLED)
+_GIVEN_UP = ev.Failed("interrupted", "The run was interrupted too many times, and was given up.")
 # No notice tells that the store is down, and a client that waits for another replica's run must hear of that.
 _CHECK_STORE_SECONDS = 2
 _RESUMED_AT_ONCE, _RESUMING = 16, object()
@@ -281,10 +282,15 @@ class Runner:
     async def _resume(self, key: str, lease: str, cancelled: bool) -> None:
         try:
             run = self.new_run(await load(self.store, key), lease)
-            if run.conversation.resumes >= self._settings().max_resumes:
-                fail(run, ev.Failed("interrupted", "The run was interrupted too many times, and was given up."))
-            else:
+            resumes_left = self._settings().max_resumes - run.conversation.resumes
+            if resumes_left > 0:
                 run.add(ev.Resumed())
+            elif resumes_left == 0 and is_half_done(run.conversation):
+                # The run is resumed once more as a cancelled one, which sends nothing but the undos of its plan.
+                run.add(ev.Resumed())
+                run.given_up, cancelled = _GIVEN_UP, True
+            else:
+                fail(run, _GIVEN_UP)
         except Exception:
             log.exception("a run could not be resumed", key=key)
         else:
@@ -338,7 +344,8 @@ class Runner:
                         raise Stopped
                     await self._take_step(run)
         except (TimeoutError, Stopped):
-            fail(run, CANCELLED if run.cancelled else ev.Failed("timeout", f"The run passed its {budget:g} s."))
+            timed_out = ev.Failed("timeout", f"The run passed its {budget:g} s.")
+            fail(run, run.given_up or (CANCELLED if run.cancelled else timed_out))
         except HandedOver:
             log.info("run left for another to resume", cause="its next write could outlast this process")
         except (Conflict, StoreUnavailable):

@@ -3,16 +3,18 @@
 import asyncio
 
 import pytest
+from starlette.responses import JSONResponse
 
+from gateway.app.settings_file import check_settings
 from gateway.auth.callers import LOCAL
 from gateway.runs import run
 from gateway.settings.base import SettingsError
 from gateway.store.opening import open_store
 from tests.support.harness import sse_events
+from tests.support.plans import NEVER, UNDOABLE, pay, sent, standings, submit
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually
 
-NEVER = {"approval": "never"}
 PAY = call("pay", {"to": "x"})
 
 
@@ -76,6 +78,46 @@ async def test_a_run_is_resumed_a_bounded_number_of_times(world):
     assert "too many times" in (await until_state(await world.start(max_resumes=2), "failed"))[-1]["content"]
 
 
+async def interrupt_an_atomic_plan(world, **settings):
+    """Its first payment is done, and the gateway stops during the read that follows. Returns the plan's address."""
+    world.bank.replies.extend([JSONResponse({"id": "p1"}), asyncio.Event()])
+    async with world.running(**settings) as client:
+        held = await submit(client, pay("a"), {"tool": "list_payments"}, pay("b"), atomic=True)
+        deciding = asyncio.create_task(client.decide(held["planId"]))
+        await eventually(lambda: len(world.bank.requests) == 2)
+        await client.gateway.runner.drain(0)
+        await deciding
+    return f"/v1/plans/{held['planId']}"
+
+
+async def ended_plan(client, address):
+    async def ended():
+        plan = (await client.get(address)).json()
+        return plan.get("outcome") and plan
+
+    return await eventually(ended, 20)
+
+
+async def test_an_atomic_plan_that_is_given_up_is_undone(world):
+    settings = {"service": UNDOABLE, "max_resumes": 0}
+    address = await interrupt_an_atomic_plan(world, **settings)
+    plan = await ended_plan(await world.start(**settings), address)
+    assert (plan["outcome"], standings(plan)) == ("undone", ["undone", "not_sent", "not_sent"])
+    assert "too many times" in plan["steps"][1]["error"] and sent(world.bank) == ["a", "DELETE p1"]
+
+
+async def test_undoing_a_plan_that_was_given_up_is_not_resumed_for_ever(world):
+    settings = {"service": {"idempotent": True, **UNDOABLE}, "max_resumes": 0}
+    address = await interrupt_an_atomic_plan(world, **settings)
+    for count in (2, 3):
+        world.bank.replies.append(asyncio.Event())
+        async with world.running(**settings) as client:
+            await eventually(lambda count=count: len(world.bank.writes) == count, 20)
+            await client.gateway.runner.drain(0)
+    plan = await ended_plan(await world.start(**settings), address)
+    assert plan["outcome"] == "unknown" and sent(world.bank) == ["a", "DELETE p1", "DELETE p1"]
+
+
 @pytest.mark.parametrize("still_running", [True, False])
 async def test_a_client_reconnects_with_no_text_lost_or_doubled(world, still_running):
     client, gate = await world.start(), asyncio.Event()
@@ -118,6 +160,17 @@ async def test_a_repeated_request_gets_the_first_ones_answer(world, store_settin
     direct = await asyncio.gather(*(client.tool("pay", {"Idempotency-Key": '"d"'}, to="y") for _ in range(4)))
     assert len({response.text for response in direct}) == 1
     assert [request.json["to"] for request in world.bank.writes] == ["x", "y"]
+
+
+async def test_a_repeat_after_a_spent_budget_is_still_held_to_its_answer_schema(world):
+    agent = {"answer_schema": {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}}
+    client = await world.start(agent=agent, budgets={"per_user": {"tokens": 1, "per": "3650d"}})
+    world.model.add(call("list_payments"), "None so far.", '{"n": 0}')
+    asked = {"json": {"userMessage": "Count"}, "headers": {"Idempotency-Key": "k"}}
+    assert (await client.post("/v1/agents/default/chat", **asked)).status_code == 429
+    await client.gateway.apply(check_settings(world.settings(agent=agent), world.folder))
+    reply = (await client.post("/v1/agents/default/chat", **asked)).json()
+    assert (reply["agentMessage"], reply.get("answer")) == ('{"n": 0}', {"n": 0})
 
 
 async def test_a_repeat_gets_its_answer_even_if_the_tool_has_gone(world):
