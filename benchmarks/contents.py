@@ -10,8 +10,8 @@ from gateway.agent.prompt import budget_of
 from gateway.catalog.entries import Entry
 from gateway.domain.resilience import Bulkhead
 from gateway.settings.models import ModelSettings
-from gateway.settings.services import ToolSettings
 from gateway.settings.sources import OpenApiService
+from gateway.settings.tools import ToolSettings
 from gateway.sources.openapi.tool import Client, http_tool
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"

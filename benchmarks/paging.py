@@ -14,7 +14,7 @@ from typing import Any
 
 import discovery
 from gateway.domain.outline import outline
-from gateway.settings.services import Paging
+from gateway.settings.tools import Paging
 from gateway.sources.paging import Reply, find_controls, find_page
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"

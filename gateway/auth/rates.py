@@ -12,7 +12,7 @@ from limits.errors import StorageError
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
 from gateway.domain.text import digest
-from gateway.settings.root import Limits
+from gateway.settings.limits import Limits
 
 log = structlog.get_logger()
 

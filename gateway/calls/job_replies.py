@@ -13,7 +13,7 @@ from gateway.domain.resilience import retry_after
 from gateway.domain.text import printable, shorten
 from gateway.settings import templates
 from gateway.settings.comparisons import Unjudged
-from gateway.settings.services import Wait
+from gateway.settings.tools import Wait
 from gateway.sources.interface import Json
 
 _NOT_FOLLOWED = "The service has accepted this request. It has not said that the work is finished."

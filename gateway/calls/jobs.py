@@ -18,7 +18,7 @@ from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, CallRejected, Job, Outcome, Result, Scope, new_call_id
 from gateway.domain.resilience import backoff, retry_after
 from gateway.domain.text import json_text
-from gateway.settings.services import ToolSettings, Wait
+from gateway.settings.tools import ToolSettings, Wait
 
 if TYPE_CHECKING:
     from gateway.calls.pipeline import Pipeline, Prepared

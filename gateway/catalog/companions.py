@@ -6,7 +6,7 @@ from gateway.catalog import policy
 from gateway.catalog.entries import Catalog, Entry
 from gateway.catalog.review import void_comparisons
 from gateway.settings.root import Settings
-from gateway.settings.services import UndoSettings, Wait
+from gateway.settings.tools import UndoSettings, Wait
 
 
 def companion_tool(name: str, entry: Entry, catalog: Catalog) -> Entry | None:

@@ -21,7 +21,8 @@ from gateway.domain.user_memory import FORGET, REMEMBER
 from gateway.models.types import estimate_tokens
 from gateway.settings import conditions, templates
 from gateway.settings.kubernetes import DiscoveredService
-from gateway.settings.services import ApprovalRule, Paging, Selector, ServicePolicy, ServiceSettings, ToolSettings, Wait
+from gateway.settings.services import Selector, ServicePolicy, ServiceSettings
+from gateway.settings.tools import ApprovalRule, Paging, ToolSettings, Wait
 from gateway.sources.builtins import CALL, CODE
 from gateway.sources.interface import Snapshot, Tool
 

@@ -13,7 +13,8 @@ from gateway.settings.agents import AgentSettings
 from gateway.settings.auth import AuthSettings
 from gateway.settings.comparisons import Unjudged
 from gateway.settings.root import Settings
-from gateway.settings.services import ApprovalRule, Constant
+from gateway.settings.services import Constant
+from gateway.settings.tools import ApprovalRule
 
 
 @dataclass(frozen=True, slots=True)

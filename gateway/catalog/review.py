@@ -19,7 +19,8 @@ from gateway.catalog.shapes import Shape, types
 from gateway.domain.text import json_text, shorten
 from gateway.settings import conditions
 from gateway.settings.comparisons import Unjudged, is_number, number, text
-from gateway.settings.services import ServicePolicy, ToolSettings
+from gateway.settings.services import ServicePolicy
+from gateway.settings.tools import ToolSettings
 from gateway.sources.interface import Json, Tool
 
 _MOST_TRIALS = 5000

@@ -17,7 +17,7 @@ from gateway.catalog.places import is_secret, side_by_side
 from gateway.catalog.review import review
 from gateway.catalog.risk_words import singular, words_of
 from gateway.catalog.shapes import Shape
-from gateway.settings.services import ToolSettings
+from gateway.settings.tools import ToolSettings
 from gateway.sources.interface import Json, Tool
 
 Kind = Literal["acts", "money", "bulk", "deletes", "powers", "secret", "reads"]

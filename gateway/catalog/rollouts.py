@@ -7,7 +7,7 @@ from dataclasses import replace
 from gateway.catalog.entries import Entry, Replaced, ServiceTools, unknown_arguments, without
 from gateway.catalog.places import dotted, is_password, is_secret, side_by_side
 from gateway.domain.text import digest
-from gateway.settings.services import ApprovalRule, Safeguard, ToolSettings
+from gateway.settings.tools import ApprovalRule, Safeguard, ToolSettings
 
 _INHERITED: tuple[Safeguard, ...] = ("approval", "roles", "secret")
 _OF_ONE_TOOL = ("confirm", "failed_when", "fields", "undo", "wait")

@@ -14,7 +14,8 @@ from gateway.domain.calls import CallRejected, Scope
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.user_memory import FORGET, REMEMBER
 from gateway.settings.root import Settings
-from gateway.settings.services import ServicePolicy, ToolSettings
+from gateway.settings.services import ServicePolicy
+from gateway.settings.tools import ToolSettings
 from gateway.sources.builtins import CODE
 from gateway.sources.interface import Tool
 

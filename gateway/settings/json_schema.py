@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, JsonValue, SecretStr
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from gateway.settings import base, kubernetes, network, root, services, sources
+from gateway.settings import base, kubernetes, limits, network, root, services, sources, storage, tools
 from gateway.settings.agents import AgentSettings
 from gateway.settings.base import Section
 from gateway.settings.descriptions import description
@@ -51,7 +51,7 @@ _SCALARS: dict[str, Schema] = {
     "secret": {"type": ["string", "number"]},
     "path": {"type": "string", "minLength": 1},
     "url": _matching("^[Hh][Tt][Tt][Pp][Ss]?://", "a URL that starts with http:// or https://"),
-    "rate": _matching(f"^{root.RATE}$", "a rate such as 60/minute"),
+    "rate": _matching(f"^{limits.RATE}$", "a rate such as 60/minute"),
     "duration": _with_unit(base.TIME_UNITS, "number", "a duration such as 500ms, 10s, 5m, 2h or 30d"),
     "size": _with_unit(base.SIZE_UNITS, "integer", "a size such as 64KB or 8MB"),
 }
@@ -86,22 +86,22 @@ _SHORTHANDS: dict[object, Callable[[Forms], Forms]] = {
     base.size: _as("size"),
     base.path_as_text: lambda _: [_named("path")],
     base.one_or_many: _or_one_item,
-    services.one_or_many_rules: _or_one_item,
+    tools.one_or_many_rules: _or_one_item,
     network.no_proxy_entries: _or_one_item,
     kubernetes.names_or_mapping: lambda forms: [*forms, {"type": "array", "items": _TEXT, "minItems": 1}, _TEXT],
-    root.flag_as_text: lambda forms: [*forms, {"type": "boolean"}],
+    storage.flag_as_text: lambda forms: [*forms, {"type": "boolean"}],
     root.on_or_off: lambda forms: [*forms, {"type": "boolean"}],
     **dict.fromkeys((base.as_secret, network.none_if_empty, sources.url_or_command, sources.of_one_kind), list),
 }
 # The later checks that a pattern can express.
 _CHECKS: dict[object, Callable[[Forms], Forms]] = {
     base.http_url: _as("url"),
-    root.checked_rate: _as("rate"),
+    limits.checked_rate: _as("rate"),
     services.checked_source: lambda _: [{"type": "string", "pattern": f"^({services.BINDING_SOURCE})$"}, _VARIABLE],
 }
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "le": "maximum"}
 # An entry of these may be a name with nothing after it.
-_MAY_BE_BARE = (AgentSettings, services.ToolSettings, kubernetes.NamespaceSettings)
+_MAY_BE_BARE = (AgentSettings, tools.ToolSettings, kubernetes.NamespaceSettings)
 
 
 def settings_schema() -> Schema:

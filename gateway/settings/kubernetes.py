@@ -6,8 +6,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from gateway.settings.base import Location, Url, one_or_many
+from gateway.settings.credentials import ServiceAuth
 from gateway.settings.network import NetworkSettings, Outbound
-from gateway.settings.services import ServiceAuth, ServicePolicy
+from gateway.settings.services import ServicePolicy
 from gateway.settings.sources import OpenApiService
 
 LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")

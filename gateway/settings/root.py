@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -12,18 +12,15 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
-    PositiveInt,
     PrivateAttr,
     SecretStr,
     ValidationInfo,
     field_validator,
-    model_validator,
 )
 
 from gateway.settings.agents import AgentSettings
 from gateway.settings.auth import AuthSettings
 from gateway.settings.base import (
-    Bytes,
     Location,
     Name,
     Pattern,
@@ -35,25 +32,19 @@ from gateway.settings.base import (
     Words,
     need_extra,
     one_or_many,
-    path_as_text,
 )
 from gateway.settings.budgets import BudgetSettings
 from gateway.settings.kubernetes import KubernetesSettings
+from gateway.settings.limits import Limits, ScriptSettings
 from gateway.settings.models import ModelSettings
 from gateway.settings.network import NetworkSettings
-from gateway.settings.services import ToolSettings
 from gateway.settings.sources import AnyService
+from gateway.settings.storage import ArchiveSettings, AuditSettings, FileStorage
+from gateway.settings.tools import ToolSettings
 from gateway.settings.webhooks import Webhook
 
 FUNCTIONS = "functions"
 """The service that `@gateway.tool` functions belong to."""
-RATE = "[1-9][0-9]*/(second|minute|hour|day)"
-
-
-def checked_rate(rate: str) -> str:
-    if not re.fullmatch(RATE, rate):
-        raise ValueError("expected a rate such as 60/minute: per second, minute, hour or day")
-    return rate
 
 
 def _origin(origin: str) -> str:
@@ -79,101 +70,6 @@ def _server_url(schemes: tuple[str, ...], module: str, extra: str) -> AfterValid
         return url
 
     return AfterValidator(check)
-
-
-class Limits(Section):
-    """How much callers may ask of the gateway."""
-
-    per_user: Annotated[str, AfterValidator(checked_rate)] | None = None
-    """Each user may send messages and direct calls at this rate, such as `60/minute`. The window slides, and each step
-    of a plan counts as one."""
-    per_tenant: Annotated[str, AfterValidator(checked_rate)] | None = None
-    """All users of a tenant together may send messages and direct calls at this rate."""
-    body_size: Bytes = 8 * 1024**2
-    """The body of a request, other than an upload, may be this large."""
-    bytes_in_flight: Bytes = 32 * 1024**2
-    """All large replies in memory may take this much at once, and all large request bodies as much again."""
-    file_size: Bytes = 256 * 1024**2
-    """A file may be this large, whether a user uploads it or a service sends it."""
-    file_expiry: Seconds = 24 * 3600
-    """A file that no conversation uses is kept for this long."""
-    message_length: PositiveInt = 32_000
-    """A user's message may have this many characters."""
-    active_runs: PositiveInt = 1000
-    """With this many runs under way, new work gets 503, unless its tenant holds few of them."""
-    queue_time: Seconds = 5
-    """New work may stand in a queue for this long before the gateway turns it away."""
-    active_shadows: PositiveInt = 8
-    """Each replica runs this many shadows at once, and drops any others."""
-
-
-def _bucket_url(url: str) -> str:
-    if not re.match(r"(s3|gs|az)://[^/@:]+(/|$)|file:///", url):
-        raise ValueError("expected s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH or file:///FOLDER")
-    return url
-
-
-def flag_as_text(value: object) -> object:
-    return str(value).lower() if type(value) is bool else value
-
-
-_StorageOptions = dict[str, Annotated[Secret, BeforeValidator(flag_as_text)]]
-
-
-def _check_options(url: str, options: _StorageOptions) -> None:
-    if options and url.startswith("file:"):
-        raise ValueError("a folder takes no options")
-
-
-class FileStorage(Section):
-    """The object storage that holds the content of files."""
-
-    url: Annotated[str, AfterValidator(_bucket_url)]
-    """Files go to `s3://`, `gs://` or `az://` with a bucket and a path, or to `file:///` with a folder that all
-    replicas share."""
-    options: _StorageOptions = {}
-    """These are obstore's configuration keys for the provider, such as its endpoint and credentials. Without them, the
-    provider's usual environment variables or workload identity apply."""
-
-    @model_validator(mode="after")
-    def _a_folder_has_no_options(self) -> Self:
-        _check_options(self.url, self.options)
-        return self
-
-
-class AuditSettings(Section):
-    """How long the records of writes and decisions stay, and what they keep once their conversation is gone."""
-
-    keep_arguments: bool = False
-    """Audit records keep their arguments and the approver's reason after their conversation is deleted."""
-    retention: Seconds | None = None
-    """Audit records are deleted at this age. By default the top-level `retention` applies."""
-
-
-def _folder_or_bucket(place: str, info: ValidationInfo) -> str:
-    if "://" in place:
-        return _bucket_url(place)
-    return Path(info.context["folder"] if info.context else "", Path(place).expanduser()).absolute().as_uri()
-
-
-class ArchiveSettings(Section):
-    """Where old conversations and log rows go, and at what age."""
-
-    to: Annotated[str, Field(min_length=1), BeforeValidator(path_as_text), AfterValidator(_folder_or_bucket)]
-    """The archive is this folder, or this `s3://`, `gs://` or `az://` address. All replicas must reach the same one."""
-    after: Seconds = 90 * 86400
-    """A log row moves at this age, and so does a conversation that has been idle for this long."""
-    options: _StorageOptions = {}
-    """These give the storage's endpoint and credentials, as `files.options` does."""
-
-    @property
-    def storage(self) -> FileStorage:
-        return FileStorage.model_construct(url=self.to, options=self.options)
-
-    @model_validator(mode="after")
-    def _is_storage(self) -> Self:
-        _check_options(self.to, self.options)
-        return self
 
 
 class Masking(Section):
@@ -210,25 +106,6 @@ class McpSettings(Section):
     """With more tools than this, MCP clients get the search tools in place of the whole list."""
     code: bool = False
     """MCP clients may run scripts."""
-
-
-class ScriptSettings(Section):
-    """What one script may use."""
-
-    cpu_time: Seconds = 10
-    """A script may spend this long in its own code."""
-    timeout: Seconds = 120
-    """A script may take this long in all, including its waits for calls and for a worker."""
-    memory: Bytes = 256 * 1024**2
-    """A script's values may take this much memory."""
-    calls: PositiveInt = 2000
-    """A script may make this many calls. Each page of a list counts as one."""
-    read_size: Bytes = 32 * 1024**2
-    """All the replies that a script reads may add up to this size."""
-    result_size: Bytes = 1024**2
-    """A script's result may be this large, and so may the arguments of one of its calls."""
-    workers: PositiveInt = 4
-    """One gateway runs this many scripts at once. Allow `memory` for each."""
 
 
 Reader = Callable[[dict[Path, bytes]], "Settings"]

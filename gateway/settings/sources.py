@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Posi
 from discovery.servers import configured_address
 from gateway.settings.auth import Identifier
 from gateway.settings.base import Location, Secret, Section, Url, Words, need_extra, one_or_many
-from gateway.settings.services import ServiceAuth, ServiceSettings, TenantEntry
+from gateway.settings.credentials import ServiceAuth
+from gateway.settings.services import ServiceSettings, TenantEntry
 
 Locations = Annotated[tuple[Location, ...], BeforeValidator(one_or_many)]
 

@@ -17,7 +17,8 @@ from gateway.domain.files import File
 from gateway.domain.text import digest, json_bytes
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
-from gateway.settings.services import ServicePolicy, ToolSettings
+from gateway.settings.services import ServicePolicy
+from gateway.settings.tools import ToolSettings
 from gateway.sources.interface import Attempt, CallContext, Json, NotSent, Snapshot, Tool
 from gateway.sources.invocation import as_json, context_of, invoke, log_failure, resolve, tool_caller
 

@@ -22,7 +22,8 @@ from gateway.auth.issuer import Headers, Issuer
 from gateway.domain.calls import Call, Page, Result, Scope
 from gateway.domain.files import File
 from gateway.domain.resilience import Health
-from gateway.settings.services import Paging, ServiceSettings
+from gateway.settings.services import ServiceSettings
+from gateway.settings.tools import Paging
 from gateway.sources.examples import sample_of
 
 Json = dict[str, Any]

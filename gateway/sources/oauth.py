@@ -9,7 +9,8 @@ import jwt
 from gateway.auth.token_kinds import token_kind
 from gateway.domain.text import printable, shorten
 from gateway.network.fetch import FetchError, JsonReply, basic, fetch_json
-from gateway.settings.services import OAuthClient, ServiceSettings, TokenExchange
+from gateway.settings.credentials import OAuthClient, TokenExchange
+from gateway.settings.services import ServiceSettings
 
 CLIENT_GRANT = {"grant_type": "client_credentials"}
 

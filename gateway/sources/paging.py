@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from discovery.names import folded
 from gateway.domain.calls import Page
 from gateway.domain.failure_signs import reports_failure
-from gateway.settings.services import Paging
+from gateway.settings.tools import Paging
 
 T = TypeVar("T")
 Path = tuple[str, ...]

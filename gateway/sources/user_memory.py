@@ -12,7 +12,8 @@ from gateway.domain.files import File
 from gateway.domain.identity import Caller
 from gateway.domain.text import printable
 from gateway.domain.user_memory import FORGET, LONGEST_FACT, MOST_FACTS, REMEMBER, MemoryChange, wording
-from gateway.settings.services import ApprovalRule, ServicePolicy
+from gateway.settings.services import ServicePolicy
+from gateway.settings.tools import ApprovalRule
 from gateway.sources.functions import PythonAction, PythonTool
 from gateway.sources.interface import CallContext, Json, Tool
 from gateway.store.database import StoreUnavailable

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from gateway.settings.base import SettingsError
 from gateway.settings.network import NetworkSettings
-from gateway.settings.root import FileStorage
+from gateway.settings.storage import FileStorage
 from gateway.store.database import Database, StoreUnavailable, Transaction, change, paced, select
 
 _ROW_BYTES = 512 * 1024

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Literal
 
 from gateway.domain.plans import Tally
-from gateway.settings.services import LONGEST_WAIT_SECONDS
+from gateway.settings.tools import LONGEST_WAIT_SECONDS
 from gateway.store.database import Transaction
 
 Counted = tuple[Tally, Literal["open", "made"]] | None

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from gateway.app.gateway import DRAIN_SECONDS
-from gateway.settings.root import ScriptSettings
+from gateway.settings.limits import ScriptSettings
 from tests.helm.charts import CHECKOUT, FIRST, IMAGE, SHARED, shop_values
 
 pytestmark = pytest.mark.real

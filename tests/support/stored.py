@@ -4,7 +4,7 @@ import gzip
 from dataclasses import replace
 
 from gateway.app.archiver import Archiver
-from gateway.settings.root import ArchiveSettings
+from gateway.settings.storage import ArchiveSettings
 from gateway.store.archive import records
 from gateway.store.archive.objects import Archive, archive_bucket
 from gateway.store.database import select

@@ -17,7 +17,7 @@ from gateway.calls.secrets import without_literals
 from gateway.catalog.tools import use_instead
 from gateway.domain.calls import Result
 from gateway.domain.text import json_bytes, json_text, shorten
-from gateway.settings.root import ScriptSettings
+from gateway.settings.limits import ScriptSettings
 from gateway.sources.interface import CallContext, Json
 
 Snapshot = monty.AsyncFunctionSnapshot | monty.AsyncNameLookupSnapshot | monty.AsyncFutureSnapshot | monty.MontyComplete

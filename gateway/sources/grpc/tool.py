@@ -13,8 +13,8 @@ from discovery.signatures import ObjectSignature
 from gateway.domain.calls import Page, Result, idempotency_key
 from gateway.domain.files import File
 from gateway.domain.text import digest
-from gateway.settings.services import Paging
 from gateway.settings.sources import GrpcService
+from gateway.settings.tools import Paging
 from gateway.sources import credentials, paging
 from gateway.sources.credentials import Credentials, Placed, without_credentials
 from gateway.sources.grpc.channels import Channels, Metadata, Unreachable, as_metadata, is_ready, stream, unary

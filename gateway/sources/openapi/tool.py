@@ -21,7 +21,7 @@ from gateway.domain.calls import Page, Result, idempotency_key
 from gateway.domain.errors import Problem
 from gateway.domain.files import File
 from gateway.domain.text import digest
-from gateway.settings.services import Paging
+from gateway.settings.tools import Paging
 from gateway.sources import credentials, paging
 from gateway.sources.credentials import Placed, without_credentials
 from gateway.sources.examples import example_result

@@ -13,7 +13,7 @@ from gateway.cli.check import read_sources
 from gateway.domain.calls import Result
 from gateway.settings import templates
 from gateway.settings.base import SettingsError
-from gateway.settings.services import Wait
+from gateway.settings.tools import Wait
 from gateway.store.executions import find_executions
 from tests.support.doors import CHAT_DOORS, DOORS, ask_to_pay, paying, told
 from tests.support.jobs import WAIT, accepted, job, waiting

@@ -5,7 +5,8 @@ import pytest
 import discovery
 from discovery.bundle import Bundle
 from gateway.catalog.review import review
-from gateway.settings.services import ServicePolicy, ToolSettings
+from gateway.settings.services import ServicePolicy
+from gateway.settings.tools import ToolSettings
 from gateway.sources.openapi.tool import HttpTool
 
 

@@ -7,7 +7,8 @@ from discovery.bundle import Bundle
 from gateway.catalog.entries import Entry
 from gateway.catalog.risks import Owner, owners, risks_of
 from gateway.domain.resilience import Bulkhead
-from gateway.settings.services import ServicePolicy, ToolSettings
+from gateway.settings.services import ServicePolicy
+from gateway.settings.tools import ToolSettings
 from gateway.sources.openapi.tool import http_tool
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}

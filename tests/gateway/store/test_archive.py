@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from gateway.app.settings_file import check_settings
 from gateway.cli.commands import app
 from gateway.settings.base import SettingsError
-from gateway.settings.root import AuditSettings
+from gateway.settings.storage import AuditSettings
 from gateway.store.archive import conversations, records
 from gateway.store.buckets import ObjectBucket
 from gateway.store.database import StoreUnavailable, change

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from gateway.agent.scripts.pages import Incomplete, pages
 from gateway.domain.calls import Result
-from gateway.settings.services import Paging
+from gateway.settings.tools import Paging
 from gateway.sources.paging import Controls, Reply, find_controls, find_page
 from tests.support.scripted_model import call
 from tests.support.sockets import serving
