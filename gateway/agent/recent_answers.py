@@ -10,10 +10,13 @@ from gateway.runs.state import Conversation
 
 
 def _alias(conversation: Conversation, anywhere: bool) -> str:
-    scope, question = conversation.scope, " ".join(conversation.exchange.asked.text.casefold().split())
-    schemas = conversation.exchange.asked.answer_schemas
+    scope, asked = conversation.scope, conversation.exchange.asked
     reader = (scope.caller.tenant, scope.caller.user, sorted(scope.caller.roles), scope.agent)
-    return digest("answer", reader, None if anywhere else scope.conversation, question, *schemas)
+    question: list[object] = [" ".join(asked.text.casefold().split()), *asked.answer_schemas]
+    # "Is this paid?" is another question on another page, or with another file.
+    if asked.page or asked.files:
+        question += [asked.page, [file.id for file in asked.files]]
+    return digest("answer", reader, None if anywhere else scope.conversation, *question)
 
 
 def keep(run: Run) -> None:

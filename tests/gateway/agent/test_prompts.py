@@ -6,6 +6,7 @@ import pytest
 
 import gateway
 from gateway.settings.base import SettingsError
+from tests.support.files import upload
 from tests.support.harness import Client
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually, serving
@@ -82,6 +83,20 @@ async def test_fallbacks_come_in_order_and_say_what_they_are(world):
     assert recent["fallback"]["ageSeconds"] < 60
     for reply in (await client.chat("Pay x"), await client.chat("My payments?", userId="other")):
         assert reply["fallback"]["kind"] == "reply" and reply["agentMessage"].startswith("Sorry")
+
+
+async def test_a_recent_answer_is_only_for_the_same_page_and_files(world):
+    client = await world.start(agent={"fallback": {"recent_answer": "1h", "reply": "Sorry."}})
+    first, second = [(await upload(client, content=text))["id"] for text in (b"Invoice 1", b"Invoice 2")]
+    seen = [{"context": {"order": 42}}, {"files": [first]}]
+    unseen = [{"context": {"order": 43}}, {"files": [second]}, {}]
+    world.model.add("Order 42 is paid.", "Invoice 1 is paid.")
+    for number, fields in enumerate(seen):
+        await client.chat("Is this paid?", f"before-{number}", **fields)
+
+    replies = [await client.chat("Is this paid?", f"after-{at}", **fields) for at, fields in enumerate(seen + unseen)]
+    answers = [reply["agentMessage"].partition(".")[0] for reply in replies]
+    assert answers == ["Order 42 is paid", "Invoice 1 is paid", "Sorry", "Sorry", "Sorry"]
 
 
 async def test_no_fallback_hides_a_write(world):
