@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from discovery.exact_json import ExactEncoder
 from gateway.domain.text import json_bytes
 from gateway.models.types import AssistantTurn, Chunk
 from gateway.settings.models import ModelSettings
@@ -105,7 +106,8 @@ class WireRequest:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    """Unlike `json_text`, it keeps NaN and half a surrogate pair as they are, for the parser to refuse."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), cls=ExactEncoder)
 
 
 def to_bytes(value: Any) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 from pydantic_core import from_json
 
+from discovery.exact_json import ExactNumber
 from gateway.models.adapter import to_bytes
 from gateway.models.endpoint import Endpoint
 from gateway.models.failure import Failure
@@ -15,14 +16,17 @@ from gateway.models.types import Chunk, Prompt, Reasoning, Text, Usage, estimate
 log = structlog.get_logger()
 
 _escapes_surrogate = re.compile(rb"\\u[dD][89a-fA-F]").search
+_read_exactly = json.JSONDecoder(parse_float=ExactNumber, strict=False).decode
 
 
 def _parse(event: bytes) -> Any:
-    try:
-        return from_json(event)
-    except ValueError:
-        # Some servers send raw control characters, or cut a character in two.
-        return json.loads(event.decode(errors="replace"), strict=False)
+    # Some servers send a call's arguments as an object, and the fast reader would round an amount in it.
+    if b'"arguments"' not in event and b'"input"' not in event:
+        try:
+            return from_json(event)
+        except ValueError:
+            pass  # Some servers send raw control characters, or cut a character in two.
+    return _read_exactly(event.decode(errors="replace"))
 
 
 class ModelRequest:

@@ -28,7 +28,6 @@ def endpoint(**settings):
 def decode(stream, size=1, **settings):
     stream = stream if isinstance(stream, bytes) else b"".join(map(event, stream))
     attempt, splitter = ModelRequest(endpoint(**settings), PROMPT), EventSplitter()
-    attempt.accepted = True
     events = [it for at in range(0, len(stream), size) for it in splitter.feed(stream[at : at + size])]
     chunks = [chunk for it in events for chunk in attempt.decode(it)] + attempt.decoder.close()
     return Answer(chunks, Finish(attempt.decoder.reason, attempt.usage(), "m", attempt.decoder.opaque()))
@@ -79,6 +78,22 @@ def test_event_framing(newline, size):
 def test_an_endless_event_is_refused():
     with pytest.raises(Failure, match="8 MB"):
         decode(b"data: " + b"x" * 9_000_000, 65536)
+
+
+@pytest.mark.parametrize("amount", ["12345678901234567.89", "19.90", "1e999"])
+@pytest.mark.parametrize("api", ["openai-chat", "anthropic"])
+def test_arguments_that_come_as_an_object_keep_their_digits(api, amount):
+    block = {"type": "tool_use", "id": "a", "name": "f", "input": "ARGUMENTS"}
+    events = {
+        "openai-chat": [{"choices": [{"delta": piece("f", "ARGUMENTS")}]}],
+        "anthropic": [
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "content_block_stop", "index": 0},
+        ],
+    }[api]
+    arguments = f'{{"amount":{amount}}}'
+    stream = b"".join(map(event, events)).replace(b'"ARGUMENTS"', arguments.encode())
+    assert decode(stream, api=api).calls == [("f", arguments)]
 
 
 A, B = '{"x":1}', '{"x":2}'
