@@ -11,8 +11,9 @@ from typing import Any
 import parsing
 from gateway.agent.answer_text import AnswerWatch
 from gateway.calls.envelope import Unwrapper
-from gateway.calls.pipeline import Pipeline, Prepared, invalid, repair_notes
-from gateway.calls.secrets import may_hold_secrets
+from gateway.calls.pipeline import Pipeline
+from gateway.calls.prepared import Prepared
+from gateway.calls.secrets import invalid, may_hold_secrets, repair_notes
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, CallRejected, Result, Scope, new_call_id
 from gateway.domain.errors import Problem

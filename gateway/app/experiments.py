@@ -13,7 +13,7 @@ from cachetools import TTLCache
 from gateway.agent.shadows.replies import Replies
 from gateway.agent.shadows.shadow import Shadow
 from gateway.agent.shadows.unstored import UnloggedPipeline
-from gateway.calls.pipeline import Prepared
+from gateway.calls.prepared import Prepared
 from gateway.domain.calls import Result, Scope
 from gateway.domain.experiments import Drop, Outcome, Trial
 from gateway.domain.usage import COST_DIGITS, UsageRecord

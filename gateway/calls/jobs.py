@@ -11,6 +11,7 @@ from urllib.parse import quote
 import discovery
 from gateway.calls.job_replies import Standing, judge_end, judge_poll, not_followed, state_word
 from gateway.calls.nested import NestedCalls, Progress
+from gateway.calls.prepared import Prepared
 from gateway.calls.results import fit, short_error
 from gateway.catalog import policy
 from gateway.catalog.companions import companion_tool
@@ -21,7 +22,7 @@ from gateway.domain.text import json_text
 from gateway.settings.tools import ToolSettings, Wait
 
 if TYPE_CHECKING:
-    from gateway.calls.pipeline import Pipeline, Prepared
+    from gateway.calls.pipeline import Pipeline
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 10
 _LAST_POLL_SECONDS = 5
@@ -40,7 +41,7 @@ class JobFollower:
     until: float
     progress: Progress | None
     _polls: int = 0
-    _first: "Prepared | None" = None
+    _first: Prepared | None = None
 
     async def run(self) -> Result:
         job = self.accepted.job
@@ -96,7 +97,7 @@ class JobFollower:
             self.progress(self.call.id, made, self._polls, word or standing.stage)
         return poll, standing
 
-    async def _prepare(self, job: Job) -> tuple[Call, "Prepared"]:
+    async def _prepare(self, job: Job) -> tuple[Call, Prepared]:
         """Each poll meets the catalog and the caller's rights as they are by then."""
         pipeline, secrets = self.pipeline, self.call.secrets
         if secrets:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 import discovery
+from gateway.calls.prepared import Prepared
 from gateway.calls.results import fit
 from gateway.calls.secrets import may_hold_secrets
 from gateway.domain.calls import Call, CallRejected, NestedCall, Result, Scope, new_call_id
@@ -18,7 +19,7 @@ from gateway.store.conversations import conversation_key
 from gateway.store.database import StoreUnavailable
 
 if TYPE_CHECKING:
-    from gateway.calls.pipeline import Fence, Pipeline, Prepared
+    from gateway.calls.pipeline import Fence, Pipeline
 
 _DEEPEST = 4
 _MOST_SHOWN = 100
@@ -64,7 +65,7 @@ class NestedCalls:
         task.add_done_callback(self._under_way.discard)
         return await task
 
-    async def poll(self, call: Call, prepared: "Prepared") -> tuple[Result, NestedCall]:
+    async def poll(self, call: Call, prepared: Prepared) -> tuple[Result, NestedCall]:
         """The gateway sets the pace of polls, so they do not use up the caller's rate. Raises CallRejected."""
         if why := self._obstacle(prepared):
             raise CallRejected(403, f"{prepared.entry.name} {why}.")
@@ -129,7 +130,7 @@ class NestedCalls:
         with contextlib.suppress(StoreUnavailable):
             await self.pipeline.executions.flush()
 
-    def _admit(self, prepared: "Prepared | CallRejected", link: str | None) -> "Prepared":
+    def _admit(self, prepared: Prepared | CallRejected, link: str | None) -> Prepared:
         if isinstance(prepared, CallRejected):
             raise prepared.detached()
         if why := self._obstacle(prepared):
@@ -141,7 +142,7 @@ class NestedCalls:
         except discovery.InvalidArgument as error:
             raise CallRejected(403, error.message) from None
 
-    def _obstacle(self, prepared: "Prepared") -> str | None:
+    def _obstacle(self, prepared: Prepared) -> str | None:
         entry = prepared.entry
         if entry.builtin or self.depth > _DEEPEST:
             return "is the gateway's own tool" if entry.builtin else f"would be over {_DEEPEST} calls deep"

@@ -18,7 +18,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
-from urllib.parse import quote
 
 import discovery
 import parsing
@@ -35,13 +34,15 @@ from gateway.calls.job_replies import with_job
 from gateway.calls.jobs import JobFollower
 from gateway.calls.masks import Masker, has_placeholder
 from gateway.calls.nested import NestedCalls, Progress
+from gateway.calls.prepared import Prepared as Prepared
+from gateway.calls.prepared import with_placeholders
 from gateway.calls.results import packed, shape, with_page
 from gateway.calls.stand_ins import StandIns
 from gateway.catalog import facts, policy
 from gateway.catalog.entries import Entry
-from gateway.catalog.policy import Allow, Deny, Hold
+from gateway.catalog.policy import Allow, Deny
 from gateway.catalog.tools import Tools
-from gateway.domain.calls import ApprovalRequest, Call, CallRejected, Intent, Outcome, Result, Scope, new_call_id
+from gateway.domain.calls import Call, CallRejected, Intent, Outcome, Result, Scope, new_call_id
 from gateway.domain.extensions import Refused
 from gateway.domain.files import File
 from gateway.domain.identity import Caller
@@ -49,11 +50,11 @@ from gateway.domain.plans import Reference
 from gateway.domain.resilience import Health, backoff
 from gateway.domain.secrets import Secrets, joined, scrubbed
 from gateway.domain.secrets import has_placeholder as has_secret_placeholder
-from gateway.domain.text import digest, json_text, shorten
+from gateway.domain.text import json_text, shorten
 from gateway.domain.trace import span_of_call
 from gateway.settings.comparisons import Blank
 from gateway.settings.conditions import Ask
-from gateway.sources.interface import Action, Attempt, Json, NotSent, Tool, UserFiles
+from gateway.sources.interface import Attempt, Json, NotSent, Tool, UserFiles
 from gateway.store.audit import ExecutionLog
 from gateway.store.conversations import TAKEOVER_SECONDS
 from gateway.store.executions import execution
@@ -65,74 +66,6 @@ from sidecar.verifier import CLOCK_SKEW_SECONDS
 _ROOM_SECONDS = 60.0  # The longest that one call waits, in all, for room for its reply.
 _WRITES_ROOM_SECONDS = 5.0  # Well within a drain, whose end would leave a waiting write in doubt.
 _LONG_ARGUMENTS = 10_000  # Repairing more than this on the event loop would hold up other streams.
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A valid, permitted call, resolved to the action that it takes."""
-
-    entry: Entry
-    scope: Scope
-    arguments: Mapping[str, Any]
-    """The bound ones included, and the defaults that are sent. Secret ones are placeholders."""
-    action: Action
-    """It has the secret values, so `digest` and `preview` here are the ones to store and show."""
-    hold: Hold | None
-    """What the policy asks of an approver, if it asks for one."""
-    lacks_files: bool = False
-    """The arguments name files that `complete` has yet to look up."""
-    by_link: bool = False
-    """The action follows a link from an earlier page."""
-    is_poll: bool = False
-    """It asks after a job, so it is never cached and begins no job of its own."""
-    references: tuple[Reference, ...] = ()
-    """While it has any, labels stand in for their values, and the action can be shown but not sent."""
-    secrets: Secrets | None = None
-    shown: Action | None = None
-    """If it has secrets, the same action with their placeholders."""
-
-    @property
-    def digest(self) -> str:
-        return self.secrets.digest(self.action.digest) if self.secrets else self.action.digest
-
-    def preview(self) -> Json:
-        preview = references.readable((self.shown or self.action).preview(), self.references)
-        for placeholder in self.secrets.values if self.secrets else ():
-            preview = preview | {"url": preview["url"].replace(quote(placeholder, safe=""), placeholder)}
-        return preview
-
-    @property
-    def is_plain_read(self) -> bool:
-        return not self.entry.writes and self.hold is None
-
-    @property
-    def lacks_user_token(self) -> bool:
-        needs_one = self.entry.service_settings.auth.needs_user_token and not self.scope.stand_in
-        return needs_one and not self.scope.caller.has_fresh_token
-
-    @property
-    def approval_digest(self) -> str:
-        """Changes with the action, the tool, its approval rule, the caller's rights or whose credentials are sent."""
-        hold, rights = self.hold or Hold(), sorted(self.scope.caller.roles)
-        tool = self.entry.tool.fingerprint
-        tenant = [self.entry.instance.tenant] if self.entry.instance else []
-        return digest(self.digest, tool, hold.roles, hold.second_person, rights, *self.references, *tenant)
-
-    def approval_request(self, seconds: float, warning: str = "") -> ApprovalRequest:
-        """It lasts for `seconds`, unless its rule says otherwise."""
-        hold, confirm = self.hold or Hold(), warning + policy.confirm_sentence(self.entry, self.arguments)
-        shown, now = self.preview(), time.time()
-        return ApprovalRequest(
-            self.approval_digest,
-            confirm,
-            shown,
-            now + (hold.expires or seconds),
-            hold.roles,
-            hold.second_person,
-            edition=2,
-            asked_at=now,
-            rule=scrubbed(hold.rule, self.secrets) or None,
-        )
 
 
 @dataclass
@@ -154,7 +87,7 @@ class Preparer:
         known: Secrets | None = None,
         companion: bool = False,
     ) -> tuple[Call, Prepared | CallRejected]:
-        """A call whose arguments come whole. Even a rejected one is returned, for the log.
+        """Checks a call whose arguments come whole. Even a rejected call is returned, for the log.
 
         `known` has the secrets of the call that this one is made from. A `companion` is a poll or an undo: it finishes
         what was begun, whatever has become of a rollout's share.
@@ -173,7 +106,7 @@ class Preparer:
             call = self.hide(parsed, entry, scope, known)
             return await self.complete(call, self._prepare(entry, call, scope))
         except parsing.InvalidCall as error:
-            return call, invalid(error, is_secret)
+            return call, secrets.invalid(error, is_secret)
         except CallRejected as rejection:
             return call, rejection.detached()
 
@@ -185,7 +118,7 @@ class Preparer:
         try:
             call = self.hide(_parsed(new_call_id(), entry, text, waiting), entry, scope, known)
         except parsing.InvalidCall as error:
-            raise invalid(error, bool(known or entry.secret)) from None
+            raise secrets.invalid(error, bool(known or entry.secret)) from None
         return call, self._prepare(entry, call, scope)
 
     def hide(self, call: Call, entry: Entry, scope: Scope, known: Secrets | None = None) -> Call:
@@ -195,8 +128,8 @@ class Preparer:
         hides_code = isinstance(code, str) and secrets.may_hold_secrets(self.tools.catalog.entries, "", code)
         if not (known or hides_code or entry.secret or has_secret_placeholder(call.arguments)):
             return call
-        is_secret = ("code",).__eq__ if hides_code else entry.secret.__contains__
-        return secrets.hidden(call, is_secret, known or self.vault.empty(scope.caller))
+        places = [("code",)] if hides_code else entry.secret
+        return secrets.hidden(call, lambda path: path in places, known or self.vault.empty(scope.caller))
 
     def _find(self, name: str, scope: Scope) -> Entry:
         if scope.agent is None and not policy.may_call_directly(self.tools.settings().auth, scope):
@@ -228,7 +161,7 @@ class Preparer:
         return call, self.prepare(call, prepared.scope)
 
     def prepare(self, call: Call, scope: Scope, earlier: Prepared | None = None, ask: Ask | None = None) -> Prepared:
-        """A parsed call against the catalog, policy and rights of now. `earlier` stands if none has changed."""
+        """Checks a parsed call against the present catalog, policy and rights. If none changed, `earlier` stands."""
         if (caller := self.current_rights(scope.caller)) is None:
             raise CallRejected(403, "The caller's access has been withdrawn.")
         scope = replace(scope, caller=caller)
@@ -240,7 +173,7 @@ class Preparer:
         try:
             parsed = _parsed(call.id, entry, json_text(secrets.revealed(call).arguments), call.references, strict=True)
         except parsing.InvalidCall as error:
-            raise invalid(error, bool(call.secrets)) from None
+            raise secrets.invalid(error, bool(call.secrets)) from None
         if call.secrets:
             parsed = replace(parsed, arguments=call.arguments, secrets=call.secrets)
         ask = ask or (partial(facts.recall, call.facts, call.secrets) if call.facts else None)
@@ -250,7 +183,8 @@ class Preparer:
         self, entry: Entry, call: Call, scope: Scope, known: Sequence[File] = (), ask: Ask | None = None
     ) -> Prepared:
         """Bind, authorize and decide, for arguments that have just passed the schema."""
-        waiting, arguments = call.references, references.standing_in(secrets.revealed(call).arguments, call.references)
+        waiting = call.references
+        arguments = references.standing_in(secrets.revealed(call).arguments, waiting)
         if call.secrets and not entry.only_relays and has_secret_placeholder(arguments):
             raise CallRejected(422, secrets.COPIED)
         if self.tools.settings().mask and not entry.only_relays and has_placeholder(json_text(arguments)):
@@ -271,25 +205,11 @@ class Preparer:
                 raise secrets.unsendable(error, call) from None
             action = references.Outline(entry.tool, filled)
         hold = None if isinstance(decision, Allow) else decision
-        prepared = Prepared(entry, scope, filled, action, hold, bool(named.keys() - found.keys()), references=waiting)
+        lacks_files = bool(named.keys() - found.keys())
+        prepared = Prepared(entry, scope, filled, action, hold, lacks_files, references=waiting)
         if entry.secret.bound or (call.secrets and has_secret_placeholder(call.arguments)):
-            return self._with_placeholders(prepared, call, bound, files)
+            return with_placeholders(prepared, call, call.secrets or self.vault.empty(scope.caller), bound, files)
         return prepared
-
-    def _with_placeholders(
-        self, prepared: Prepared, call: Call, bound: dict[str, Any], files: Mapping[str, File]
-    ) -> Prepared:
-        """What is shown is made from the placeholders, so no encoding of a value can be in it."""
-        tool, known = prepared.entry.tool, call.secrets or self.vault.empty(prepared.scope.caller)
-        hidden = {name: known.placeholder(bound[name]) for name in prepared.entry.secret.bound}
-        known = Secrets(known.salt, known.values | {placeholder: bound[name] for name, placeholder in hidden.items()})
-        arguments = references.standing_in(call.arguments, call.references)
-        filled = {**tool.signature.with_defaults(arguments), **bound, **hidden}
-        try:
-            shown = tool.prepare(arguments, bound | hidden, files)
-        except discovery.InvalidArgument:
-            shown = references.Outline(tool, filled)
-        return replace(prepared, arguments=filled, secrets=known, shown=shown)
 
 
 def _parsed(call_id: str, entry: Entry, text: str, waiting: Sequence[Reference], strict: bool = False) -> Call:
@@ -298,7 +218,7 @@ def _parsed(call_id: str, entry: Entry, text: str, waiting: Sequence[Reference],
         parsed = entry.schema.parse_partly(text, [each.path for each in found], strict)
     else:
         parsed = entry.schema.parse(text, strict)
-    notes = repair_notes(parsed, entry)
+    notes = secrets.repair_notes(parsed, entry)
     return Call(
         call_id,
         entry.name,
@@ -357,9 +277,10 @@ class Pipeline(Preparer):
         depth: int = 0,
         packs: bool = False,
     ) -> Result:
-        """Nothing begins after `until`, and a read ends by then. A write needs a fence. `follow` comes next.
+        """Carries out the call and shapes its result, which the caller then passes to `follow`.
 
-        With `packs`, a large body comes `Packed`: its share of the bytes in flight ends here.
+        Nothing begins after `until`, and a read ends by then. A write needs a fence. `depth` counts the calls that this
+        one is nested in. With `packs`, a large body comes `Packed`, since its share of the bytes in flight ends here.
         """
         entry, scope, started = prepared.entry, prepared.scope, time.time()
         assert (fence or not entry.writes) and not prepared.references
@@ -378,16 +299,7 @@ class Pipeline(Preparer):
                 result = stood_in or await _Delivery(prepared, call, self, until, fence, nested, share).run()
             finally:
                 await nested.stop()
-            result, arguments = nested.told_in(result), secrets.revealed(call).arguments
-            if prepared.is_poll:
-                result = replace(result, unshaped=result)
-            elif not stood_in:
-                result = with_job(result, entry, arguments)
-            if entry.paging and result.outcome == "done":
-                page = result.page or entry.tool.page(arguments, result, entry.paging, prepared.by_link)
-                result = with_page(result, page)
-            inner = (*nested.secrets, *(step.secrets for step in result.steps))
-            result = secrets.without_echoes(result, joined([prepared.secrets, call.secrets, *inner]))
+            result = _read_reply(result, prepared, call, nested, is_real=not stood_in)
             if fence and not depth and result.outcome == "accepted":
                 fence.accepted = Result("accepted", result.status, job=result.job)
             masking = None if entry.builtin else self.tools.settings().mask
@@ -395,6 +307,7 @@ class Pipeline(Preparer):
                 return result
             return await asyncio.to_thread(shape, result, entry.settings.fields, Masker(masking) if masking else None)
 
+        # Polls and the calls of a stand-in neither use the cache nor count as a success of their tool.
         is_apart = prepared.is_poll or scope.stand_in is not None
         with self.replies.share() as share:
             result = await (carry_out() if is_apart else self.cache.through(entry, scope, prepared.action, carry_out))
@@ -421,6 +334,21 @@ class Pipeline(Preparer):
             observer(scope, call)
 
 
+def _read_reply(result: Result, prepared: Prepared, call: Call, nested: NestedCalls, is_real: bool) -> Result:
+    """Adds the nested calls, and the job or page that the reply tells of. Then takes out the secrets that it echoes."""
+    entry, arguments = prepared.entry, secrets.revealed(call).arguments
+    result = nested.told_in(result)
+    if prepared.is_poll:
+        result = replace(result, unshaped=result)
+    elif is_real:
+        result = with_job(result, entry, arguments)
+    if entry.paging and result.outcome == "done":
+        page = result.page or entry.tool.page(arguments, result, entry.paging, prepared.by_link)
+        result = with_page(result, page)
+    inner = (*nested.secrets, *(step.secrets for step in result.steps))
+    return secrets.without_echoes(result, joined([prepared.secrets, call.secrets, *inner]))
+
+
 class _NoRoom(Exception):
     """A read's reply has waited too long for its share of the bytes in flight."""
 
@@ -442,15 +370,18 @@ class _Delivery:
         nested: NestedCalls,
         share: Share,
     ) -> None:
-        self.call, self.scope, self.writes = call, prepared.scope, prepared.entry.writes
-        self.idempotent, self.in_doubt = prepared.entry.service_settings.idempotent, call.intent is not None
+        self.call, self.scope = call, prepared.scope
+        self.writes = prepared.entry.writes
+        self.idempotent = prepared.entry.service_settings.idempotent
+        self.in_doubt = call.intent is not None
         self.known: Attempt | None = None
-        self._entry, self._action, self._issuer, self._fence = prepared.entry, prepared.action, pipeline.issuer, fence
-        self._prepared, self._share = prepared, share
-        self._tools, self._until, self._nested = pipeline.tools, until, nested
+        self._prepared, self._entry = prepared, prepared.entry
+        self._tools, self._issuer = pipeline.tools, pipeline.issuer
+        self._until, self._fence, self._nested, self._share = until, fence, nested, share
         shaped = self._tools.settings().mask or self._entry.settings.fields
         self.files: UserFiles = CallFiles(pipeline.files, self.scope, keeps_replies=not shaped)
         self._begin_by = min(time.time() + self._entry.timeout, until)
+        self._end_by = math.inf if self.writes else until  # A write that was cut short would be in doubt.
         self._deadline: float | None = None
         self._lease_ends = math.inf
         self._patience = _WRITES_ROOM_SECONDS if self.writes else _ROOM_SECONDS
@@ -471,7 +402,9 @@ class _Delivery:
                 if self.writes and not self.in_doubt:
                     self._deadline = None  # Nothing has happened, so the next attempt gets its whole time.
                 wait = backoff(tries, cap=2) if attempt.after is None else max(attempt.after, 0.05)
-                tries, retries = tries + 1, retries + (attempt.again == "retry")
+                tries += 1
+                if attempt.again == "retry":
+                    retries += 1
                 spent = retries > self._entry.service_settings.retries
                 if attempt.again == "no" or spent or time.time() + wait >= (self._deadline or self._begin_by):
                     break
@@ -486,7 +419,8 @@ class _Delivery:
         return result
 
     async def _attempt(self) -> Attempt:
-        self.known, self._departed, self._over, has_slot = None, False, False, False
+        self.known = None
+        self._departed = self._over = has_slot = False
         try:
             async with (
                 asyncio.timeout((self._deadline or self._begin_by) - time.time()) as self._timer,
@@ -494,7 +428,7 @@ class _Delivery:
             ):
                 has_slot = True
                 try:
-                    return await self._action.execute(self)
+                    return await self._prepared.action.execute(self)
                 finally:
                     self._over = True
         except _NoRoom:
@@ -520,7 +454,7 @@ class _Delivery:
                 Intent(self._prepared.digest, time.time(), self.idempotent), timeout
             )
         if self._deadline is None and not self._timer.expired():
-            self._set_deadline(min(time.time() + timeout, math.inf if self.writes else self._until))
+            self._set_deadline(min(time.time() + timeout, self._end_by))
 
     def _set_deadline(self, deadline: float) -> None:
         self._deadline = deadline
@@ -546,14 +480,16 @@ class _Delivery:
     async def make_room(self, size: int) -> None:
         if self._share.take(size) or self._timer.expired():
             return
-        left, last = self.time_left(), math.inf if self.writes else self._until
+        # The wait is not the service's doing, so the call's timeout stands still meanwhile.
+        left, since = self.time_left(), time.time()
         self._kept_waiting = True
         self._timer.reschedule(None)
-        if not await self._share.wait(size, min(self._patience, last - (since := time.time()))) and not self.writes:
-            raise _NoRoom
+        has_room = await self._share.wait(size, min(self._patience, self._end_by - since))
         # A write whose patience is spent goes on without room: its reply cannot be asked for again.
+        if not has_room and not self.writes:
+            raise _NoRoom
         self._patience -= time.time() - since
-        self._set_deadline(min(time.time() + left, last))
+        self._set_deadline(min(time.time() + left, self._end_by))
 
     def open_reads(self) -> Iterator[Tool]:
         return (it.tool for it in self._tools.usable(self.scope).values() if policy.is_open_read(it, self._entry))
@@ -570,18 +506,3 @@ class _Delivery:
             error = f"The gateway {lack}, so its call to {self._entry.service} failed. The service is not at fault."
             result, health = Result(outcome, error=error, is_shortage=True), None
         return Attempt(result, "no" if lost and not self.idempotent else "retry", health=health)
-
-
-def invalid(error: parsing.InvalidCall, is_secret: bool) -> CallRejected:
-    if is_secret:
-        error = parsing.InvalidCall(error.pointer, secrets.unquoted(error.message), error.offset, error.schema)
-    details = {"pointer": error.pointer, "offset": error.offset, "schema": error.schema}
-    return CallRejected(422, str(error), {name: value for name, value in details.items() if value is not None})
-
-
-def repair_notes(parsed: parsing.Parsed, entry: Entry) -> tuple[str, ...]:
-    """A repair's message quotes the value, so a tool with secrets gets only the kind of each."""
-    return tuple(
-        f"{it.pointer or '/'}: {it.kind.replace('_', ' ') if entry.secret else it.message}"
-        for it in parsed.repairs[:50]
-    )

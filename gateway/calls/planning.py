@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gateway.calls import references
-from gateway.calls.pipeline import Pipeline, Prepared, Preparer
+from gateway.calls.pipeline import Pipeline, Preparer
+from gateway.calls.prepared import Prepared
 from gateway.calls.secrets import revealed
 from gateway.catalog import policy
 from gateway.catalog.companions import companion_tool

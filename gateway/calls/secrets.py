@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import discovery
+import parsing
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, CallRejected, Result
 from gateway.domain.plans import Path, leaves, pointer_to
@@ -40,7 +41,10 @@ def may_hold_secrets(entries: Mapping[str, Entry], name: str, text: str) -> bool
 
 
 def hidden(call: Call, is_secret: Callable[[Path], bool], known: Secrets) -> Call:
-    """`known` has the values of the call that this one was made from, which are hidden wherever they stand."""
+    """The call with placeholders in place of its secret values.
+
+    `known` has the values of the call that this one was made from, which are hidden wherever they stand.
+    """
     values, waiting = dict(known.values), {reference.path for reference in call.references}
 
     def hide(value: Any, path: Path, all_of_it: bool = False) -> Any:
@@ -98,13 +102,30 @@ def without_literals(error: str, code: str, secrets: Secrets) -> str:
     return str(Secrets(secrets.salt, texts).scrub(error))
 
 
-def unquoted(message: str) -> str:
+def _unquoted(message: str) -> str:
     """What the parser wanted, without what it got: in text that does not parse, any part may be the secret."""
     wanted = _QUOTES_NOTHING_YET.match(message)
     return wanted[0] if wanted else "is not valid JSON, or does not fit the schema"
 
 
+def invalid(error: parsing.InvalidCall, is_secret: bool) -> CallRejected:
+    """The rejection of arguments that the parser has refused."""
+    if is_secret:
+        error = parsing.InvalidCall(error.pointer, _unquoted(error.message), error.offset, error.schema)
+    details = {"pointer": error.pointer, "offset": error.offset, "schema": error.schema}
+    return CallRejected(422, str(error), {name: value for name, value in details.items() if value is not None})
+
+
+def repair_notes(parsed: parsing.Parsed, entry: Entry) -> tuple[str, ...]:
+    """A repair's message quotes the value, so a tool with secrets gets only the kind of each."""
+    return tuple(
+        f"{it.pointer or '/'}: {it.kind.replace('_', ' ') if entry.secret else it.message}"
+        for it in parsed.repairs[:50]
+    )
+
+
 def unsendable(error: discovery.InvalidArgument, call: Call) -> CallRejected:
+    """The rejection of valid arguments from which no request can be made."""
     message = str(error)
     if call.secrets:
         places = (pointer_to(path) for path, value in leaves(call.arguments) if has_placeholder(value))

@@ -4,14 +4,11 @@ import contextlib
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from gateway.calls.prepared import Prepared
 from gateway.domain.calls import Call, Result, Scope
 
-if TYPE_CHECKING:
-    from gateway.calls.pipeline import Prepared
-
-StandIn = Callable[["Prepared", Call], Awaitable[Result | None]]
+StandIn = Callable[[Prepared, Call], Awaitable[Result | None]]
 """Gives the reply to a call that is valid, permitted and approved. None has a read sent to its service after all.
 
 A reply that is marked `cached` has been shaped already.
@@ -37,7 +34,7 @@ class StandIns:
         finally:
             del self._by_name[name]
 
-    async def reply(self, prepared: "Prepared", call: Call) -> Result | None:
+    async def reply(self, prepared: Prepared, call: Call) -> Result | None:
         """None if the call is to be carried out. The built-ins that only deal in other tools always are."""
         name, entry = prepared.scope.stand_in, prepared.entry
         if name is None or entry.only_relays:

@@ -12,7 +12,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import replace
 
 from gateway.calls.nested import Progress
-from gateway.calls.pipeline import Pipeline, Prepared
+from gateway.calls.pipeline import Pipeline
+from gateway.calls.prepared import Prepared
 from gateway.domain.calls import Call, CallRejected, Scope
 from gateway.domain.errors import Problem, busy, not_found
 from gateway.domain.files import Attachment, File, Inline, mark_of

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from gateway.calls.pipeline import Prepared
+from gateway.calls.prepared import Prepared
 from gateway.catalog.policy import Hold
 from gateway.domain.calls import ApprovalRequest
 from gateway.domain.identity import Caller

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gateway.calls.pipeline import Pipeline, Prepared
+from gateway.calls.pipeline import Pipeline
 from gateway.calls.planning import undo_call
+from gateway.calls.prepared import Prepared
 from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy
 from gateway.domain.calls import ApprovalRequest, Call, CallRejected

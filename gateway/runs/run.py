@@ -18,7 +18,7 @@ import structlog
 from pydantic_core import to_jsonable_python
 
 from gateway.auth.vault import Vault
-from gateway.calls.pipeline import Prepared
+from gateway.calls.prepared import Prepared
 from gateway.calls.secrets import is_sealed
 from gateway.domain.calls import NestedCall, Result, Scope
 from gateway.domain.text import json_text, printable, shorten

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gateway.calls import references
-from gateway.calls.pipeline import Pipeline, Prepared
+from gateway.calls.pipeline import Pipeline
+from gateway.calls.prepared import Prepared
 from gateway.calls.results import Packed, fit, unpacked
 from gateway.calls.secrets import revealed
 from gateway.catalog import facts, policy

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from gateway.calls.pipeline import Prepared
+from gateway.calls.prepared import Prepared
 from gateway.domain.calls import Call, Result
 from gateway.domain.experiments import Drop
 from gateway.domain.secrets import Secrets

@@ -6,7 +6,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from gateway.auth.vault import Vault
-from gateway.calls.pipeline import Pipeline, Prepared
+from gateway.calls.pipeline import Pipeline
+from gateway.calls.prepared import Prepared
 from gateway.domain.calls import Call, Result, Scope
 from gateway.domain.plans import Tally
 from gateway.domain.usage import ERASED, SHADOW
