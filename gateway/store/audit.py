@@ -18,7 +18,7 @@ from gateway.domain.identity import Caller
 from gateway.domain.text import json_text
 from gateway.store import chain, erased
 from gateway.store.chain import Check, Fault, Link
-from gateway.store.database import Database, Insert, Row, StoreUnavailable, Transaction, among, insert, select
+from gateway.store.database import Database, Insert, Row, StoreUnavailable, Transaction, among, insert, marks, select
 from gateway.store.executions import Execution, rows_where
 
 log = structlog.get_logger()
@@ -140,7 +140,7 @@ def blank_old(transaction: Transaction, retention: float, keep_arguments: bool) 
         for tenant in sorted({tenant for tenant, _ in found}):
             lock_chain(transaction, tenant)
             ids = [name for owner, name in found if owner == tenant]
-            records = rows_where(transaction, f"call IN ({', '.join('?' * len(ids))})", *ids)
+            records = rows_where(transaction, f"call IN ({marks(ids)})", *ids)
             _blank(transaction, tenant, "retention", records, lambda _: content(keep_arguments))
         if found:
             return True
@@ -162,7 +162,7 @@ def erase_user(transaction: Transaction, tenant: str, user: str) -> int:
     rows = rows or rows_where(transaction, dropped, tenant, start)
     gone = {row.call for row in rows if row.seq is None and row.caller == user}
     if gone:
-        transaction.change(f"DELETE FROM executions WHERE call IN ({', '.join('?' * len(gone))})", *gone)
+        transaction.change(f"DELETE FROM executions WHERE call IN ({marks(gone)})", *gone)
         transaction.erase_traces()
     staying = (row for row in rows if row.call not in gone)
     _blank(transaction, tenant, "erased", staying, lambda row: chain.parts_naming(row, user))

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from gateway.settings.base import SettingsError
 from gateway.settings.network import NetworkSettings
 from gateway.settings.storage import FileStorage
-from gateway.store.database import Database, StoreUnavailable, Transaction, change, paced, select
+from gateway.store.database import Database, StoreUnavailable, Transaction, change, first_line, paced, select
 
 _ROW_BYTES = 512 * 1024
 _ROWS_DELETED_AT_ONCE = 8
@@ -80,7 +80,7 @@ class ObjectBucket:
             options = {} if self._folder else _remote(config, network)
             self._store = from_url(storage.url, **options)
         except (*self._errors, ValueError, TypeError) as error:
-            raise SettingsError(f"{setting}: {_first_line(error)}") from None
+            raise SettingsError(f"{setting}: {first_line(error)}") from None
 
     async def put(self, key: str, chunks: AsyncIterator[bytes]) -> None:
         parts = _regrouped(chunks, _ROW_BYTES)
@@ -106,7 +106,7 @@ class ObjectBucket:
         try:
             yield
         except self._errors as error:
-            raise StoreUnavailable(f"{self._setting}: {_first_line(error)}") from None
+            raise StoreUnavailable(f"{self._setting}: {first_line(error)}") from None
 
 
 def _make_durable(folder: Path, key: str) -> None:
@@ -136,10 +136,6 @@ def _remote(config: dict[str, str], network: NetworkSettings) -> dict[str, Any]:
     client |= {name.lower().removeprefix("aws_"): config.pop(name) for name in list(config) if _OF_CLIENT.match(name)}
     retries = {"max_retries": 3, "retry_timeout": datetime.timedelta(seconds=20)}
     return {"config": config, "client_options": client, "retry_config": retries}
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
 
 
 async def _regrouped(chunks: AsyncIterator[bytes], size: int) -> AsyncIterator[bytes]:

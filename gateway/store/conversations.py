@@ -12,7 +12,18 @@ from gateway.domain.text import digest, printable
 from gateway.domain.usage import UsageRecord
 from gateway.store import audit, deletion, tallies
 from gateway.store.approvals import ApprovalIndex, ApprovalRow, put_approvals
-from gateway.store.database import Database, Insert, StoreUnavailable, T, Transaction, among, change, insert, select
+from gateway.store.database import (
+    Database,
+    Insert,
+    StoreUnavailable,
+    T,
+    Transaction,
+    among,
+    change,
+    insert,
+    marks,
+    select,
+)
 from gateway.store.executions import Execution
 from gateway.store.files import use_files
 from gateway.store.notices import Notices, approvals_topics
@@ -269,8 +280,7 @@ class ConversationStore:
 
     async def events_beginning(self, keys: Sequence[str], prefix: str) -> dict[str, list[str]]:
         """By key, the events whose data begins so, in order."""
-        marks = ", ".join("?" * len(keys))
-        sql = f"SELECT conversation, data FROM events WHERE conversation IN ({marks}) AND substr(data, 1, ?) = ?"
+        sql = f"SELECT conversation, data FROM events WHERE conversation IN ({marks(keys)}) AND substr(data, 1, ?) = ?"
         found: dict[str, list[str]] = {}
         for key, data in await select(self.database, f"{sql} ORDER BY conversation, seq", *keys, len(prefix), prefix):
             found.setdefault(key, []).append(data)
@@ -288,10 +298,9 @@ class ConversationStore:
             held, ours = {}, dict(leases)
             for start in range(0, len(leases), 500):
                 keys, tokens = zip(*leases[start : start + 500], strict=True)
-                marks = ", ".join("?" * len(keys))
                 for key, lease, cancelled in transaction.rows(
                     "UPDATE conversations SET lease_until = CASE WHEN lease_until IS NOT NULL THEN clock() + ? END"
-                    f" WHERE key IN ({marks}) AND lease IN ({marks}) RETURNING key, lease, cancelled",
+                    f" WHERE key IN ({marks(keys)}) AND lease IN ({marks(tokens)}) RETURNING key, lease, cancelled",
                     *(LEASE_SECONDS, *keys, *tokens),
                 ):
                     if ours[key] == lease:
@@ -314,7 +323,7 @@ class ConversationStore:
                 keys, ends = zip(*ordered[start : start + 200], strict=True)
                 taken += transaction.rows(
                     "UPDATE conversations SET lease = ?, lease_until = clock() + ?"
-                    f" WHERE key IN ({', '.join('?' * len(keys))})"
+                    f" WHERE key IN ({marks(keys)})"
                     f" AND lease_until = CASE key{' WHEN ? THEN CAST(? AS DOUBLE PRECISION)' * len(keys)} END"
                     " RETURNING key, cancelled",
                     *(lease, LEASE_SECONDS, *keys, *itertools.chain(*zip(keys, ends, strict=True))),

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence, Sized
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -23,6 +23,11 @@ class StoreUnavailable(Exception):
         self.in_doubt = in_doubt
         self.refusal = refusal
         """Why a database that answers takes no writes. Unlike the cause, anyone may be told."""
+
+
+def first_line(error: Exception) -> str:
+    """A driver's message as a cause, without the details that follow it."""
+    return str(error).partition("\n")[0]
 
 
 class Insert(NamedTuple):
@@ -58,12 +63,22 @@ class Transaction(Protocol):
         """What this transaction deletes should not linger in the database's files."""
 
 
+def marks(values: Sized) -> str:
+    """A `?` for each value. With none it is `NULL`, since PostgreSQL refuses an empty `IN ()`."""
+    return ", ".join("?" * len(values)) or "NULL"
+
+
+def of_tenants(tenants: Collection[str] | None) -> tuple[str, list[str]]:
+    """A condition and its values. None stands for all tenants."""
+    return ("1 = 1", []) if tenants is None else (f"tenant IN ({marks(tenants)})", list(tenants))
+
+
 def insert(transaction: Transaction, table: str, columns: Sequence[str], rows: Sequence[Row], ending: str = "") -> None:
     """Many rows to a statement: after each statement, the store's thread must wait for the interpreter again."""
     for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
         some = rows[start : start + _ROWS_IN_A_STATEMENT]
-        marks = ", ".join([f"({', '.join('?' * len(columns))})"] * len(some))
-        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {marks} {ending}"
+        values = ", ".join([f"({marks(columns)})"] * len(some))
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values} {ending}"
         transaction.change(sql, *itertools.chain(*some))
 
 
@@ -80,7 +95,7 @@ def change_then_insert(
 def among(transaction: Transaction, start: str, keys: Sequence[str]) -> list[tuple[Any, ...]]:
     """The rows of a query that ends with a column, where that column is one of `keys`."""
     parts = (keys[at : at + _KEYS_IN_A_STATEMENT] for at in range(0, len(keys), _KEYS_IN_A_STATEMENT))
-    return [row for some in parts for row in transaction.rows(f"{start} IN ({', '.join('?' * len(some))})", *some)]
+    return [row for some in parts for row in transaction.rows(f"{start} IN ({marks(some)})", *some)]
 
 
 class Channel(Protocol):

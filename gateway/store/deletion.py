@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from gateway.store.database import Database, Transaction, paced, select
+from gateway.store.database import Database, Transaction, marks, paced, select
 
 MOST_ROWS, MOST_BYTES = 1000, 4 * 1024**2
 """Of a transaction that deletes conversations. One row that is larger still goes whole."""
@@ -64,7 +64,7 @@ def take_away(
 ) -> list[str]:
     """Delete those that meet the condition, and give the tenant of each. A large one is left for `clear`."""
     condemn = "UPDATE conversations SET updated_at = -1, seq = -1, agent = NULL, title = '', lease = ''"
-    which = f"key IN ({', '.join('?' * len(keys))}) AND ({condition}) IS TRUE"
+    which = f"key IN ({marks(keys)}) AND ({condition}) IS TRUE"
     sql = f"{condemn if is_large else 'DELETE FROM conversations'} WHERE {which} RETURNING key, tenant"
     taken = transaction.rows(sql, *keys, *values)
     for key, _ in taken if is_large else ():
@@ -98,7 +98,7 @@ def _clear_some(key: str, table: str, names: Sequence[object], transaction: Tran
     """False if another process has finished, after which the key may belong to a new conversation."""
     if not transaction.change(f"UPDATE conversations SET seq = seq WHERE key = ? AND {_CONDEMNED}", key):
         return False
-    sql = f"DELETE FROM {table} WHERE conversation = ? AND {_BULKY[table]} IN ({', '.join('?' * len(names))})"
+    sql = f"DELETE FROM {table} WHERE conversation = ? AND {_BULKY[table]} IN ({marks(names)})"
     transaction.change(sql, key, *names)
     return True
 

@@ -8,7 +8,7 @@ from discovery import exact_json
 from gateway.domain.calls import Call, Scope
 from gateway.domain.text import printable
 from gateway.store import audit
-from gateway.store.database import Transaction, among
+from gateway.store.database import Transaction, among, marks
 from gateway.store.executions import Execution, as_decision, decision, rows_where
 
 _MARK = "UPDATE executions SET kind = 'write' WHERE kind = 'call' AND"
@@ -20,7 +20,7 @@ def chain_earlier_rows(transaction: Transaction) -> None:
     while rows := rows_where(transaction, unchained, since):
         ids, since = [row.call for row in rows], rows[-1].at
         held = dict(among(transaction, "SELECT call, data FROM approvals WHERE call", ids))
-        transaction.change(f"DELETE FROM executions WHERE call IN ({', '.join('?' * len(ids))})", *ids)
+        transaction.change(f"DELETE FROM executions WHERE call IN ({marks(ids)})", *ids)
         audit.append(transaction, [record for row in rows for record in _records(row, held.get(row.call))])
     audit.append(transaction, _approvals_under_way(transaction))
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from gateway.domain.calls import Call, Result, Scope
 from gateway.domain.text import digest, json_text, printable, shorten
 from gateway.settings.base import Seconds
-from gateway.store.database import Database, Transaction, select
+from gateway.store.database import Database, Transaction, marks, select
 
 Kind = Literal["call", "write", "decision", "removal"]
 """All but `call` are audit records: they are chained, and outlive their conversation."""
@@ -204,7 +204,7 @@ class Selection:
         for column in sorted(among, key=_NARROWEST_FIRST.index):
             # SQLite has no statistics to choose an index by, so a cast leaves it only the first. PostgreSQL ignores it.
             name = f"CAST({column} AS TEXT)" if terms else column
-            terms[f"{name} IN ({', '.join('?' * len(among[column]))})"] = among[column]
+            terms[f"{name} IN ({marks(among[column])})"] = among[column]
         terms |= {"at >= ?": [self.since]} if self.since else {}
         terms |= {} if self.until is None else {"at < ?": [self.until]}
         terms[_SEVERAL_KINDS.get(self.kind) or "1 = 1"] = []

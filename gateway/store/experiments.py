@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gateway.domain.experiments import Counts, Rating, Trial
-from gateway.store.database import Database, StoreUnavailable, Transaction, insert, select
+from gateway.store.database import Database, StoreUnavailable, Transaction, insert, of_tenants, select
 
 _DAY_SECONDS = 86_400
 _KEY = ("tenant", "day", *Trial._fields, "name")
@@ -74,7 +74,7 @@ def keep(transaction: Transaction, origin: Origin, comparison: Comparison, count
 
 async def latest(database: Database, chosen: Selection, only: Only, before: str | None, limit: int) -> list[Comparison]:
     """The newest first. An id begins with its time."""
-    whose, values = _of_tenants(chosen.tenants)
+    whose, values = of_tenants(chosen.tenants)
     kind = {"all": "", "disagreed": "AND agrees = 0", "unrated": "AND rating IS NULL"}[only]
     sql = (
         f"SELECT {', '.join(Comparison._fields)} FROM comparisons WHERE {whose} {kind} AND id >= ? AND id < ?"
@@ -90,7 +90,7 @@ def id_at(at: float) -> str:
 
 async def rate(database: Database, tenants: Collection[str] | None, comparison_id: str, rating: Rating) -> bool:
     """A second opinion replaces the first. False if these tenants have no such comparison."""
-    whose, values = _of_tenants(tenants)
+    whose, values = of_tenants(tenants)
     lock = f"UPDATE comparisons SET rating = rating WHERE id = ? AND {whose}"
 
     def work(transaction: Transaction) -> bool:
@@ -131,7 +131,7 @@ class Totals:
     async def read(self, chosen: Selection) -> dict[Trial, Counts]:
         """In whole days of UTC, from the one that holds the selection's start."""
         await self.flush()
-        (whose, values), columns = _of_tenants(chosen.tenants), ", ".join(_KEY[2:])
+        (whose, values), columns = of_tenants(chosen.tenants), ", ".join(_KEY[2:])
         sql = f"SELECT {columns}, sum(amount) FROM experiment_totals WHERE {whose} AND day >= ? GROUP BY {columns}"
         found: defaultdict[Trial, Counts] = defaultdict(Counter)
         for *trial, name, amount in await select(self._database, sql, *values, int(chosen.since // _DAY_SECONDS)):
@@ -144,9 +144,3 @@ def _add(transaction: Transaction, cells: Mapping[Cell, Counts]) -> None:
     rows = sorted((*key[:2], *key[2], *count) for key, counts in cells.items() for count in counts.items() if count[1])
     adding = f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET amount = experiment_totals.amount + excluded.amount"
     insert(transaction, "experiment_totals", (*_KEY, "amount"), rows, adding)
-
-
-def _of_tenants(tenants: Collection[str] | None) -> tuple[str, list[str]]:
-    if tenants is None:
-        return "1 = 1", []
-    return f"tenant IN ({', '.join('?' * len(tenants)) or 'NULL'})", list(tenants)

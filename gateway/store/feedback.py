@@ -23,7 +23,7 @@ class Feedback(NamedTuple):
 _COLUMNS = ", ".join(Feedback._fields)
 
 
-class Tally(NamedTuple):
+class VersionRatings(NamedTuple):
     """The ratings of one prompt version."""
 
     agent: str
@@ -70,7 +70,7 @@ def keep_totals(transaction: Transaction, postgres: bool) -> None:
         transaction.change(f"CREATE TRIGGER {name} AFTER {event} ON feedback FOR EACH ROW {action}")
 
 
-async def tallies(database: Database, tenant: str, since: float) -> list[Tally]:
+async def tallies(database: Database, tenant: str, since: float) -> list[VersionRatings]:
     """From the totals of whole days, and the ratings before the first of those."""
     day = math.ceil(since / _DAY_SECONDS)
     sql = (
@@ -79,7 +79,7 @@ async def tallies(database: Database, tenant: str, since: float) -> list[Tally]:
         " SELECT agent, version, good, 1 - good FROM feedback WHERE tenant = ? AND at >= ? AND at < ?"
         ") AS rated GROUP BY agent, version HAVING sum(good + bad) > 0 ORDER BY agent, version"
     )
-    return [Tally(*row) for row in await select(database, sql, tenant, day, tenant, since, day * _DAY_SECONDS)]
+    return [VersionRatings(*row) for row in await select(database, sql, tenant, day, tenant, since, day * _DAY_SECONDS)]
 
 
 async def latest_comments(database: Database, tenant: str) -> list[Feedback]:

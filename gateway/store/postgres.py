@@ -26,6 +26,8 @@ from gateway.store.database import (
     T,
     Transaction,
     change_then_insert,
+    first_line,
+    marks,
 )
 
 log = structlog.get_logger()
@@ -97,7 +99,7 @@ class _Transaction:
         # Each row has its own INSERT, since only then does a value take the type of its column.
         steps = "".join(
             f", row{number} AS (INSERT INTO {into.table} ({', '.join(into.columns)})"
-            f" SELECT {', '.join('?' * len(row))} FROM changed {into.ending})"
+            f" SELECT {marks(row)} FROM changed {into.ending})"
             for number, (into, row) in enumerate(rows)
         )
         inserted = (value for _, row in rows for value in row)
@@ -168,7 +170,7 @@ class Postgres:
                     job.add_done_callback(lambda _: loop.call_soon_threadsafe(self._reading.release))
                 return await asyncio.wrap_future(job)
         except (TimeoutError, *_UNAVAILABLE) as error:
-            cause = str(error).partition("\n")[0] or "PostgreSQL did not answer in time"
+            cause = first_line(error) or "PostgreSQL did not answer in time"
             refusal = _REFUSALS.get(getattr(error, "sqlstate", ""))
             self.has_refused |= bool(refusal)
             raise StoreUnavailable(cause, not last_word.acquire(blocking=False), refusal) from None
@@ -190,7 +192,7 @@ class Postgres:
                 async for notice in connection.notifies():
                     yield notice.payload
         except (psycopg.Error, OSError) as error:
-            raise StoreUnavailable(str(error).partition("\n")[0]) from None
+            raise StoreUnavailable(first_line(error)) from None
 
     async def vacuum(self, most_bytes: float) -> bool:
         """It locks each table in turn. The planner's statistics hold common values, so they are made anew."""
@@ -204,7 +206,7 @@ class Postgres:
             if always:
                 await asyncio.to_thread(work)
         except _UNAVAILABLE as error:
-            raise StoreUnavailable(str(error).partition("\n")[0]) from None
+            raise StoreUnavailable(first_line(error)) from None
         return always
 
     def use_url(self, url: str) -> None:
@@ -224,7 +226,7 @@ class Postgres:
         try:
             joined = await asyncio.to_thread(lock)
         except _UNAVAILABLE as error:
-            raise StoreUnavailable(str(error).partition("\n")[0]) from None
+            raise StoreUnavailable(first_line(error)) from None
         try:
             [(only,)] = await self.run(lambda transaction: transaction.rows(_ONLY_REPLICA, _REPLICA_LOCK))
         except StoreUnavailable as error:

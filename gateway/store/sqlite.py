@@ -266,7 +266,9 @@ class Sqlite:
         With 500 conversations, handing over a commit's results at once stalled the streams for 300 ms, not 60.
         """
         (_, future), (value, error) = self._results.popleft()
-        if not future.done():
-            future.set_exception(error) if error else future.set_result(value)
+        if error and not future.done():
+            future.set_exception(error)
+        elif not future.done():
+            future.set_result(value)
         if self._results:
             self._loop.call_soon(self._deliver)

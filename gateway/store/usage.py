@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from gateway.domain.usage import ANSWER, ERASED, UsageRecord, Used
 from gateway.settings.budgets import Allowance
-from gateway.store.database import Database, Insert, Row, Transaction, insert, select
+from gateway.store.database import Database, Insert, Row, Transaction, insert, of_tenants, select
 from gateway.store.deletion import delete_rows
 
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000
@@ -138,10 +138,8 @@ def _add(transaction: Transaction, table: str, rows: Sequence[Row]) -> None:
 
 def _source(selection: Selection, columns: str, spans: Sequence[int]) -> tuple[str, list[object]]:
     """A subquery that covers the time since the selection's start with the longest totals that fit in it."""
-    conditions, chosen = ["purpose = ?"], [selection.purpose]
-    if selection.tenants is not None:
-        conditions.append(f"tenant IN ({', '.join('?' * len(selection.tenants)) or 'NULL'})")
-        chosen += selection.tenants
+    whose, tenants = of_tenants(selection.tenants)
+    conditions, chosen = ["purpose = ?", whose], [selection.purpose, *tenants]
     if selection.caller is not None:
         conditions.append("caller = ?")
         chosen.append(selection.caller)

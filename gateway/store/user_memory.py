@@ -53,12 +53,6 @@ class UserMemory:
         return await self.database.run(drop)
 
 
-def erase(transaction: Transaction, tenant: str, user: str) -> int:
-    """Delete all of a user's facts. Returns how many there were."""
-    transaction.erase_traces()
-    return transaction.change("DELETE FROM user_memory WHERE tenant = ? AND owner = ?", tenant, user)
-
-
 def _facts(transaction: Transaction, caller: Caller) -> list[Fact]:
     sql = "SELECT id, text, at FROM user_memory WHERE tenant = ? AND owner = ? ORDER BY at, id"
     return [Fact(*row) for row in transaction.rows(sql, caller.tenant, caller.user)]

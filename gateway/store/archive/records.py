@@ -9,7 +9,7 @@ from operator import attrgetter
 from gateway.store import audit, chain, executions
 from gateway.store.archive.objects import Archive, Changed, Damaged, Json, Listed, Person, discard, listed
 from gateway.store.chain import Check, Fault, Link
-from gateway.store.database import Transaction, select
+from gateway.store.database import Transaction, marks, select
 from gateway.store.executions import Execution, Selection, rows_where
 
 _MOST_ROWS_MERGED = 2000
@@ -23,7 +23,7 @@ async def move_calls(archive: Archive, before: float) -> int:
 
     def leave(transaction: Transaction) -> None:
         ids, columns = [row.call for row in rows], ", ".join(Execution._fields)
-        sql = f"DELETE FROM executions WHERE call IN ({', '.join('?' * len(ids))}) RETURNING {columns}"
+        sql = f"DELETE FROM executions WHERE call IN ({marks(ids)}) RETURNING {columns}"
         if set(transaction.rows(sql, *ids)) != set(rows):
             raise Changed
         transaction.erase_traces()
@@ -129,7 +129,7 @@ def _holding(archive: Archive, wanted: Selection, order: str) -> AsyncIterator[L
     names = [wanted.equal[column] for column in ("caller", "approver") if column in wanted.equal]
     where += " AND name IN (SELECT object FROM archive_names n WHERE n.name = ?)" * len(names)
     if tenants := list(wanted.tenants or ()):
-        where += f" AND tenant IN ('', {', '.join('?' * len(tenants))})"
+        where += f" AND tenant IN ('', {marks(tenants)})"
     return listed(archive.database, where, *values, *names, *tenants, order=order)
 
 
