@@ -81,7 +81,8 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
-            failureThreshold: 90
+            # An hour, since the port opens only after a migration of the store.
+            failureThreshold: 1800
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
