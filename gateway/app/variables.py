@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.settings.base import path_from
+
 # A path cannot start with a dash, since `${file:-text}` is the variable `file` with a default.
 _VARIABLE = re.compile(
     r"\$(?P<escaped>\$?)\{(?:file:(?!-)(?P<path>(?:\$\{\w+\}|[^{}])+)|(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?)\}"
@@ -64,7 +66,7 @@ class Variables:
         return self.files[path]
 
     def _from_file(self, name: str) -> str:
-        path = self.folder / os.path.expanduser(name)
+        path = path_from(self.folder, name)
         content = self._read(path)
         if len(content) > _LARGEST_SECRET:
             raise ValueError(f"the file {path} is larger than 1 MB")

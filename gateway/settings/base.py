@@ -1,6 +1,7 @@
 """Value types that every section of the settings shares."""
 
 import importlib.util
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -73,12 +74,17 @@ class Section(BaseModel):
     )
 
 
+def path_from(folder: Path, written: str) -> Path:
+    """A path as the settings write it. `Path.expanduser` would expand `./~` too, and crash on an unknown `~name`."""
+    return folder / os.path.expanduser(written)
+
+
 def _beside_settings(value: str, info: ValidationInfo) -> str:
     if "://" in value:
         return value if value.startswith("file://") else http_url(value)
     if not info.context:
         return value
-    return str(info.context["folder"] / Path(value).expanduser())
+    return str(path_from(info.context["folder"], value))
 
 
 def _compiles(template: str) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from gateway.settings.base import Seconds, Secret, Section, path_as_text
+from gateway.settings.base import Seconds, Secret, Section, path_as_text, path_from
 
 
 def _bucket_url(url: str) -> str:
@@ -55,7 +55,7 @@ class AuditSettings(Section):
 def _folder_or_bucket(place: str, info: ValidationInfo) -> str:
     if "://" in place:
         return _bucket_url(place)
-    return Path(info.context["folder"] if info.context else "", Path(place).expanduser()).absolute().as_uri()
+    return path_from(info.context["folder"] if info.context else Path(), place).absolute().as_uri()
 
 
 class ArchiveSettings(Section):

@@ -81,6 +81,19 @@ def test_paths_count_from_the_file(load, tmp_path):
     assert settings.data_dir == str(tmp_path / ".toolway")
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("~/a", "home/a"), ("./~/a", "~/a"), ("./~a", "~a"), ("~no-such-user/a", "~no-such-user/a")],
+)
+def test_only_a_leading_tilde_means_a_home_folder(load, tmp_path, monkeypatch, written, meant):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    path = tmp_path / meant
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("read")
+    settings = load(f"data_dir: {written}\narchive: {{to: {written}}}\nissuer: ${{file:{written}}}")
+    assert (settings.data_dir, settings.archive.to, settings.issuer) == (str(path), path.as_uri(), "read")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
     text = SHOP + "issuer: 银行\n"
