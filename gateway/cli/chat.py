@@ -14,7 +14,17 @@ from gateway.auth.callers import LOCAL
 from gateway.cli import options
 from gateway.cli.check import require_usable
 from gateway.cli.dev import print_steps
-from gateway.cli.terminal import INTERRUPTED, complain, confirmed, say, stop_signal, typed, unless_stopped
+from gateway.cli.terminal import (
+    INTERRUPTED,
+    complain,
+    confirmed,
+    is_yes,
+    request_text,
+    say,
+    stop_signal,
+    typed,
+    unless_stopped,
+)
 from gateway.domain.calls import Call, Scope
 from gateway.domain.errors import Problem
 from gateway.domain.text import json_text, printable, shorten
@@ -104,22 +114,18 @@ async def _converse(gateway: Gateway, scope: Scope) -> int:
 
 
 async def _decide(gateway: Gateway, scope: Scope, held: list[Call]) -> Cursor:
-    """One question for a whole plan, with the choice to go through it call by call."""
-    holds = {
-        call.id: call.hold for call in held if call.hold and call.hold.plan == (held[0].hold and held[0].hold.plan)
-    }
-    answer = "e"
+    """Asks once for the first plan that waits, with the choice to go through it call by call."""
+    waiting = {call.id: call.hold for call in held if call.hold}
+    plan = next(iter(waiting.values())).plan
+    holds = {call_id: hold for call_id, hold in waiting.items() if hold.plan == plan}
     if len(holds) > 1:
-        lines = [
-            f"{it.confirm}\n  " + "\n  ".join(it.request_lines(("Accept", "Content-Type"))) for it in holds.values()
-        ]
-        answer = (await typed("\n".join([*lines, f"Approve all {len(holds)}? [y/N/each] "])) or "").lower()
-    if answer in ("e", "each"):
-        verdicts = {call_id: Verdict(await confirmed(hold)) for call_id, hold in holds.items()}
-        return await gateway.approvals.decide(scope.caller, "cli", verdicts)
-    approved = answer in ("y", "yes")
-    verdicts = dict.fromkeys(holds, Verdict(approved))
-    return await gateway.approvals.decide(scope.caller, "cli", verdicts, ends_plan=not approved)
+        steps = [f"{hold.confirm}\n  {request_text(hold)}" for hold in holds.values()]
+        answer = await typed("\n".join([*steps, f"Approve all {len(holds)}? [y/N/each] "])) or ""
+        if answer.lower() not in ("e", "each"):
+            verdicts = dict.fromkeys(holds, Verdict(is_yes(answer)))
+            return await gateway.approvals.decide(scope.caller, "cli", verdicts, ends_plan=not is_yes(answer))
+    verdicts = {call_id: Verdict(await confirmed(hold)) for call_id, hold in holds.items()}
+    return await gateway.approvals.decide(scope.caller, "cli", verdicts)
 
 
 async def _show(gateway: Gateway, cursor: Cursor) -> Conversation:

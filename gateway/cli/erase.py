@@ -11,7 +11,7 @@ import typer
 from gateway.app.erasure import Erasure
 from gateway.auth.vault import passing_vault
 from gateway.cli import options
-from gateway.cli.terminal import complain, say, typed
+from gateway.cli.terminal import complain, is_yes, say, typed
 from gateway.domain.identity import Caller
 from gateway.runs.run import Run
 from gateway.runs.runner import Runner
@@ -99,7 +99,7 @@ def _account() -> str:
 async def _ask() -> None:
     if not os.isatty(0):
         raise SettingsError("nothing was erased: there is no terminal to ask at, so give --yes")
-    if (await typed("Erase this for good? [y/N] ") or "").lower() not in ("y", "yes"):
+    if not is_yes(await typed("Erase this for good? [y/N] ")):
         say("Nothing was erased.")
         raise typer.Exit(1)
 

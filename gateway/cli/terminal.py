@@ -54,9 +54,17 @@ async def typed(prompt: str) -> str | None:
     return data.decode(sys.stdin.encoding, "replace").strip() if data else None
 
 
+def is_yes(answer: str | None) -> bool:
+    return (answer or "").lower() in ("y", "yes")
+
+
+def request_text(hold: ApprovalRequest) -> str:
+    """All that an approval covers. The sentence in `confirm` may leave arguments out, or cut them short."""
+    return "\n  ".join(hold.request_lines(left_out=("Accept", "Content-Type")))
+
+
 async def confirmed(hold: ApprovalRequest) -> bool:
-    undo = f"Undone, if a later step fails, by: {hold.undo.request_lines()[0]}\n" if hold.undo else ""
-    return (await typed(f"{hold.request_lines()[0]}\n{undo}{hold.confirm} [y/N] ") or "").lower() in ("y", "yes")
+    return is_yes(await typed(f"{request_text(hold)}\n{hold.confirm} [y/N] "))
 
 
 def stop_signal() -> asyncio.Event:

@@ -23,6 +23,7 @@ async def test_a_conversation_with_an_approved_and_a_denied_write(world):
     world.model.add(call("pay", {"to": "张"}), "Paid.\x1b[2J", call("pay", {"to": "李"}), "Not paid.")
     ended = await run_toolway(world.folder, "chat", "--role", "clerk", typed="付给张\ny\n\n付给李\n\n")
     assert (ended.status, ended.out) == (0, "Paid.\\u001b[2J\nNot paid.\n") and "付给张？ [y/N]" in ended.err
+    assert '\n  {"to":"张"}\n付给张？' in ended.err, "the approver sees the body, whatever the sentence leaves out"
     assert [request.json for request in world.bank.writes] == [{"to": "张"}]
     assert world.model.requests[-1]["messages"][1]["content"] == "付给张"
 
@@ -51,4 +52,4 @@ async def test_a_plans_only_held_step_is_shown_with_its_undo_and_a_no_drops_the_
     write_settings(world, approval={"when": "amount is defined"}, tools={"pay": UNDO, "close_account": NEVER})
     world.model.add(call("run_code", {"code": "pay(to='a', amount=1)\npay(to='b')", "atomic": True}), "Ended.")
     ended = await run_toolway(world.folder, "chat", typed="Pay\nn\n")
-    assert "by: DELETE http" in ended.err and not world.bank.writes
+    assert "by:\n  DELETE http" in ended.err and not world.bank.writes
