@@ -38,6 +38,10 @@ def init(
     model: options.Model = None,
     model_url: options.ModelUrl = None,
     base_url: options.BaseUrl = None,
+    bearer_env: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The variable with a bearer token for the document and the service."),
+    ] = None,
     every: Annotated[bool, typer.Option("--all", help=f"List every risk, not {MOST_LISTED} of each kind.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the file and its schema.")] = False,
     config: Annotated[Path, typer.Option(envvar="TOOLWAY_CONFIG", help="The file to write.")] = _USUAL,
@@ -50,12 +54,16 @@ def init(
     data: dict[str, Any] = {"services": {}}
     given = options.add_source(data["services"], source, base_url)
     service = data["services"][given]
+    if bearer_env is not None:
+        service["auth"] = {"bearer": _reference_to(bearer_env)}
     if model or model_url:
         options.set_default_model(data, model, model_url)
     if config.exists() and os.path.exists(service["openapi"]) and config.samefile(service["openapi"]):
         raise SettingsError(f"{config} is the document itself: name another file with --config")
     literal = service | {"openapi": as_written(service["openapi"])}
-    tools = asyncio.run(_read(check_settings(data | {"services": {given: literal}}, Path.cwd(), "the command line")))
+    # In the new file's folder, so that the fetch is signed with the key that other commands will find there.
+    settings = check_settings(data | {"services": {given: literal}}, config.absolute().parent, "the command line")
+    tools = asyncio.run(_read(settings))
 
     name = given if options.source_name(source, ()) else service_name(tools.title, service["openapi"])
     unset: dict[str, str] = {}
@@ -70,6 +78,13 @@ def init(
     _report(draft, len(tools.entries), config, unset)
 
 
+def _reference_to(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name) or not os.environ.get(name):
+        # The message leaves the value out, since it may be the token itself.
+        raise SettingsError("--bearer-env takes the name of an environment variable that holds the token")
+    return f"${{{name}}}"
+
+
 async def _read(settings: Settings) -> ServiceTools:
     async with read_sources(settings) as registry:
         require_usable(registry)
@@ -79,6 +94,8 @@ async def _read(settings: Settings) -> ServiceTools:
 def _draft(name: str, service: dict[str, Any], model: dict[str, Any], tools: ServiceTools) -> Draft:
     entries = tools.entries
     schemes = next((entry.tool.schemes for entry in entries if isinstance(entry.tool, HttpTool)), {})
+    if "auth" in service:
+        schemes = {}  # Another `auth` could not be turned on beside it.
     risky = [(entry.tool, risks) for entry in entries if (risks := risks_of(entry))]
     lacks_address = any(entry.tool.lacks_address for entry in entries)
     return Draft(name, tools.title, service, model, lacks_address, schemes, risky, owners(entries), tools.skipped)

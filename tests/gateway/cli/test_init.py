@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -152,6 +153,22 @@ async def test_no_secret_is_copied(toolway, monkeypatch, form):
         monkeypatch.setenv("MODEL_URL", url)
         await asyncio.to_thread(toolway, "check")
     assert load_settings(SETTINGS).models["default"].key.get_secret_value() == "hunter2"
+
+
+async def test_a_document_that_needs_a_token_is_fetched_with_it(toolway, monkeypatch):
+    def guarded(request):
+        return JSONResponse(document(), 200 if request.headers.get("authorization") == "Bearer hunter2" else 401)
+
+    monkeypatch.setenv("BANK_TOKEN", "hunter2")
+    async with serving(Starlette(routes=[Route("/api.json", guarded)])) as url:
+        run = partial(asyncio.to_thread, toolway)
+        assert "401" in (await run("init", f"{url}/api.json", status=1)).stderr
+        slip = await run("init", f"{url}/api.json", "--bearer-env", "hunter2", status=2)
+        assert "--bearer-env takes the name" in slip.stderr and "hunter2" not in slip.stderr
+        await run("init", f"{url}/api.json", "--bearer-env", "BANK_TOKEN")
+        assert "6 tools" in (await run("tools")).stdout
+    assert read_file(SETTINGS)["services"]["bank"]["auth"] == {"bearer": "${BANK_TOKEN}"}
+    assert "    #auth:" not in SETTINGS.read_text()
 
 
 @pytest.mark.parametrize("paths", [BANK, {}])
