@@ -45,6 +45,11 @@ def configure(plain: bool, level: int = logging.INFO) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
 
 
+def show_only_warnings() -> None:
+    """For a command whose own output is what the person came for."""
+    configure(plain=True, level=logging.WARNING)
+
+
 def hide_local_variables() -> None:
     """For a host program that has not set up structlog, whose tracebacks would show secret arguments and keys."""
     if not structlog.is_configured():

@@ -62,9 +62,8 @@ async def show_conversation(archive: Archive | None, tenant: str, user: str, nam
         for event in log["events"]:
             data = event["data"]
             calls = [[call["name"], call["arguments"]] for call in data.get("calls", ())]
-            if shown := data["type"] != "spoke" and (
-                data.get("text") or calls or data.get("decision") or data.get("result")
-            ):
+            shown = data.get("text") or calls or data.get("decision") or data.get("result")
+            if shown and data["type"] != "spoke":
                 say(f"  {moment(event['at'])}  {data['type']}  {json_text(shown)}")
         for file in log["files"]:
             say(f"  file {json_text(file['name'])} is at {file['object']}")

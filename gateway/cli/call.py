@@ -1,9 +1,7 @@
 """`toolway call`."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -17,7 +15,7 @@ from gateway.calls.hooks import HookRunner, load_hooks
 from gateway.calls.pipeline import Preparer
 from gateway.catalog.tools import Tools, short_or_full_name
 from gateway.cli import options
-from gateway.cli.check import read_sources, require_usable
+from gateway.cli.sources import read_sources, require_usable
 from gateway.cli.terminal import INTERRUPTED, T, complain, confirmed, say_json, stop_signal, unless_stopped
 from gateway.domain.calls import Call, CallRejected, Scope
 from gateway.domain.errors import OutcomeUnknown, Problem
@@ -51,7 +49,7 @@ def call(
     """
 
     settings = options.settings_from(config, [source], only_sources=True, data_dir=data_dir, base_url=base_url)
-    scope = Scope(replace(LOCAL, tenant=tenant, roles=tuple(role or ())), "cli", new_trace())
+    scope = Scope(options.local_caller(tenant, role), "cli", new_trace())
     try:
         work = _show(settings, scope, tool, args) if dry_run else _send(settings, scope, tool, args, yes)
         raise typer.Exit(asyncio.run(work))
@@ -81,7 +79,7 @@ async def _show(settings: Settings, scope: Scope, tool: str, args: str) -> int:
 
 
 async def _send(settings: Settings, scope: Scope, tool: str, args: str, yes: bool) -> int:
-    logs.configure(plain=True, level=logging.WARNING)
+    logs.show_only_warnings()
     async with open_gateway(settings, serving=False) as gateway:
         require_usable(gateway.registry)
         entries = gateway.registry.catalog.entries
@@ -120,7 +118,7 @@ async def _send(settings: Settings, scope: Scope, tool: str, args: str, yes: boo
 
 
 async def _see_through(stop: asyncio.Event, work: Awaitable[T]) -> T:
-    """Leaving on a signal would not take back a request, only hide what came of it."""
+    """Wait for `work` even after a signal, since leaving would not take a request back, but only hide its outcome."""
     working = asyncio.ensure_future(work)
     if await unless_stopped(stop, asyncio.shield(working)) is None:
         complain("waiting for the call's outcome. Press Ctrl-C again to leave without it.", "interrupted")

@@ -1,7 +1,6 @@
 """`toolway chat`."""
 
 import asyncio
-import logging
 import uuid
 from dataclasses import replace
 from typing import Annotated
@@ -12,8 +11,8 @@ from gateway.app import logs
 from gateway.app.gateway import Gateway, open_gateway
 from gateway.auth.callers import LOCAL
 from gateway.cli import options
-from gateway.cli.check import require_usable
 from gateway.cli.dev import print_steps
+from gateway.cli.sources import require_usable
 from gateway.cli.terminal import (
     INTERRUPTED,
     complain,
@@ -64,8 +63,8 @@ def chat(
     settings = options.settings_from(
         config, sources or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url
     )
-    logs.configure(plain=True, level=logging.WARNING)
-    caller = replace(LOCAL, tenant=tenant, roles=tuple(role or ()))
+    logs.show_only_warnings()
+    caller = options.local_caller(tenant, role)
     scope = Scope(caller, "cli", new_trace(), agent, conversation or str(uuid.uuid4()))
     raise typer.Exit(asyncio.run(_chat(settings, scope, dev)))
 

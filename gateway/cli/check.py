@@ -1,28 +1,24 @@
-"""`toolway check`, and reading the sources once for any command that does not serve."""
+"""`toolway check`."""
 
 import asyncio
-import contextlib
-import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from gateway.app import logs
 from gateway.app.settings_file import settings_faults
-from gateway.auth.issuer import Issuer
-from gateway.auth.keys import KeyRing, key_path
 from gateway.auth.oidc import settings_warnings
 from gateway.calls.hooks import load_hooks
 from gateway.catalog.companions import void_waits
 from gateway.catalog.entries import ServiceTools
-from gateway.catalog.registry import Registry, Service
+from gateway.catalog.registry import Service
 from gateway.cli import options
 from gateway.cli.live import check_models
+from gateway.cli.sources import read_sources, require_usable
 from gateway.cli.terminal import complain, say
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
-from gateway.settings.services import Constant
+from gateway.settings.services import Constant, ServiceSettings
 
 
 def check(
@@ -64,13 +60,12 @@ async def _check(settings: Settings, strict: bool) -> None:
                 say(f"  skipped {operation.method} {operation.path}: {operation.reason}")
             for warning in tools.warnings:
                 say(f"  warning: {warning}")
-            for argument, source in settings.services[name].bind.items() if name in settings.services else ():
-                unbound = [entry.name for entry in tools.entries if argument not in entry.tool.signature.bound]
-                if unbound and not isinstance(source, Constant):
-                    say(f"  {argument} is not bound in these, so the service must check ownership itself:")
-                    say(f"    {', '.join(unbound)}")
-            for line in _about_tenants(registry.services[name], tools) if name in registry else ():
-                say(f"  {line}")
+            if name in settings.services:
+                for line in _about_bindings(settings.services[name], tools):
+                    say(f"  {line}")
+            if name in registry:
+                for line in _about_tenants(registry.services[name], tools):
+                    say(f"  {line}")
             if strict and name in settings.services:
                 for violation in registry.services[name].violations():
                     complain(f"{name}: {violation}")
@@ -84,6 +79,14 @@ async def _check(settings: Settings, strict: bool) -> None:
         raise typer.Exit(1)
 
 
+def _about_bindings(settings: ServiceSettings, tools: ServiceTools) -> Iterator[str]:
+    for argument, source in settings.bind.items():
+        unbound = [entry.name for entry in tools.entries if argument not in entry.tool.signature.bound]
+        if unbound and not isinstance(source, Constant):
+            yield f"{argument} is not bound in these, so the service must check ownership itself:"
+            yield f"  {', '.join(unbound)}"
+
+
 def _about_tenants(service: Service, tools: ServiceTools) -> Iterator[str]:
     settings, lacks_address = service.settings, any(entry.tool.lacks_address for entry in tools.entries)
     if settings.tenants:
@@ -94,28 +97,3 @@ def _about_tenants(service: Service, tools: ServiceTools) -> Iterator[str]:
             yield f"warning: tenants.{tenant} has no `auth`, so its address is sent the service's own credentials"
         if lacks_address and not entry.has_address:
             yield f"warning: neither tenants.{tenant} nor the service has an address"
-
-
-@contextlib.asynccontextmanager
-async def read_sources(settings: Settings) -> AsyncIterator[Registry]:
-    """Leaves nothing on disk. Fetches are signed if the gateway already has a key."""
-    logs.configure(plain=True, level=logging.WARNING)
-    if not settings.services and not settings.functions.modules:
-        raise SettingsError("name a SOURCE, or list `services` in toolway.yaml")
-    async with contextlib.aclosing(Registry(settings, existing_issuer(settings))) as registry:
-        await registry.read_once()
-        yield registry
-
-
-def existing_issuer(settings: Settings) -> Issuer | None:
-    return Issuer(settings.issuer, KeyRing(settings)) if key_path(settings).exists() else None
-
-
-def require_usable(registry: Registry) -> None:
-    errors = [source.error for source in registry.services.values() if source.error]
-    for error in errors:
-        complain(error)
-    if faults := list(registry.catalog.faults()):
-        raise SettingsError(faults)
-    if errors:
-        raise typer.Exit(1)

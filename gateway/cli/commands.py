@@ -37,8 +37,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, init.init, serve.serve, tools.tools, call.call, chat.chat, check.check, log.log, keys.keys):
-    app.command()(command)
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(serve.serve)
+app.command()(tools.tools)
+app.command()(call.call)
+app.command()(chat.chat)
+app.command()(check.check)
+app.command()(log.log)
+app.command()(keys.keys)
 
 
 app.command()(archive.archive)

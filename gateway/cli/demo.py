@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import logging
 import socket
 import tempfile
 import textwrap
@@ -47,7 +46,7 @@ def demo(
 
 
 async def _run(once: bool, port: int | None, model: str | None, model_url: str | None, dev: bool) -> int:
-    logs.configure(plain=True, level=logging.WARNING)
+    logs.show_only_warnings()
     gateway_socket, shop_socket = _listen(port, once), server.listen("127.0.0.1", 0)
     url, shop_url = server.address(gateway_socket), server.address(shop_socket)
     data = read_file(Path(shop.__file__).with_name("toolway.yaml"))

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -15,7 +14,7 @@ from gateway.catalog.diff import Difference, compare_tools, in_order, misfits
 from gateway.catalog.entries import Catalog, ServiceTools
 from gateway.catalog.registry import Registry, Service
 from gateway.cli import options
-from gateway.cli.check import existing_issuer
+from gateway.cli.sources import existing_issuer
 from gateway.cli.terminal import complain, say, say_json
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
@@ -32,7 +31,7 @@ def diff(
 
     The exit status is 1 if a change can break an agent, and 2 if a source cannot be read.
     """
-    logs.configure(plain=True, level=logging.WARNING)
+    logs.show_only_warnings()
     known = options.service_kinds(config)
     names = [options.source_name(source, known) for source in (old, new)]
     name = names[0] or names[1] or _only_service(known)

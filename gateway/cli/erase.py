@@ -54,7 +54,8 @@ def erase(
     data_dir: options.DataDir = None,
 ) -> None:
     """Remove a user's data for good, from the store and the archive."""
-    is_tenant_given, tenant = tenant is not None, DEFAULT_TENANT if tenant is None else tenant
+    is_tenant_given = tenant is not None
+    tenant = DEFAULT_TENANT if tenant is None else tenant
     if not is_identifier(user) or not is_identifier(tenant):
         raise SettingsError("--user and --tenant have 1 to 256 characters, with no control character")
     settings = options.storage_settings(config, data_dir)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ import typer
 from gateway.app import logs
 from gateway.auth.callers import LOCAL
 from gateway.cli import options
-from gateway.cli.check import require_usable
+from gateway.cli.sources import require_usable
 from gateway.cli.terminal import INTERRUPTED, say, say_json, stop_signal, unless_stopped
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
@@ -58,8 +57,8 @@ def evaluate(
     settings = options.settings_from(
         config, source or [], data_dir=data_dir, base_url=base_url, model=model, model_url=model_url
     )
-    logs.configure(plain=True, level=logging.WARNING)
-    caller = replace(LOCAL, tenant=tenant, roles=tuple(role or ()))
+    logs.show_only_warnings()
+    caller = options.local_caller(tenant, role)
     baseline = Variant(f"{agent}, prompt={prompt}" if prompt else agent, caller, agent, prompt=prompt)
     variants = [baseline, _changed(baseline, against)] if against else [baseline]
     outputs = [(path, render) for path, render in ((junit, reports.as_junit), (html, reports.as_html)) if path]
@@ -92,11 +91,12 @@ def _changed(baseline: "Variant", against: Sequence[str]) -> "Variant":
 
 
 def _check_output(path: Path, files: Sequence[Path]) -> None:
-    """Before the run, which may be long and cost money."""
+    """Refuse a report's path before the run, which may be long and cost money."""
     if path.resolve() in map(Path.resolve, files):
         raise SettingsError(f"{path} holds cases, and a report would replace them")
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
-    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+    is_right_kind = not path.is_dir() if nearest == path else nearest.is_dir()
+    if not is_right_kind or not os.access(nearest, os.W_OK):
         raise SettingsError(f"{path}: a report cannot be written there")
 
 

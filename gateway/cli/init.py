@@ -17,12 +17,12 @@ from gateway.app.variables import as_written
 from gateway.catalog.entries import ServiceTools
 from gateway.catalog.risks import owners, risks_of
 from gateway.cli import options
-from gateway.cli.check import read_sources, require_usable
 from gateway.cli.init_file import GROUPS, MOST_LISTED, SCHEMA_FILE, Draft, settings_text, variable
 from gateway.cli.schema import schema_text
+from gateway.cli.sources import read_catalog
 from gateway.cli.terminal import say
 from gateway.settings.base import SettingsError
-from gateway.settings.root import FUNCTIONS, Settings
+from gateway.settings.root import FUNCTIONS
 from gateway.sources.openapi.tool import HttpTool
 
 _USUAL = Path("toolway.yaml")
@@ -63,7 +63,7 @@ def init(
     literal = service | {"openapi": as_written(service["openapi"])}
     # In the new file's folder, so that the fetch is signed with the key that other commands will find there.
     settings = check_settings(data | {"services": {given: literal}}, config.absolute().parent, "the command line")
-    tools = asyncio.run(_read(settings))
+    tools = asyncio.run(read_catalog(settings)).services[given]
 
     name = given if options.source_name(source, ()) else service_name(tools.title, service["openapi"])
     unset: dict[str, str] = {}
@@ -83,12 +83,6 @@ def _reference_to(name: str) -> str:
         # The message leaves the value out, since it may be the token itself.
         raise SettingsError("--bearer-env takes the name of an environment variable that holds the token")
     return f"${{{name}}}"
-
-
-async def _read(settings: Settings) -> ServiceTools:
-    async with read_sources(settings) as registry:
-        require_usable(registry)
-        return registry.catalog.services[next(iter(settings.services))]
 
 
 def _draft(name: str, service: dict[str, Any], model: dict[str, Any], tools: ServiceTools) -> Draft:
@@ -151,9 +145,12 @@ def _report(draft: Draft, tools: int, config: Path, unset: dict[str, str]) -> No
             if count:
                 say(f"  {count:>4}  {title}")
     steps = [f"Set {name} to the URL that you gave as {flag}. It may hold a secret." for name, flag in unset.items()]
-    steps += ["Set `base_url` in the file: the document names no server."] * draft.lacks_address
-    steps += ["Turn on the service's `auth` in the file, if it needs credentials."] * bool(draft.schemes)
-    steps += ["Set a model in the file, to chat."] * (not draft.model)
+    if draft.lacks_address:
+        steps.append("Set `base_url` in the file: the document names no server.")
+    if draft.schemes:
+        steps.append("Turn on the service's `auth` in the file, if it needs credentials.")
+    if not draft.model:
+        steps.append("Set a model in the file, to chat.")
     flag = "" if config == _USUAL else f" --config {shlex.quote(str(config))}"
     say("\nNext:")
     for step in (*steps, f"toolway check{flag}", f"toolway serve{flag} --dev"):

@@ -75,7 +75,8 @@ def log(
         raise SettingsError("give only one of --errors, --changes, --follow, --export and --verify")
     columns = {"trace": trace, "tool": tool, "caller": user, "agent": agent, "approver": approver, "outcome": outcome}
     equal = {column: value for column, value in (columns | {"fingerprint": fingerprint}).items() if value}
-    if conversation and (not user or errors or changes or follow or verify or export_as):
+    is_narrowed = equal.keys() - {"caller"} or kind or since or until or limit
+    if conversation and (not user or is_narrowed or errors or changes or follow or verify or export_as):
         raise SettingsError("--conversation needs --user, and goes only with --tenant and --json")
     if against and not verify:
         raise SettingsError("--against goes with --verify")
@@ -83,8 +84,8 @@ def log(
         raise SettingsError("--verify checks whole chains, so its only filter is --tenant")
     times = _instant("--since", since) or 0, _instant("--until", until)
     wanted = Selection(equal, *times, kind or ("all" if export_as else "calls"), [tenant] if tenant else None)
-    settings, kept = options.store_settings(config, data_dir), kept_heads(against) if against else {}
-    options.with_a_store(settings)
+    kept = kept_heads(against) if against else {}
+    settings = options.with_a_store(options.store_settings(config, data_dir))
 
     async def run() -> None:
         async with open_store(settings, serving=False) as database, contextlib.AsyncExitStack() as stack:

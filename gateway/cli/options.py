@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -10,8 +11,11 @@ from urllib.parse import urlsplit
 import typer
 
 from gateway.app.settings_file import check_settings, from_file, read_file
+from gateway.auth.callers import LOCAL
 from gateway.cli.terminal import complain
+from gateway.domain.identity import Caller
 from gateway.network.environment import unused_proxy
+from gateway.settings.auth import is_identifier
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
 from gateway.store.opening import sqlite_path
@@ -46,6 +50,13 @@ ModelUrl = Annotated[
         help="A Chat Completions server, such as http://127.0.0.1:11434/v1. Its key is read from TOOLWAY_MODEL_KEY."
     ),
 ]
+
+
+def local_caller(tenant: str, roles: Sequence[str] | None) -> Caller:
+    """The user `local`, as --tenant and --role describe them."""
+    if not is_identifier(tenant):
+        raise SettingsError("--tenant has 1 to 256 characters, with no control character")
+    return replace(LOCAL, tenant=tenant, roles=tuple(roles or ()))
 
 
 def settings_file(config: Path | None) -> Path | None:

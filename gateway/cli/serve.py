@@ -101,19 +101,16 @@ async def _serve(app: App, listen: Callable[[], socket.socket], dev: bool, worke
 
 
 async def _started(gateway: Gateway) -> bool:
-    """False if there is nothing to serve and nothing to wait for: a service may come up, a typo will not."""
+    """False if there is nothing to serve or to wait for. A URL may answer later, but a bad file stays bad."""
     await server.check_start(gateway)
     sources = gateway.registry.services.values()
-    waits = gateway.settings.kubernetes is not None
-    if (
-        not waits
-        and sources
-        and all(source.tools is None and "://" not in source.settings.origin for source in sources)
-    ):
+    discovers = gateway.settings.kubernetes is not None
+    only_unread_files = all(source.tools is None and "://" not in source.settings.origin for source in sources)
+    if sources and only_unread_files and not discovers:
         for source in sources:
             complain(source.error or "")
         return False
-    if not waits and not sources and not gateway.registry.catalog.entries:
+    if not discovers and not sources and not gateway.registry.catalog.entries:
         complain("there are no services: name a SOURCE, or list `services` in toolway.yaml", "warning")
     for name, tools in gateway.registry.catalog.services.items():
         if any(entry.tool.lacks_address and not entry.instances for entry in tools.entries):

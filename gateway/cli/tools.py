@@ -7,13 +7,12 @@ import typer
 
 from gateway.agent.prompt import tool_spec
 from gateway.api import views
-from gateway.catalog.entries import Catalog, Entry
+from gateway.catalog.entries import Entry
 from gateway.cli import options
-from gateway.cli.check import read_sources, require_usable
+from gateway.cli.sources import read_catalog
 from gateway.cli.terminal import complain, say, say_json
 from gateway.domain.text import shorten
 from gateway.models.tools import tool_array
-from gateway.settings.root import Settings
 
 Format = Literal["openai", "anthropic", "gemini", "mcp"]
 
@@ -33,7 +32,7 @@ def tools(
     """
 
     settings = options.settings_from(config, [source] if source else [], only_sources=True, data_dir=data_dir)
-    catalog = asyncio.run(_read(settings))
+    catalog = asyncio.run(read_catalog(settings))
     entries = list(catalog.entries.values())
     skipped = [operation for service in catalog.services.values() for operation in service.skipped]
     warnings = [warning for service in catalog.services.values() for warning in service.warnings]
@@ -49,12 +48,6 @@ def tools(
         complain(f"{operation.method} {operation.path}: {operation.reason}", "skipped")
     for warning in warnings:
         complain(warning, "warning")
-
-
-async def _read(settings: Settings) -> Catalog:
-    async with read_sources(settings) as registry:
-        require_usable(registry)
-        return registry.catalog
 
 
 def _array(format: Format, entries: list[Entry]) -> list[dict[str, Any]]:

@@ -60,10 +60,11 @@ def _print(verdict: audit.Verdict, as_json: bool) -> None:
     head = None if faults else f"{link.seq}:{link.hash}"
     if as_json:
         found = [fault._asdict() for fault in faults]
-        return say(json_text({"tenant": tenant, "records": count, "pruned": pruned, "head": head, "faults": found}))
+        say(json_text({"tenant": tenant, "records": count, "pruned": pruned, "head": head, "faults": found}))
+        return
     name = f"tenant {json_text(tenant)}:"
     for fault in faults[:_MOST_FAULTS_SHOWN]:
         say(f"{name} {fault.what}")
     if pruned:
         say(f"{name} retention has deleted the records up to {pruned}")
-    return say(f"{name} records {count}, " + (f"head {head}" if head else f"faults {len(faults)}"))
+    say(f"{name} records {count}, " + (f"head {head}" if head else f"faults {len(faults)}"))

@@ -1,10 +1,12 @@
 import asyncio
 import json
 
+import pytest
 from starlette.responses import JSONResponse
 from typer.testing import CliRunner
 
 from gateway.cli.commands import app
+from gateway.settings.base import SettingsError
 from tests.support.scripted_model import call
 
 
@@ -40,3 +42,9 @@ async def test_the_log_has_a_row_for_each_call_and_each_change(world, store_sett
         ("catalog", f"{world.bank_url}/openapi.json"),
         ("prompt", program),
     ]
+
+
+@pytest.mark.parametrize("narrowing", ["--since=1h", "--tool=pay", "--limit=1"])
+def test_a_filter_that_a_conversation_would_ignore_is_refused(narrowing):
+    with pytest.raises(SettingsError, match="goes only with"):
+        CliRunner().invoke(app, ["log", "--conversation=c", "--user=u", narrowing], catch_exceptions=False)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.cli.options import settings_from
+from gateway.cli.options import local_caller, settings_from
 from gateway.settings.base import SettingsError
 
 URL = "http://127.0.0.1:1"
@@ -59,3 +59,9 @@ def test_a_file_with_the_other_extension_is_not_passed_over():
     Path("toolway.yaml").rename("toolway.yml")
     with pytest.raises(SettingsError, match="rename it"):
         settings_from(None, ["shop.yaml"])
+
+
+@pytest.mark.parametrize("tenant", ["", "a\nb", "a" * 257])
+def test_a_tenant_that_could_never_be_erased_is_refused(tenant):
+    with pytest.raises(SettingsError, match="--tenant"):
+        local_caller(tenant, None)
