@@ -16,7 +16,7 @@ _MOST_ON_RECORD = 200
 
 @dataclass(frozen=True)
 class Difference:
-    """One change. Its `detail` goes on from the argument, or else from the tool."""
+    """One change. `detail` is the rest of a sentence whose subject is the argument, or else the tool."""
 
     kind: str
     breaking: bool
@@ -50,8 +50,23 @@ def compare_tools(before: ServiceTools, after: ServiceTools, same_document: bool
     for was, now in paced(pairs):
         found += _of_the_tool(was, now, routes.get(was.tool.route))
         found += () if same_document or _alike(was, now) else _of_the_arguments(was, now)
-    # A warning that is new says that a rule or a field no longer fits. Those about the document itself do not count.
+    # A new finding says that a rule or a field no longer fits. Warnings about the document itself do not count.
     return in_order([*found, *misfits([*before.faults, *before.findings], [*after.faults, *after.findings])])
+
+
+def changed_names(before: ServiceTools, after: ServiceTools, compare: bool = True) -> dict[str, list[str]]:
+    """For the log. Without `compare`, which is slow for a large document, no tool counts as changed."""
+    old, new = ({entry.name: entry.tool for entry in tools.entries} for tools in (before, after))
+    return {
+        "added": sorted(new.keys() - old.keys()),
+        "removed": sorted(old.keys() - new.keys()),
+        "changed": sorted(
+            name
+            for name in paced(old.keys() & new.keys() if compare else ())
+            if old[name].description != new[name].description
+            or old[name].signature.fingerprint != new[name].signature.fingerprint
+        ),
+    }
 
 
 def misfits(before: Iterable[str], after: Iterable[str]) -> list[Difference]:

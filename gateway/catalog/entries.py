@@ -1,30 +1,24 @@
-"""The tools on offer: each source's tools with the operator's settings applied. No I/O."""
+"""The catalog's values: a tool with its settings, the tools of one service, and those of all. No I/O."""
 
-import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from types import MappingProxyType
 
 import parsing
 from discovery import Skipped
-from discovery.compact import fit_description
 from discovery.names import folded
-from discovery.pacing import paced
 from gateway.catalog.instances import Instance
-from gateway.catalog.review import review
 from gateway.catalog.secret_places import SecretPlaces
 from gateway.domain.resilience import Bulkhead
 from gateway.domain.text import json_text
 from gateway.domain.user_memory import FORGET, REMEMBER
 from gateway.models.types import estimate_tokens
 from gateway.settings import conditions, templates
-from gateway.settings.kubernetes import DiscoveredService
-from gateway.settings.services import Selector, ServicePolicy, ServiceSettings
+from gateway.settings.services import ServicePolicy, ServiceSettings
 from gateway.settings.tools import ApprovalRule, Paging, ToolSettings, Wait
 from gateway.sources.builtins import CALL, CODE
-from gateway.sources.interface import Snapshot, Tool
+from gateway.sources.interface import Tool
 
 OF_THE_REPLY = ("result", "status", "headers", "receipt")
 """What the templates of an `undo` know of a write, beside its arguments."""
@@ -51,9 +45,9 @@ class Entry:
     builtin: bool = False
     """One of the gateway's own tools."""
     instances: Mapping[str, Instance] = field(default_factory=dict)
-    """By tenant."""
+    """The service's instances, by tenant."""
     instance: Instance | None = None
-    """Set in what `for_tenant` gives to a tenant that has one."""
+    """Set only in an entry that `for_tenant` has made for a tenant with its own instance."""
     replaces: Replaced | None = None
 
     def for_tenant(self, tenant: str) -> "Entry":
@@ -72,7 +66,7 @@ class Entry:
         return {}
 
     def serves(self, tenant: str) -> bool:
-        """A tenant with no entry is served only at the service's own address, and only if that is allowed."""
+        """A tenant with no instance is served only at the service's own address, and only if that is allowed."""
         if tenant in self.instances:
             return True
         closed = isinstance(self.service_settings, ServiceSettings) and self.service_settings.tenants_only
@@ -227,7 +221,7 @@ class Catalog:
         return {it.replaces.name: it for it in entries.values() if it.replaces and it.replaces.name in entries}
 
     def listing(self, tenant: str) -> tuple[str, ...]:
-        """The services in which this tenant has an entry. Tenants with the same are served by the same tools."""
+        """The services that list this tenant under `tenants`. Tenants with the same list get the same tools."""
         return tuple(name for name, instances in self._instances.items() if tenant in instances)
 
     @cached_property
@@ -237,7 +231,7 @@ class Catalog:
         }
 
     def faults(self) -> Iterator[str]:
-        """The operator's to mend. What a discovered service gets wrong concerns that service alone."""
+        """The faults in the operator's settings. Those of a discovered service concern that service alone."""
         for service in self.services.values():
             yield from () if service.discovered else service.faults
         for name, entries in self._by_name.items():
@@ -246,91 +240,8 @@ class Catalog:
                 yield f"services: {owners} both have the name {name!r}; set a `prefix` or rename one"
 
 
-def service_tools(
-    name: str,
-    settings: ServicePolicy,
-    found: Snapshot,
-    bulkhead: Bulkhead,
-    matched: frozenset[str] = frozenset(),
-    instances: Mapping[str, Instance] = MappingProxyType({}),
-) -> ServiceTools:
-    """A namespace's defaults serve many documents, so only a key that was `matched` before must match again."""
-    discovered = isinstance(settings, DiscoveredService)
-    keyed = {_normal_key(key): key for key in settings.tools}
-    faults: list[str] = []
-    used: set[str] = set()
-    entries, unfit = [], []
-    for tool in paced(found.tools):
-        keys = [keyed[key] for key in (tool.short_name, tool.route) if key in keyed]
-        used.update(keys)
-        misfits = [f"tools: {keys[0]!r} and {keys[1]!r} name the same operation; keep one"] if len(keys) > 1 else []
-        own = settings.tools[keys[0]] if keys else _NO_SETTINGS
-        if own.hidden or not _selected(tool, settings):
-            faults += () if discovered else misfits
-            continue
-        misfits += [f"tools.{keys[0]}.{fault}" for fault in unknown_arguments(tool, own)]
-        if own.name:
-            tool = replace(tool, name=tool.name.removesuffix(tool.short_name) + own.name)
-            misfits += [f"tools.{keys[0]}.name: with its prefix it passes 64 characters"] if len(tool.name) > 64 else []
-        if own.description:
-            tool = replace(tool, description=fit_description(own.description))
-        if misfits and discovered:
-            unfit.append(Skipped(tool.method, tool.path, f"the namespace's {misfits[0]}"))
-            continue
-        faults += misfits
-        entries.append(Entry(tool, name, settings, own, bulkhead, instances=instances))
-    skipped = {f"{operation.method} {operation.path}" for operation in found.skipped}
-    bound = {argument for tool in paced(found.tools) for argument in tool.signature.bound}
-    idle = {
-        f"tools.{key}": f"tools: {key!r} matches no operation{_hint(key, found.tools)}"
-        for normal, key in keyed.items()
-        if key not in used and normal not in skipped
-    } | {f"bind.{key}": f"bind: no operation has an argument {key!r}" for key in settings.bind if key not in bound}
-    harmless = {key: message for key, message in idle.items() if discovered and key not in matched}
-    faults += [message for key, message in idle.items() if key not in harmless]
-    findings = list(review(settings, [(entry.tool, entry.settings, entry.writes) for entry in entries]))
-    remarks = [*_idle_patterns(found.tools, settings), *harmless.values(), *(it.message for it in findings)]
-    return ServiceTools(
-        tuple(entries),
-        (*found.skipped, *unfit),
-        (*found.warnings, *remarks),
-        tuple(f"services.{name}.{fault}" for fault in faults),
-        matched.union((f"tools.{key}" for key in used), (f"bind.{key}" for key in bound)),
-        discovered,
-        tuple(it.message for it in findings if it.fails_check),
-        found.description,
-        tuple(f"services.{name}.{remark}" for remark in remarks),
-        found.title,
-    )
-
-
-def why_empty(found: Snapshot, settings: ServicePolicy) -> list[str]:
-    """The mistakes that can leave a service with no tools. `exclude` and `hidden` do so only on purpose."""
-    if not found.tools:
-        return ["the document has no usable operation"]
-    return [idle for idle in _idle_patterns(found.tools, settings) if idle.startswith("include")]
-
-
-def withhold_new(reloaded: ServiceTools, before: ServiceTools, same_settings: bool = True) -> ServiceTools:
-    """Keep only tools that were on offer under the same policy, so that a rename cannot shed one."""
-
-    def identity(entry: Entry) -> tuple[object, ...]:
-        # A replacement's settings are made afresh, from its own and those that it inherits.
-        settings = entry.settings.model_dump_json() if entry.settings.replaces else id(entry.settings)
-        policy = (frozenset(entry.tool.signature.bound), settings) if same_settings else ()
-        return (entry.name, entry.tool.route, *policy)
-
-    known = {identity(entry) for entry in paced(before.entries)}
-    withheld = [entry for entry in paced(reloaded.entries) if identity(entry) not in known]
-    kept = without(reloaded, withheld, "withheld until the settings fit the document again")
-    # When a replaced tool has gone, its agents and its totals stay with the replacement.
-    ties = {entry.name: entry.replaces for entry in before.entries if entry.replaces}
-    entries = paced(kept.entries)
-    tied = (replace(it, replaces=ties[it.name]) if it.name in ties and not it.replaces else it for it in entries)
-    return replace(kept, entries=tuple(tied)) if same_settings else kept
-
-
 def without(tools: ServiceTools, entries: list[Entry], reason: str) -> ServiceTools:
+    """Moves these entries to the skipped operations, with the reason."""
     left_out = set(entries)
     return replace(
         tools,
@@ -339,35 +250,8 @@ def without(tools: ServiceTools, entries: list[Entry], reason: str) -> ServiceTo
     )
 
 
-def differences(before: ServiceTools, after: ServiceTools, compare: bool = True) -> dict[str, list[str]]:
-    """To `compare` the tools that stay is slow for a large document."""
-    old, new = ({entry.name: entry.tool for entry in tools.entries} for tools in (before, after))
-    return {
-        "added": sorted(new.keys() - old.keys()),
-        "removed": sorted(old.keys() - new.keys()),
-        "changed": sorted(
-            name
-            for name in paced(old.keys() & new.keys() if compare else ())
-            if old[name].description != new[name].description
-            or old[name].signature.fingerprint != new[name].signature.fingerprint
-        ),
-    }
-
-
-_NO_SETTINGS = ToolSettings()
-
-
-def _normal_key(key: str) -> str:
-    method, *path = key.split(maxsplit=1) or [""]
-    return f"{method.upper()} {path[0]}" if path else key
-
-
-def _hint(key: str, tools: Iterable[Tool]) -> str:
-    names = [tool.route if " " in key else tool.short_name for tool in tools]
-    return "".join(f"; did you mean {name!r}?" for name in difflib.get_close_matches(key, names, 1))
-
-
 def unknown_arguments(tool: Tool, settings: ToolSettings) -> Iterator[str]:
+    """A fault for each argument that the settings name and the tool lacks."""
     for kind in ("cursor", "page", "offset") if settings.paging else ():
         name = getattr(settings.paging, kind)
         if name and folded(name.rpartition(".")[2]) not in {folded(each.name) for each in tool.inputs()}:
@@ -384,35 +268,6 @@ def unknown_arguments(tool: Tool, settings: ToolSettings) -> Iterator[str]:
     for setting, names in used.items():
         signature = tool.signature
         own_names = (name for name in signature.aliases if not name.isascii())
-        for name in sorted(
-            names - {*signature.schema.get("properties", ()), *signature.bound, *own_names, "arguments"}
-        ):
+        known = {*signature.schema.get("properties", ()), *signature.bound, *own_names, "arguments"}
+        for name in sorted(names - known):
             yield f"{setting}: {tool.short_name} has no argument {name!r}"
-
-
-def _matches(tool: Tool, kind: str, pattern: str) -> bool:
-    values = {
-        "tags": tool.tags,
-        "paths": (tool.path,),
-        "methods": (tool.method,),
-        "names": (tool.short_name, tool.name, tool.operation_id or "", tool.route),
-    }[kind]
-    return any(fnmatchcase(value.casefold(), pattern.casefold()) for value in values)
-
-
-def _criteria(tool: Tool, selector: Selector | None) -> Iterator[bool]:
-    for kind, patterns in selector or ():
-        if patterns:
-            yield any(_matches(tool, kind, pattern) for pattern in patterns)
-
-
-def _selected(tool: Tool, settings: ServicePolicy) -> bool:
-    return all(_criteria(tool, settings.include)) and not any(_criteria(tool, settings.exclude))
-
-
-def _idle_patterns(tools: tuple[Tool, ...], settings: ServicePolicy) -> Iterator[str]:
-    for setting, selector in (("include", settings.include), ("exclude", settings.exclude)):
-        for kind, patterns in selector or ():
-            for pattern in patterns:
-                if not any(_matches(tool, kind, pattern) for tool in paced(tools)):
-                    yield f"{setting}.{kind}: {pattern!r} matches no operation"

@@ -10,8 +10,9 @@ from pathlib import Path
 import structlog
 
 from gateway.auth.issuer import Issuer
-from gateway.catalog.diff import Difference, compare_tools, for_the_record, in_order, misfits
-from gateway.catalog.entries import Catalog, ServiceTools, differences, service_tools, why_empty, withhold_new
+from gateway.catalog.building import service_tools, why_empty, withhold_new
+from gateway.catalog.diff import Difference, changed_names, compare_tools, for_the_record, in_order, misfits
+from gateway.catalog.entries import Catalog, ServiceTools
 from gateway.catalog.instances import Instance, new_bulkhead, open_instances
 from gateway.catalog.precedence import Precedence
 from gateway.catalog.rollouts import with_rollouts
@@ -46,9 +47,9 @@ class Service:
     tried: asyncio.Event = field(default_factory=asyncio.Event)
     watcher: asyncio.Task[None] | None = None
     matched: frozenset[str] = frozenset()
-    """As in its tools, but kept when the document moves."""
+    """The latest `ServiceTools.matched`, which is kept when the document moves to another address."""
     differences: Sequence[Difference] = ()
-    """From the service that it took over from."""
+    """How its tools differ from those that it had under the previous settings."""
 
     @property
     def uid(self) -> str | None:
@@ -149,7 +150,7 @@ class Registry:
             for name in (before.keys() | catalog.services.keys()) - {FUNCTIONS}:
                 tools, earlier = catalog.services.get(name, ServiceTools()), before.get(name, ServiceTools())
                 if tools is not earlier:
-                    change = {"tools": len(tools.entries), **differences(earlier, tools, compare=False)}
+                    change = {"tools": len(tools.entries), **changed_names(earlier, tools, compare=False)}
                     found = new[name].differences if name in new and new[name] is not old.get(name) else ()
                     self._announce(name, "the settings", change, tools, found)
             self.watch()
@@ -233,7 +234,7 @@ class Registry:
             tools = service.apply_settings(snapshot)
             found = [] if first else compare_tools(before, tools)
             tools = withhold_new(tools, before) if tools.faults else tools
-            return tools, differences(before, tools), found
+            return tools, changed_names(before, tools), found
 
         tools, change, found = await asyncio.to_thread(build)
         service.tools, service.matched, service.violations = tools, tools.matched, snapshot.violations

@@ -14,12 +14,13 @@ from gateway.app.gateway import Gateway, open_gateway
 from gateway.auth.keys import key_path
 from gateway.calls.secrets import revealed
 from gateway.catalog import policy
+from gateway.catalog.building import did_you_mean
 from gateway.domain.calls import Call, Scope
 from gateway.domain.errors import Problem
 from gateway.domain.identity import Caller
 from gateway.domain.trace import new_trace
 from gateway.domain.usage import Used
-from gateway.evaluation.cases import Case, did_you_mean
+from gateway.evaluation.cases import Case
 from gateway.evaluation.judging import SeenCall, failures
 from gateway.evaluation.replies import Replies
 from gateway.runs.approvals import Verdict

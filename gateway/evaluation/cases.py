@@ -1,10 +1,9 @@
 """What a case says, and reading a file of them."""
 
 import contextlib
-import difflib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +14,7 @@ from pydantic_core import ErrorDetails
 
 from discovery import exact_json
 from discovery.sources import SourceError, parse_text
+from gateway.catalog.building import did_you_mean
 from gateway.settings.auth import Identifier
 from gateway.settings.base import Pattern, Section, SettingsError, Words
 
@@ -160,11 +160,6 @@ def read_cases(paths: Sequence[Path]) -> tuple[list[WrittenCase], list[str]]:
         except SettingsError as error:
             faults += error.faults
     return cases, faults
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name[:100], list(known), 1)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def _causes(error: ValidationError) -> list[ErrorDetails]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from gateway.catalog.building import did_you_mean
 from gateway.catalog.entries import Catalog
 from gateway.catalog.tools import Tools, short_or_full_name
-from gateway.evaluation.cases import CallPattern, Case, Place, WrittenCase, did_you_mean
+from gateway.evaluation.cases import CallPattern, Case, Place, WrittenCase
 
 P = TypeVar("P", bound=CallPattern)
 

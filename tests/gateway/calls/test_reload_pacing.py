@@ -4,7 +4,8 @@ import json
 import sys
 
 from discovery import pacing, sources
-from gateway.catalog.entries import differences, service_tools, withhold_new
+from gateway.catalog.building import service_tools, withhold_new
+from gateway.catalog.diff import changed_names
 from gateway.settings.sources import OpenApiService
 from gateway.sources.openapi.source import Source
 
@@ -48,6 +49,6 @@ async def test_each_long_loop_of_a_reload_gives_way(tmp_path):
 
     before = load()
     assert len(before.entries) == OPERATIONS
-    calls, place = longest_stretch(lambda: differences(before, withhold_new(load(), before)))
+    calls, place = longest_stretch(lambda: changed_names(before, withhold_new(load(), before)))
     # A pass that only gathers names or keys is quick enough as it is.
     assert calls < 5 * OPERATIONS, place
