@@ -51,12 +51,13 @@ class Account:
         self._added.append(amounts)
 
     def total(self, name: str | None, window: float) -> Fraction | None:
-        """With no name, the number of calls. It goes on from its last answer, so a long plan costs no more a step."""
+        """With no name, the number of calls. Sums are kept, so each step of a long plan adds only its own amount."""
         if (name, window) not in self._sums:
             recent = (amounts for age, amounts in self.stored if age <= window)
             self._sums[name, window] = 0, _sum(Fraction(0), recent, name)
         counted, total = self._sums[name, window]
-        self._sums[name, window] = len(self._added), (total := _sum(total, self._added[counted:], name))
+        total = _sum(total, self._added[counted:], name)
+        self._sums[name, window] = len(self._added), total
         return total
 
 

@@ -23,22 +23,23 @@ def target(schema: Json, definitions: Definitions) -> Json:
 
 
 class Answers:
-    """What is known of pairs of schemas. A pair that is met again inside itself is taken to be well, so cycles end."""
+    """The results for pairs of schemas. A pair that is met again inside itself is assumed to pass, so cycles end."""
 
     def __init__(self) -> None:
         self.known: dict[object, Any] = {}
-        self._well: list[object] = []
+        self._assumed: list[object] = []
 
-    def assume(self, pair: object, well: object) -> int:
-        self.known[pair] = well
-        self._well.append(pair)
-        return len(self._well) - 1
+    def assume(self, pair: object, passing: object) -> int:
+        """Gives the mark that `refute` takes."""
+        self.known[pair] = passing
+        self._assumed.append(pair)
+        return len(self._assumed) - 1
 
     def refute(self, pair: object, mark: int, answer: object) -> None:
-        """Whatever was found well since `assume` may have rested on this pair."""
-        for later in self._well[mark:]:
+        """Forgets each pair that has passed since the mark, for it may have rested on this one."""
+        for later in self._assumed[mark:]:
             del self.known[later]
-        del self._well[mark:]
+        del self._assumed[mark:]
         self.known[pair] = answer
 
 

@@ -128,7 +128,7 @@ def template_values(entry: Entry, arguments: Mapping[str, Any]) -> dict[str, Any
 
 
 def is_open_read(entry: Entry, called: Entry) -> bool:
-    """Whether a call of `called` may be led on to `entry`, which the caller may use, with no policy passed over."""
+    """Whether a link in the reply of `called` may be followed to `entry` without bypassing any of its policy."""
     unasked = entry.approval in ("writes", "never")
     whole = entry.settings.fields in ((), called.settings.fields) and not entry.tool.signature.bound
     return entry.service == called.service and not entry.writes and unasked and whole
@@ -142,7 +142,7 @@ def may_write_unasked(entry: Entry) -> bool:
 def _possible_rules(
     rules: Iterable[ApprovalRule], values: Mapping[str, Any], ask: conditions.Ask | None
 ) -> Iterator[tuple[ApprovalRule, str]]:
-    """The first rule that holds, after any before it that cannot be judged. Each comes with its words."""
+    """The first rule that holds, and those before it that cannot be judged, each with the reason for the approver."""
     for rule in rules:
         try:
             if rule.when is None or conditions.holds(rule.when, values, ask=ask):

@@ -7,7 +7,7 @@ from gateway.catalog.entries import Catalog, Entry, ServiceTools, without
 
 
 class Precedence:
-    """Remembers its work, so that a change to one Service does not go through the tools of all."""
+    """Caches its result for each discovered service, so that a change to one does not rescan the tools of all."""
 
     def __init__(self) -> None:
         self._configured: Mapping[str, ServiceTools] = {}
@@ -42,7 +42,7 @@ class Precedence:
 
 
 def _loosely(name: str) -> str:
-    """As a model may misspell it, and the gateway still understand it."""
+    """The gateway forgives a model these misspellings, so names that differ only in them clash."""
     return name.replace("-", "_").lower()
 
 

@@ -26,21 +26,24 @@ def with_rollouts(tools: ServiceTools) -> ServiceTools:
     if not any(entry.settings.replaces for entry in tools.entries):
         return tools
     known = {name: entry for entry in tools.entries for name in _names(entry)}
-    heirs, taken, unfit = dict[Entry, Entry](), dict[str, str](), list[Entry]()
-    faults, warnings = list[str](), list[str]()
+    heirs: dict[Entry, Entry] = {}  # Each replacement, with the settings that it inherits.
+    taken: dict[str, str] = {}  # By the name of an old tool, the short name of its replacement.
+    unfit: list[Entry] = []
+    faults: list[str] = []
+    warnings: list[str] = []
     for new in tools.entries:
         if (name := new.settings.replaces) is None:
             continue
         place = f"tools.{new.tool.short_name}"
         if old := known.get(name):
             heirs[new] = heir = _heir(new, old)
-            found = list(_tangles(new, old, taken)) or [*_shed(heir, old), *_unusable(heir, new, name)]
+            found = list(_conflicts(new, old, taken)) or [*_lost_safeguards(heir, old), *_unusable(heir, new, name)]
             taken[old.name] = new.tool.short_name
-            unfit += [heir] if found else []
-            lacking = (
-                it for it in _OF_ONE_TOOL if getattr(old.settings, it) and it not in new.settings.model_fields_set
-            )
-            warnings += (f"{place}: {name} has `{key}`, which its replacement does not inherit" for key in lacking)
+            if found:
+                unfit.append(heir)
+            for key in _OF_ONE_TOOL:
+                if getattr(old.settings, key) and key not in new.settings.model_fields_set:
+                    warnings.append(f"{place}: {name} has `{key}`, which its replacement does not inherit")
         else:
             # The old tool may have left its document, and then all its users need the new one.
             found = [f"replaces: this service has no tool {name!r}, or it is hidden. {_ONE_SERVICE}"]
@@ -57,6 +60,7 @@ def _is_named(new: Entry, name: str, key: str, settings: ToolSettings) -> bool:
 
 
 def _unusable(heir: Entry, new: Entry, old: str) -> Iterator[str]:
+    """Faults for inherited settings that name an argument which the new tool lacks."""
     own = set(unknown_arguments(new.tool, new.settings))
     for misfit in (it for it in unknown_arguments(heir.tool, heir.settings) if it not in own):
         key = misfit.partition(":")[0]
@@ -67,7 +71,7 @@ def _names(entry: Entry) -> Iterable[str]:
     return filter(None, (entry.name, entry.tool.short_name, entry.settings.name, entry.tool.route))
 
 
-def _tangles(new: Entry, old: Entry, taken: Mapping[str, str]) -> Iterator[str]:
+def _conflicts(new: Entry, old: Entry, taken: Mapping[str, str]) -> Iterator[str]:
     name = old.tool.short_name
     if old is new:
         yield "replaces: a tool cannot replace itself"
@@ -95,7 +99,7 @@ def _heir(new: Entry, old: Entry) -> Entry:
     return replace(new, settings=settings, replaces=Replaced(old.name, old.tool.short_name, old.tool.route))
 
 
-def _shed(new: Entry, old: Entry) -> Iterator[str]:
+def _lost_safeguards(new: Entry, old: Entry) -> Iterator[str]:
     """The old tool's safeguards that the new one lacks, even with what it inherits."""
     roles, own = set(old.settings.roles), set(new.settings.roles)
     unbound = sorted(old.tool.signature.bound - new.tool.signature.bound)

@@ -9,8 +9,9 @@ from discovery.shapes import PREFIX, subschemas
 from discovery.signatures import Signature
 from gateway.domain.plans import Path
 from gateway.domain.text import json_text
+from gateway.sources.interface import Json
 
-Json = dict[str, Any]
+_PLAIN = ("string", "number", "integer", "boolean")
 
 
 class SecretPlaces:
@@ -95,9 +96,6 @@ def applying(schemas: Iterable[Any], whole: Json) -> list[Json]:
             if "$ref" in schema:
                 pending.append(whole.get("$defs", {}).get(schema["$ref"].removeprefix(PREFIX)))
     return list(found.values())
-
-
-_PLAIN = ("string", "number", "integer", "boolean")
 
 
 def _member(schema: Json, step: str | int) -> list[Any]:

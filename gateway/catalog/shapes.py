@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from discovery.keywords import types_of
 from discovery.shapes import Definitions, branches
+from gateway.catalog.likeness import definitions_of
 from gateway.sources.interface import Json
 
 ALL_TYPES = ("string", "number", "boolean", "array", "object")
@@ -19,9 +20,7 @@ class Shape:
 
     @classmethod
     def of(cls, schema: Json | None) -> Self:
-        definitions = Definitions()
-        definitions.schemas = (schema or {}).get("$defs", {})
-        return cls((schema or {},), definitions)
+        return cls((schema or {},), definitions_of(schema or {}))
 
     @property
     def variants(self) -> list[Json]:

@@ -47,7 +47,7 @@ class Tools:
             self._builtins[tool.name] = Entry(tool, "gateway", service or ServicePolicy(), own, Bulkhead(), True)
 
     def builtins_for(self, scope: Scope) -> dict[str, Entry]:
-        """Only models get them: an agent's, or an MCP client's."""
+        """Only models get the built-in tools: an agent's model, or an MCP client's."""
         if not scope.agent and scope.door != "mcp":
             return {}
         settings = self.settings()
@@ -61,7 +61,7 @@ class Tools:
 
     @property
     def builtins(self) -> Mapping[str, Entry]:
-        """By their usual names. One whose name a service's tool has taken gives way."""
+        """By their usual names. If a service's tool has such a name, the built-in's own name gets a `_` added."""
         if not any(name in self.catalog.entries for name in self._builtins):
             return self._builtins
         entries = dict(self._builtins)
@@ -83,19 +83,19 @@ class Tools:
         return self._reloads, scope.agent, scope.caller.roles, catalog.listing(scope.caller.tenant)
 
     def _switched(self, scope: Scope) -> tuple[str, ...]:
-        """The tools in whose rollout this user has their turn."""
+        """The names of the old tools whose replacement this user gets."""
         caller, rollouts = scope.caller, self.catalog.replacements.items()
         return tuple(old for old, new in rollouts if position(caller.tenant, caller.user, old) < new.settings.share)
 
     def usable(self, scope: Scope) -> Mapping[str, Entry]:
-        """As `offered`, with both tools of each rollout."""
+        """The tools that this caller may call, with both the old and the new tool of each rollout."""
         if (key := self._rights(scope)) not in self._usable:
             settings, entries = self.settings(), self.catalog.entries
             self._usable[key] = {name: it for name, it in entries.items() if policy.may_use(settings, scope, it)}
         return self._usable[key]
 
     def offered(self, scope: Scope) -> Mapping[str, Entry]:
-        """For listing. Tenants share these entries, so a call is made by the one that `find` gives."""
+        """The usable tools, with one of each rollout. Tenants share these entries, so use `find` to make a call."""
         usable, replacements = self.usable(scope), self.catalog.replacements
         if not replacements:
             return usable
