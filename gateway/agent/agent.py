@@ -21,7 +21,6 @@ from gateway.domain.trace import span_in
 from gateway.domain.usage import UsageRecord
 from gateway.models.pool import Models
 from gateway.models.retries import Refit
-from gateway.models.stream import Stream
 from gateway.models.types import Finish, ModelError, Prompt, Shortage, estimate_tokens
 from gateway.runs import events as ev
 from gateway.runs.answers import held_to_schemas
@@ -208,7 +207,7 @@ class Agent:
                 span_in(prompt.traceparent),
                 outcome,
                 stream.finish,
-                tuple(stream.failed_attempts) if isinstance(stream, Stream) else (),
+                tuple(stream.failed_attempts),
                 started,
                 time.monotonic() - clock,
                 turn.first_chunk_at and turn.first_chunk_at - clock,

@@ -1,7 +1,6 @@
 """Reads one turn of the model as it streams: checks each call, starts reads early, and says when to stop."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ from gateway.domain.calls import Call, CallRejected, Result, Scope, new_call_id
 from gateway.domain.errors import Problem
 from gateway.domain.plans import MOST_STEPS
 from gateway.domain.text import shorten
-from gateway.models.adapter import without_arguments
+from gateway.models.adapter import wire_name, without_arguments
 from gateway.models.types import BadCall, CallStart, CallText, Chunk, Finish, Reasoning, Restart, Text
 from gateway.runs import events as ev
 from gateway.runs.feed import CallBegun, CallDropped, CallPiece
@@ -113,7 +112,7 @@ class TurnReader:
                 return self._attempt(draft, lambda: self._feed(draft, chunk.text))
             case BadCall():
                 index = max(self._drafts, default=-1) + 1
-                call = Call(new_call_id(), _fit_name(chunk.name or "unreadable_call"), {}, index)
+                call = Call(new_call_id(), wire_name(chunk.name or "unreadable_call"), {}, index)
                 is_secret = may_hold_secrets(self._pipeline.tools.catalog.entries, call.name, chunk.text or "")
                 problem = "it is not valid." if is_secret else chunk.problem
                 refusal = Result("invalid", error=f"The model's provider refused this call: {problem}")
@@ -191,7 +190,7 @@ class TurnReader:
         return may_hold_secrets(self._pipeline.tools.catalog.entries, draft.call.name, "".join(draft.pieces))
 
     def _begin(self, draft: _Draft, name: str) -> None:
-        draft.call = replace(draft.call, name=_fit_name(name))
+        draft.call = replace(draft.call, name=wire_name(name))
         if len(self._drafts) > MOST_STEPS:
             raise CallRejected(422, f"A turn may hold at most {MOST_STEPS} calls.")
         entry = self._pipeline.tools.find_offered(name, self._run.scope)
@@ -247,11 +246,6 @@ class TurnReader:
             draft.read = asyncio.create_task(
                 self._pipeline.send(prepared, draft.call, run.deadline, None, run.progress, packs=True)
             )
-
-
-def _fit_name(name: str) -> str:
-    """Providers reject a history that holds a name outside their alphabet."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
 
 
 async def _with_caveat(read: asyncio.Task[Result], refusal: Result | None) -> Result:

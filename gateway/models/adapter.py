@@ -53,7 +53,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def opaque(self) -> Json | None:
-        """The state that is whole so far."""
+        """What the provider wants back with this turn, such as call ids and signatures, as far as it has come."""
 
 
 class Rereader(Decoder):
@@ -129,6 +129,7 @@ def maker(settings: ModelSettings) -> str:
 
 
 def own_state(turn: AssistantTurn, tag: str) -> Json:
+    """The turn's opaque state, if it came from the model with this `maker` tag."""
     return turn.opaque if turn.opaque and turn.opaque.get("by") == tag else {}
 
 
@@ -158,9 +159,10 @@ def is_json(text: str) -> bool:
 
 
 def wire_name(name: str) -> str:
-    """History holds the names that a model made up too, and APIs check them."""
+    """A name in the alphabet that APIs demand, even of the made-up names in a history."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
 
 
 def count(value: Any) -> int | None:
+    """A number of tokens that a server has stated. None for 0 or anything else that says nothing."""
     return value if isinstance(value, int) and value > 0 else None

@@ -59,6 +59,7 @@ class MockStream:
 
     def __init__(self, name: str, script: str, prompt: Prompt, price: Price | None, meter: Meter | None) -> None:
         self.finish = Finish("stopped", Usage(estimated=True), name)
+        self.failed_attempts: list[str] = []
         self._script = script
         self._prompt, self._price, self._meter = prompt, price, meter
 

@@ -63,8 +63,7 @@ class Retries:
         if not is_suspect or not format_fields(endpoint.settings, endpoint.quirks, self.prompt):
             return False
         if not self._try_quirks(shown):
-            self.endpoint = copy.copy(endpoint)
-            self.endpoint.quirks = endpoint.quirks.model_copy(update={"structured_output": "never"})
+            self._use_quirks({"structured_output": "never"})
         return True
 
     def _adapt(self, failure: Failure) -> bool:
@@ -78,19 +77,23 @@ class Retries:
         if self._try_quirks(shown):
             return True
         if has_pictures:
-            self.endpoint = copy.copy(self.endpoint)
-            self.endpoint.quirks = self.endpoint.quirks.model_copy(update={"images": False})
+            self._use_quirks({"images": False})
         return has_pictures or self._drop_state()
 
     def _try_quirks(self, shown: dict[str, Any]) -> bool:
+        """False if none is new. A quirk that the operator has set, or that was tried already, stays as it is."""
         fixed = self.endpoint.settings.quirks.model_fields_set | self._quirks.keys()
         quirks = self.endpoint.quirks
         new = {name: it for name, it in shown.items() if name not in fixed and getattr(quirks, name) != it}
         if new:
             self._quirks |= new
-            self.endpoint = copy.copy(self.endpoint)
-            self.endpoint.quirks = quirks.model_copy(update=new)
+            self._use_quirks(new)
         return bool(new)
+
+    def _use_quirks(self, quirks: dict[str, Any]) -> None:
+        """For this turn only: other turns share the endpoint, so a copy of it is changed."""
+        self.endpoint = copy.copy(self.endpoint)
+        self.endpoint.quirks = self.endpoint.quirks.model_copy(update=quirks)
 
     def _drop_state(self) -> bool:
         """Stored reasoning state can turn invalid unnoticed, as after a change of account."""

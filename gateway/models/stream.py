@@ -8,6 +8,7 @@ from typing import Self
 
 import structlog
 
+from gateway.models.adapter import Reason
 from gateway.models.attempt import ModelRequest
 from gateway.models.continuation import Splice, continued
 from gateway.models.endpoint import Endpoint
@@ -90,7 +91,7 @@ class Stream:
 
     async def _run(self) -> AsyncGenerator[Chunk, None]:
         problems: list[str] = []
-        restart = False
+        restart = False  # Whether the reader has had chunks of an attempt, and must be told if another begins.
         for endpoint in self._endpoints:
             if not endpoint.breaker.allow():
                 problems.append(f"{endpoint.name}: it keeps failing and is being left alone for a moment")
@@ -185,8 +186,7 @@ class Stream:
         finally:
             reply.close()
         attempt.warn_if_truncated()
-        self._settle(decoder.reason)
-        self.finish = dataclasses.replace(self.finish, reason=decoder.reason)
+        self._conclude(decoder.reason)
 
     def _decode_unread(self, attempt: ModelRequest, reply: EventSource, splice: Splice | None) -> Iterator[Chunk]:
         for event in self._unread:
@@ -200,16 +200,15 @@ class Stream:
     def _end_with(self, verdict: CallWithheld | Filtered | _Endless, endpoint: Endpoint) -> BadCall | None:
         """The server is well, and has judged what was written. Asking again would not change that."""
         endpoint.breaker.succeeded()
-        if isinstance(verdict, _Endless):
-            log.warning("the model's turn was cut off at max_turn_length", model=endpoint.name)
-            self._settle("cut_off")
-            self.finish = dataclasses.replace(self.finish, reason="cut_off")
-            return None
-        self._settle("stopped" if isinstance(verdict, CallWithheld) else "refused")
         if isinstance(verdict, CallWithheld):
+            self._settle("stopped")
             return withheld_call(verdict.written, endpoint.describe(verdict))
-        log.warning("the provider's filter refused the turn", model=endpoint.name, error=endpoint.describe(verdict))
-        self.finish = dataclasses.replace(self.finish, reason="refused")
+        if isinstance(verdict, Filtered):
+            log.warning("the provider's filter refused the turn", model=endpoint.name, error=endpoint.describe(verdict))
+            self._conclude("refused")
+        else:
+            log.warning("the model's turn was cut off at max_turn_length", model=endpoint.name)
+            self._conclude("cut_off")
         return None
 
     async def _read_on_for_signature(self, attempt: ModelRequest, reply: EventSource) -> None:
@@ -240,6 +239,11 @@ class Stream:
                 return None
             self._shown.append(chunk.text)
         return chunk
+
+    def _conclude(self, reason: Reason) -> None:
+        """End the attempt in hand, and the turn with it."""
+        self._settle(reason)
+        self.finish = dataclasses.replace(self.finish, reason=reason)
 
     def _settle(self, outcome: Outcome) -> None:
         """End the attempt in hand, and add it to `finish`."""

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from discovery.compact import MOST_REPEATS, long_counts
+from discovery.keywords import types_of
 from gateway.models.adapter import Json, to_json
 from gateway.models.subset import takes_text, to_subset
 from gateway.models.tools import rewrite
@@ -80,7 +81,7 @@ def _closed(node: Any, keywords: set[str], all_required: bool = False) -> Json:
         raise _NoForm
     if not kept.keys() & {"type", "anyOf", "$ref", "enum", "const"}:
         raise _NoForm
-    kinds = kept["type"] if isinstance(kept.get("type"), list) else [kept.get("type")]
+    kinds = types_of(kept)
     if "object" in kinds:
         declared, required = kept.get("properties", {}).keys(), set(kept.get("required", ()))
         is_free = kept.get("additionalProperties", not declared) is not False

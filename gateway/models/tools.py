@@ -6,12 +6,12 @@ A schema may be loosened here: it only guides the model, and the full one judges
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from discovery.keywords import types_of
+from gateway.models.adapter import Json
 from gateway.models.quirks import quirks_of
 from gateway.models.subset import to_subset
 from gateway.models.types import ToolSpec
 from gateway.settings.models import ModelSettings, Quirks
-
-Schema = dict[str, Any]
 
 _NOT_AT_ROOT = {"oneOf", "anyOf", "allOf", "enum", "const", "not"}
 _HOLDS_NAMED = {"properties", "$defs", "definitions", "patternProperties"}
@@ -23,7 +23,7 @@ def tool_limit(settings: ModelSettings) -> int:
     return quirks_of(settings).max_tools
 
 
-def tool_array(format: Literal["openai", "anthropic", "gemini"], tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
+def tool_array(format: Literal["openai", "anthropic", "gemini"], tools: Sequence[ToolSpec]) -> list[Json]:
     """The value of `tools` in a request to that API."""
     if format == "openai":
         return [{"type": "function", "function": function(tool, Quirks(max_description=1024))} for tool in tools]
@@ -33,7 +33,7 @@ def tool_array(format: Literal["openai", "anthropic", "gemini"], tools: Sequence
     return [{"functionDeclarations": declarations}] if declarations else []
 
 
-def function(tool: ToolSpec, quirks: Quirks, schema_key: str = "parameters") -> dict[str, Any]:
+def function(tool: ToolSpec, quirks: Quirks, schema_key: str = "parameters") -> Json:
     root = {key: value for key, value in tool.parameters.items() if key not in _NOT_AT_ROOT}
     root["type"] = "object"
     root.setdefault("properties", {})
@@ -46,7 +46,7 @@ def function(tool: ToolSpec, quirks: Quirks, schema_key: str = "parameters") -> 
     return named if schema_key == "parameters" else named | {schema_key: {"type": "object", "properties": {}}}
 
 
-def rewrite(node: Any, change: Callable[[Schema], Schema]) -> Any:
+def rewrite(node: Any, change: Callable[[Json], Json]) -> Any:
     """A copy with `change` applied to each schema, innermost first. Examples and defaults are not schemas."""
     if isinstance(node, list):
         return [rewrite(item, change) for item in node]
@@ -60,12 +60,7 @@ def rewrite(node: Any, change: Callable[[Schema], Schema]) -> Any:
     return change(copy)
 
 
-def _types(node: Schema) -> list[str]:
-    kind = node.get("type", [])
-    return kind if isinstance(kind, list) else [kind]
-
-
-def _with_items(node: Schema) -> Schema:
-    if "array" in _types(node) and not isinstance(node.get("items"), dict):
+def _with_items(node: Json) -> Json:
+    if "array" in types_of(node) and not isinstance(node.get("items"), dict):
         node["items"] = {}
     return node
