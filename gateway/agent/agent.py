@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -32,6 +32,7 @@ from gateway.runs.run import Run, patiently
 from gateway.runs.state import Exchange
 from gateway.runs.steps import Steps
 from gateway.settings import templates
+from gateway.settings.agents import AgentSettings
 from gateway.settings.models import ModelSettings
 from gateway.store.user_memory import UserMemory
 
@@ -57,15 +58,14 @@ class Agent:
         conversation = run.conversation
         if not self.budgets.are_set or conversation.phase != "planning":
             return
-        settings, exchange = self.settings(), conversation.exchange
-        agent = settings.agent(run.scope.agent)
-        if settings.models_of(agent) and spending.is_refusable(conversation, agent):
+        if self._model_names(run.scope) and spending.is_refusable(conversation, self._agent(run.scope)):
             try:
                 await self.budgets.check(run.scope.caller)
             except BudgetSpent as spent:
-                raise budget_problem(spent.failure(exchange.asked.text)) from None
+                raise budget_problem(spent.failure(conversation.exchange.asked.text)) from None
 
     async def take(self, run: Run) -> None:
+        """Add the events of one step. The runner calls this until the run comes to rest."""
         if run.user_memory is None:
             await self._recall(run)
         match run.conversation.phase:
@@ -76,7 +76,7 @@ class Agent:
             case "calling":
                 await self._call(run)
             case "answering":
-                if self.settings().agent(run.scope.agent).fallback.recent_answer:
+                if self._agent(run.scope).fallback.recent_answer:
                     recent_answers.keep(run)
                 run.add(ev.Answered())
 
@@ -89,9 +89,14 @@ class Agent:
         facts = await self.user_memory.facts(scope.caller) if self.pipeline.tools.remembers(scope) else []
         return tuple(fact.text for fact in facts)
 
+    def _agent(self, scope: Scope) -> AgentSettings:
+        return self.settings().agent(scope.agent)
+
+    def _model_names(self, scope: Scope) -> Sequence[str]:
+        return self.settings().models_of(self._agent(scope))
+
     def _budget(self, scope: Scope, *also: ModelSettings) -> Budget:
-        settings = self.settings()
-        return budget_of([*self.models.sized(settings.models_of(settings.agent(scope.agent))), *also])
+        return budget_of([*self.models.sized(self._model_names(scope)), *also])
 
     def _refuse_if_too_long(self, run: Run) -> bool:
         """Some servers silently drop the start of an oversized request, which holds the prompt."""
@@ -102,12 +107,12 @@ class Agent:
         return too_long
 
     async def _plan(self, run: Run) -> None:
-        agent, exchange = self.settings().agent(run.scope.agent), run.conversation.exchange
+        agent, exchange = self._agent(run.scope), run.conversation.exchange
         if exchange.rule:
             _add(run, self._after_calls(run))
         elif not exchange.steps and await self._follow_rule(run, as_fallback=False):
             return
-        elif self.settings().models_of(agent):
+        elif self._model_names(run.scope):
             if self._refuse_if_too_long(run):
                 return
             try:
@@ -115,15 +120,13 @@ class Agent:
             except Refused as refusal:
                 _add(run, ev.Drafted(str(refusal), "gateway", "refused"))
         else:
-            _add(
-                run,
-                ev.Drafted(rules.help_text(agent.rules, exchange.asked.text) if agent.rules else NO_MODEL, "gateway"),
-            )
+            text = rules.help_text(agent.rules, exchange.asked.text) if agent.rules else NO_MODEL
+            _add(run, ev.Drafted(text, "gateway"))
 
     async def _follow_rule(self, run: Run, as_fallback: bool) -> bool:
         """False if no rule matches the message."""
         scope, context = run.scope, self.briefing.template_context(run.scope)
-        candidates = [rule for rule in self.settings().agent(scope.agent).rules if rule.only_as_fallback == as_fallback]
+        candidates = [rule for rule in self._agent(scope).rules if rule.only_as_fallback == as_fallback]
         if not (matched := rules.match_rule(candidates, run.conversation.exchange.asked.text)):
             return False
         rule, groups = matched
@@ -187,9 +190,8 @@ class Agent:
         return prompt
 
     async def _read_turn(self, run: Run, prompt: Prompt, turn: TurnReader, refit: Refit) -> Finish:
-        scope, settings = run.scope, self.settings()
         meter = RunMeter(run, self.budgets, self.on_usage)
-        stream = self.models.stream(settings.models_of(settings.agent(scope.agent)), prompt, refit, meter)
+        stream = self.models.stream(self._model_names(run.scope), prompt, refit, meter)
         started, clock, outcome = time.time(), time.monotonic(), "cancelled"
         try:
             async with stream:
@@ -203,7 +205,7 @@ class Agent:
         finally:
             assert prompt.traceparent
             report = TurnReport(
-                scope,
+                run.scope,
                 span_in(prompt.traceparent),
                 outcome,
                 stream.finish,
@@ -218,7 +220,7 @@ class Agent:
 
     async def _conclude(self, run: Run, turn: TurnReader, finish: Finish, seconds: float) -> None:
         if turn.answer:
-            agent = self.settings().agent(run.scope.agent)
+            agent = self._agent(run.scope)
             run.add(*await answers.conclude(run, turn, finish, seconds, agent, self.pipeline.hooks))
             return
         refusal = None
@@ -233,15 +235,14 @@ class Agent:
         if calls:
             run.add(*calls)
         elif refusal is not None or (finish.reason == "refused" and not text):
-            run.add(
-                ev.Drafted(refusal or phrase("refused", run.conversation.exchange.asked.text), "gateway", "refused")
-            )
+            refusal = refusal or phrase("refused", run.conversation.exchange.asked.text)
+            run.add(ev.Drafted(refusal, "gateway", "refused"))
         else:
             run.add(ev.Drafted(text, "model", "complete" if finish.reason == "stopped" else finish.reason))
 
     async def _fall_back(self, run: Run) -> bool:
-        """Never after a write: a stock answer would hide it, and a rule could repeat it."""
-        agent, exchange = self.settings().agent(run.scope.agent), run.conversation.exchange
+        """False if no fallback applies. None does after a write: a stock answer would hide it, or a rule repeat it."""
+        agent, exchange = self._agent(run.scope), run.conversation.exchange
         fallback = agent.fallback
         if any(call.intent for call in exchange.calls):
             return False
@@ -268,7 +269,7 @@ class Agent:
             _add(run, self._after_calls(run))
 
     def _after_calls(self, run: Run) -> ev.Event:
-        exchange, agent = run.conversation.exchange, self.settings().agent(run.scope.agent)
+        exchange, agent = run.conversation.exchange, self._agent(run.scope)
         message = exchange.asked.text
         if exchange.is_direct:
             return ev.Drafted("", "gateway")
@@ -283,7 +284,7 @@ class Agent:
 
 
 def _add(run: Run, *events: ev.Event) -> None:
-    """For events that may hold an answer which the model did not write."""
+    """Adds events, and holds any answer in them to the answer's schemas, as the model's own answers are."""
     run.add(*(held_to_schemas(run.conversation.exchange, event) for event in events))
 
 

@@ -1,6 +1,7 @@
 """What the model is told besides the history: its prompt, its tools, and context for the latest message."""
 
 import datetime
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ from gateway.settings import templates
 from gateway.settings.agents import AgentSettings
 from gateway.sources import builtins
 
+# How many search results are considered for the tool list, and how many of them may be named in the message.
 _BEST, _HINTED = 8, 5
 
 
@@ -68,19 +70,9 @@ class Briefing:
         return ev.Thinking(None if setup == conversation.setup else setup, "\n\n".join(filter(None, context)))
 
     def prompt(self, conversation: Conversation, scope: Scope, budget: Budget, pictures: Pictures) -> Prompt:
-        offered, own = self.catalog.offered(scope), self.catalog.builtins_for(scope)
         pinned = conversation.setup.tools if conversation.setup else None
-        if all_listed := pinned is None and self._all_fit(scope, budget):
-            tools = [*offered.values(), *self._for_scripts(scope)]
-            can_read = any(file.may_be_read for file in conversation.files)
-            tools += [own[builtins.CODE]] if can_read and not tools and builtins.CODE in own else []
-            tools += self._for_memory(scope)
-            tools += [own[builtins.READ]] if conversation.has_cut_results or can_read else []
-        else:
-            # The window may have shrunk since they were chosen.
-            names = dict.fromkeys(self.catalog.counterpart(name, scope) for name in pinned or ())
-            chosen = those_that_fit((offered[name] for name in names if name in offered), budget.chosen_tools)
-            tools = [*chosen, *own.values()]
+        all_listed = pinned is None and self._all_fit(scope, budget)
+        tools = self._all_tools(conversation, scope) if all_listed else self._chosen_tools(pinned or (), scope, budget)
         key = (self.catalog.view(scope), budget, all_listed)
         if key not in self._overviews:
             self._overviews[key] = self._overview(scope, budget, all_listed)
@@ -107,6 +99,26 @@ class Briefing:
             "today": self._now(scope).date().isoformat(),
         }
 
+    def _all_tools(self, conversation: Conversation, scope: Scope) -> list[Entry]:
+        """Every tool of the services, and only those built-ins that the conversation has a use for."""
+        own = self.catalog.builtins_for(scope)
+        tools = [*self.catalog.offered(scope).values(), *self._for_scripts(scope)]
+        can_read = any(file.may_be_read for file in conversation.files)
+        if can_read and not tools and builtins.CODE in own:
+            tools.append(own[builtins.CODE])
+        tools += self._for_memory(scope)
+        if conversation.has_cut_results or can_read:
+            tools.append(own[builtins.READ])
+        return tools
+
+    def _chosen_tools(self, pinned: Iterable[str], scope: Scope, budget: Budget) -> list[Entry]:
+        """The tools that were chosen for the conversation, and the built-ins that reach the rest."""
+        offered = self.catalog.offered(scope)
+        names = dict.fromkeys(self.catalog.counterpart(name, scope) for name in pinned)
+        # The window may have shrunk since they were chosen.
+        chosen = those_that_fit((offered[name] for name in names if name in offered), budget.chosen_tools)
+        return [*chosen, *self.catalog.builtins_for(scope).values()]
+
     def _now(self, scope: Scope) -> datetime.datetime:
         return datetime.datetime.now(self.catalog.settings().agent(scope.agent).timezone or datetime.UTC)
 
@@ -132,9 +144,9 @@ class Briefing:
     def _for_scripts(self, scope: Scope) -> list[Entry]:
         """An agent with no tools gets none of these either: its model may not take tools at all."""
         own = self.catalog.builtins_for(scope)
-        return (
-            [own[builtins.CODE], own[builtins.DESCRIBE]] if builtins.CODE in own and self.catalog.offered(scope) else []
-        )
+        if builtins.CODE in own and self.catalog.offered(scope):
+            return [own[builtins.CODE], own[builtins.DESCRIBE]]
+        return []
 
     def _for_memory(self, scope: Scope) -> list[Entry]:
         return [entry for entry in self.catalog.builtins_for(scope).values() if entry.changes_memory]

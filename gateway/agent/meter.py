@@ -15,7 +15,7 @@ from gateway.runs.run import Run, patiently
 
 @dataclass(frozen=True, slots=True)
 class RunMeter:
-    """A run's last request is stored before its next is checked, so it never has more than one that is uncounted."""
+    """Stores each request's usage before it admits the next, so at most one request of a run is uncounted."""
 
     run: Run
     budgets: Budgets

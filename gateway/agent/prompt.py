@@ -120,8 +120,8 @@ def build_prompt(
     room -= estimate_tokens(user_memory.listing(remembered, budget.user_memory)) if remembered else 0
     past = user_memory.without_forgotten(conversation.past, remembered)
     current = _within(conversation.exchange, room, budget, pictures)
-    earlier = [group for exchange in past for group in (*_said(exchange), list(_turns(exchange, pictures)))]
-    history = _latest([*earlier, *_said(conversation.exchange)], room - _size(current), room // 4)
+    earlier = [group for exchange in past for group in (*_client_history(exchange), list(_turns(exchange, pictures)))]
+    history = _latest([*earlier, *_client_history(conversation.exchange)], room - _size(current), room // 4)
     specs = tuple(map(tool_spec, tools))
     calls = (call for exchange in (*past, conversation.exchange) for call in exchange.calls)
     turns = user_memory.with_facts([*history, *current], remembered, calls, budget.user_memory)
@@ -190,7 +190,8 @@ def _size(turns: Sequence[Turn]) -> int:
     return words + PICTURE_TOKENS * count_pictures(turns)
 
 
-def _said(exchange: Exchange) -> Iterator[list[Turn]]:
+def _client_history(exchange: Exchange) -> Iterator[list[Turn]]:
+    """The earlier messages that the client sent along with this one."""
     for said in exchange.asked.earlier:
         if said.role == "assistant":
             yield [AssistantTurn(said.text)]
@@ -214,7 +215,8 @@ def _turns(exchange: Exchange, pictures: Pictures) -> Iterator[Turn]:
             yield AssistantTurn("", calls)
         elif calls or step.spoke.text or step.was_rejected:
             yield AssistantTurn(step.spoke.text or step.spoke.withheld, calls, step.spoke.reasoning, step.spoke.opaque)
-            yield from [UserTurn(step.spoke.correction, is_correction=True)] if step.was_rejected else ()
+            if step.was_rejected:
+                yield UserTurn(step.spoke.correction, is_correction=True)
         planned = [plan for plan in plans_in(step.calls) if plan.steps[0].plan] if len(own) < len(step.calls) else []
         plans = {plan.steps[0].script or plan.steps[-1].id: plan for plan in planned}
         yield from (_tool_turn(call, pictures, plans.get(call.id)) for call in own)
@@ -256,7 +258,6 @@ def _tool_turn(call: Call, pictures: Pictures, plan: PlanReport | None) -> ToolT
         "advice": _ADVICE.get(result.outcome, _PRODUCED if result.files else None),
     }
     text = json_text({name: value for name, value in content.items() if value is not None})
-    is_error = result.outcome not in ("done", "accepted", "pending") or bool(
-        plan and plan.outcome not in ("done", None)
-    )
+    plan_failed = plan is not None and plan.outcome not in ("done", None)
+    is_error = plan_failed or result.outcome not in ("done", "accepted", "pending")
     return ToolTurn(call.id, call.via or call.name, text, is_error, _shown(result.files, pictures))

@@ -73,7 +73,7 @@ def _misfits(rule: Rule, agent: AgentSettings, entries: Mapping[str, Entry]) -> 
 async def plan_events(
     pipeline: Pipeline, scope: Scope, rule: Rule, match: RuleMatch, context: Mapping[str, Any]
 ) -> list[ev.Event]:
-    """For a rule with `steps`: its plan, or else the step that kept it from being one."""
+    """The events for a rule with `steps`: its plan, or else the step that was rejected."""
     draft, known, names = PlanDraft(pipeline, scope), {**context, **match.groups}, dict[str, str]()
     unmatched = re.compile(rule.pattern).groupindex.keys() - match.groups.keys()
 
@@ -132,7 +132,7 @@ def _fill(value: Any, values: Mapping[str, Any]) -> Any:
 
 
 def reply(match: RuleMatch, step: Step, message: str, context: Mapping[str, Any]) -> str:
-    """The rule's template speaks of success, so it is used for nothing else."""
+    """The answer after a rule's calls. The rule's template speaks of success, so it is used only if all are done."""
     call, result = step.own_calls[-1], step.own_calls[-1].result
     assert result
     others_denied = [
@@ -141,11 +141,14 @@ def reply(match: RuleMatch, step: Step, message: str, context: Mapping[str, Any]
     denials = list(decision_sentences(others_denied, message))
     if plans := [plan for plan in plans_in(step.calls) if plan.is_job and list(plan.numbers) != ["done"]]:
         stop = plans[0].stopped_at
-        # Of a plan that has stopped, a notice says which steps stand.
-        said = plans[0].sentences(message) if stop is None else outcome_sentence(stop, message)
-        if stop and stop.outcome == "denied" and any(it.was_sent for it in step.calls):
-            said = phrase("not_sent", message, tool=stop.name)
-        return " ".join(denials if denials and stop and stop.outcome == "denied" else [*denials, said])
+        if stop is None:
+            return " ".join([*denials, plans[0].sentences(message)])
+        # A notice says which steps of a stopped plan stand, so the reply only says why it stopped.
+        if stop.outcome == "denied" and denials:
+            return " ".join(denials)
+        if stop.outcome == "denied" and any(it.was_sent for it in step.calls):
+            return phrase("not_sent", message, tool=stop.name)
+        return " ".join([*denials, outcome_sentence(stop, message)])
     if denials:
         return " ".join([*denials, phrase("not_sent", message, tool=call.name)])
     if result.outcome == "done":

@@ -48,6 +48,8 @@ class TurnReport:
 
 @dataclass
 class _Draft:
+    """A call that the model is still writing."""
+
     call: Call
     entry: Entry | None = None
     parser: parsing.Parser | None = None
@@ -133,44 +135,52 @@ class TurnReader:
         self._drafts.clear()
 
     async def conclude(self, reason: str) -> list[ev.Event]:
-        """The turn's calls as events. Unless it ended whole and valid, only reads already begun go on."""
+        """The turn's calls as events. Unless it ended whole and valid, only the reads that could start early go on."""
         drafts = list(self._drafts.values())
-        for draft in drafts if reason == "complete" else ():
-            self._attempt(draft, partial(self._close, draft))
-        whole = reason == "complete" and not any(draft.refusal for draft in drafts)
+        if reason == "complete":
+            for draft in drafts:
+                self._attempt(draft, partial(self._close, draft))
+        await self._complete_calls(drafts, ended_whole=reason == "complete")
+        if reason == "complete" and any(draft.refusal for draft in drafts):
+            reason = "stopped"
+        finished = []
         for draft in drafts:
-            if draft.prepared and not draft.refusal and (whole or draft.may_read_early):
+            if draft.read:
+                self._run.early_reads[draft.call.id] = asyncio.create_task(_with_caveat(draft.read, draft.refusal))
+            elif draft.refusal:
+                finished.append(ev.Finished(draft.call.id, draft.refusal))
+            elif reason != "complete" and not draft.may_read_early:
+                finished.append(ev.Finished(draft.call.id, Result("withdrawn", error=_NOT_RUN[reason])))
+            if reason != "complete":
+                draft.call = replace(draft.call, reads_only=True)
+            self.has_secrets |= draft.call.secrets is not None
+            if not draft.call.arguments and not draft.prepared:
+                self._keep_refused_text(draft)
+        self._drafts.clear()
+        return [ev.Requested(tuple(draft.call for draft in drafts)), *finished] if drafts else []
+
+    async def _complete_calls(self, drafts: list[_Draft], ended_whole: bool) -> None:
+        """Make the checks that need I/O, such as hooks and rate limits. Each can still refuse a call."""
+        all_valid = ended_whole and not any(draft.refusal for draft in drafts)
+        for draft in drafts:
+            if draft.prepared and not draft.refusal and (all_valid or draft.may_read_early):
                 try:
                     draft.call, prepared = await self._pipeline.complete(draft.call, draft.prepared)
                     self._run.prepared[draft.call.id] = prepared
                 except CallRejected as refusal:
                     draft.refusal = refusal.result
-        if whole and not any(draft.refusal for draft in drafts):
+        if all_valid and not any(draft.refusal for draft in drafts):
             await self._count_writes([draft for draft in drafts if draft.call.writes])
-        if reason == "complete" and any(draft.refusal for draft in drafts):
-            reason = "stopped"
-        results: dict[str, Result] = {}
-        for draft in drafts:
-            if draft.read:
-                self._run.early_reads[draft.call.id] = asyncio.create_task(_with_caveat(draft.read, draft.refusal))
-            elif draft.refusal:
-                results[draft.call.id] = draft.refusal
-            elif reason != "complete" and not draft.may_read_early:
-                results[draft.call.id] = Result("withdrawn", error=_NOT_RUN[reason])
-            draft.call = draft.call if reason == "complete" else replace(draft.call, reads_only=True)
-            self.has_secrets |= draft.call.secrets is not None
-            if draft.call.arguments or draft.prepared:
-                continue
-            if self._may_hold_secrets(draft):
-                self.has_secrets = True
-            elif draft.pieces:
-                draft.call = replace(draft.call, refused_text=shorten("".join(draft.pieces), 1000))
-        self._drafts.clear()
-        requested = [ev.Requested(tuple(draft.call for draft in drafts))] if drafts else []
-        return [*requested, *(ev.Finished(call_id, result) for call_id, result in results.items())]
+
+    def _keep_refused_text(self, draft: _Draft) -> None:
+        """The model is shown what it wrote, so that it can correct it. Text that may hold a secret is not kept."""
+        if self._may_hold_secrets(draft):
+            self.has_secrets = True
+        elif draft.pieces:
+            draft.call = replace(draft.call, refused_text=shorten("".join(draft.pieces), 1000))
 
     async def _count_writes(self, writes: list[_Draft]) -> None:
-        """The user's message has paid for one of them."""
+        """Charge the writes to the rate limit. The user's message has paid for one of them."""
         try:
             await self._pipeline.spend(self._run.scope, len(writes) - 1)
         except Problem as problem:

@@ -26,9 +26,12 @@ async def pages(fetch: Fetch, arguments: Json) -> AsyncIterator[list[Any]]:
     link: str | None = None
     first: Page | None = None
     before: Page | None = None
-    places = set[tuple[str, ...] | None]()
-    asked, contents, records, count = {digest(arguments, None)}, set[str](), set[str](), 0
-    is_counted = False  # All that the service counts are here, and we only look whether its count is too low.
+    places: set[tuple[str, ...] | None] = set()  # Where in a reply the items stood.
+    asked = {digest(arguments, None)}  # These three hold digests: of the requests, the pages and the items so far.
+    contents: set[str] = set()
+    records: set[str] = set()
+    count = 0
+    is_counted = False  # The service's total is reached. One more page is read, in case that total is too low.
     while True:
         result = await fetch(arguments, link)
         if before and before.more is None and result.status in (404, 416):
@@ -41,14 +44,15 @@ async def pages(fetch: Fetch, arguments: Json) -> AsyncIterator[list[Any]]:
         places.update([page.items] if items else [])
         if len(places) > 1:
             raise Incomplete(f"its replies have several lists, and it is not clear which is meant. {_ADVICE}")
-        first, marks, content = first or page, [digest(item) for item in items], _content(items)
+        first = first or page
+        marks, content = [digest(item) for item in items], _content(items)
         # A row that is added meanwhile pushes another onto the next page, where it comes again.
         fresh = [item for item, mark in zip(items, marks, strict=True) if _id(item) is None or mark not in records]
         if before and items and (content in contents or not (fresh or before.more)):
             if before.may_repeat and content in contents:
                 fresh = []
             elif is_counted or (before.more is None and before.count < first.count and content in contents):
-                break  # Others give their last page again.
+                break  # Past the end, some services give their last page again.
             elif content not in contents:
                 raise Incomplete(f"the service gave only items that it had given before. {_ADVICE}")
             elif before.link is None or _id(items[0]) is not None:
@@ -65,9 +69,9 @@ async def pages(fetch: Fetch, arguments: Json) -> AsyncIterator[list[Any]]:
                 break
             raise Incomplete(f"the list {'goes' if page.more else 'may go'} on, with no known way to page. {_ADVICE}")
         before, arguments, link = page, page.arguments or arguments, page.link
-        if (place := digest(arguments, link)) in asked:
+        if (request := digest(arguments, link)) in asked:
             raise Incomplete("the service repeats a cursor or a link, so its list never ends.")
-        asked.add(place)
+        asked.add(request)
     if first and count < (first.total or 0):
         raise Incomplete(f"the service counts {first.total} items, but gave {count}. The list may have changed.")
 

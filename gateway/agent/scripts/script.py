@@ -50,8 +50,7 @@ class Script:
     context: CallContext
     limits: ScriptSettings
     functions: dict[str, Function]
-    """Beside the tools, `all_items` and those for files."""
-    is_tool: Callable[[str], bool]
+    """What the script can call besides the tools, `all_items` and the functions for files."""
     writes: Writes
     replaced: Mapping[str, str]
     """By the name of a tool that a rollout has taken from this user, the one that they have in its place."""
@@ -69,7 +68,7 @@ class Script:
         self._files = files = ScriptFiles(self.context.files, self.limits.read_size, self._warnings)
         for_files = {"read_file": files.read_file, "read_rows": files.read_rows, "save_file": files.save_file}
         # A service's own tool keeps its name.
-        self.functions = {name: it for name, it in for_files.items() if not self.is_tool(name)} | self.functions
+        self.functions = {name: it for name, it in for_files.items() if name not in self.writes.tools} | self.functions
 
     async def run(self, session: monty.AsyncMontySession) -> Result:
         """A mistake in the code is `invalid`, and so is corrected like any bad call. A limit is `failed`."""
@@ -113,7 +112,7 @@ class Script:
             return await snapshot.resume({number: task.result() for number, task in waiting.items() if task.done()})
         if isinstance(snapshot, monty.AsyncNameLookupSnapshot):
             name = snapshot.variable_name
-            known = name == "all_items" or name in self.functions or self.is_tool(name)
+            known = name == "all_items" or name in self.functions or name in self.writes.tools
             return await (snapshot.resume(value=_stand_in(name)) if known else snapshot.resume())
         if snapshot.is_os_function:
             return await snapshot.resume_not_handled()
@@ -158,7 +157,7 @@ class Script:
             else:
                 value = dialect.to_script(_body(name, await self._fetch(name, _arguments(name, args, kwargs))))
         except (TypeError, LookupError, RuntimeError, dialect.Unfit) as error:
-            # It is told only if the script catches the error, and so may give a part as the whole.
+            # If the script catches the error, its result may be incomplete, and a warning then says so.
             self._caught = self._caught or shorten(str(error), 300)
             kind = TypeError if isinstance(error, TypeError | dialect.Unfit) else RuntimeError
             return {"exception": kind(str(error))}

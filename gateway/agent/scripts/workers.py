@@ -19,7 +19,7 @@ from gateway.sources.interface import CallContext
 if TYPE_CHECKING:
     import pydantic_monty
 
-    from gateway.agent.scripts.script import Function
+    from gateway.agent.scripts.script import Function, Script
 
 _LONGEST_TURN_SECONDS = 3600
 _NICENESS = 10
@@ -32,23 +32,13 @@ class Workers:
         self._pipeline, self._tools, self._functions = pipeline, pipeline.tools, functions
         self._pool: pydantic_monty.AsyncMonty | None = None
         self._opening = asyncio.Lock()
-        self._running, self._freed = Counter[bool](), asyncio.Event()
+        self._running = Counter[bool]()  # By whether they are dry runs.
+        self._freed = asyncio.Event()
 
     async def run(self, context: CallContext, code: str, atomic: bool) -> Result:
-        from gateway.agent.scripts.script import Script
-        from gateway.agent.scripts.writes import Writes
-
         settings, scope = self._tools.settings(), context.scope
         limits, zone = settings.scripts, settings.agent(scope.agent).timezone
-        # A rule's script was written with the old names, and a rollout must not break it.
-        of_a_rule = (rule.arguments for rule in settings.agent(scope.agent).rules if rule.tool == CODE)
-        scripts, offered = json_text(list(of_a_rule)), self._tools.offered(scope)
-        if kept := [name for name in self._tools.catalog.replacements if name in scripts]:
-            offered = {**offered, **{name: it for name, it in self._tools.usable(scope).items() if name in kept}}
-        writes = Writes(PlanDraft(self._pipeline, scope), offered, atomic)
-        rollouts = self._tools.catalog.replacements.items()
-        replaced = {old: new.name for old, new in rollouts if new.name in offered and old not in offered}
-        script = Script(code, context, limits, self._functions(scope), offered.__contains__, writes, replaced)
+        script = self._script(context, code, atomic)
         options: dict[str, Any] = {
             "limits": {
                 "max_feed_duration_secs": limits.cpu_time,
@@ -81,9 +71,23 @@ class Workers:
             await self._pool.__aexit__(None, None, None)
             await asyncio.sleep(0.05)  # Its threads abort the process if it exits while they are still ending.
 
+    def _script(self, context: CallContext, code: str, atomic: bool) -> "Script":
+        from gateway.agent.scripts.script import Script
+        from gateway.agent.scripts.writes import Writes
+
+        settings, scope = self._tools.settings(), context.scope
+        offered, replacements = self._tools.offered(scope), self._tools.catalog.replacements
+        # A rule's script was written with the old names, and a rollout must not break it.
+        rule_scripts = json_text([rule.arguments for rule in settings.agent(scope.agent).rules if rule.tool == CODE])
+        if kept := [name for name in replacements if name in rule_scripts]:
+            offered = {**offered, **{name: it for name, it in self._tools.usable(scope).items() if name in kept}}
+        replaced = {old: new.name for old, new in replacements.items() if new.name in offered and old not in offered}
+        writes = Writes(PlanDraft(self._pipeline, scope), offered, atomic)
+        return Script(code, context, settings.scripts, self._functions(scope), writes, replaced)
+
     @contextlib.asynccontextmanager
     async def _turn(self, is_dry_run: bool) -> AsyncIterator[None]:
-        """Not the pool's own limit, which could not follow the settings. Shadows queue apart, so no user waits."""
+        """Waits for a place. The pool's own limit could not follow a reload. Dry runs have places of their own."""
         while self._running[is_dry_run] >= self._tools.settings().scripts.workers:
             self._freed.clear()
             await self._freed.wait()
@@ -98,14 +102,12 @@ class Workers:
         import pydantic_monty
 
         async with self._opening:
-            self._pool = (
-                self._pool
-                or await pydantic_monty.AsyncMonty(
+            if self._pool is None:
+                self._pool = await pydantic_monty.AsyncMonty(
                     min_processes=0,
                     max_processes=1024,
                     max_checkouts_per_worker=1,
                     execution_clock="cpu" if sys.platform == "linux" else "wall",
                     request_timeout=_LONGEST_TURN_SECONDS,
                 ).__aenter__()
-            )
         return self._pool

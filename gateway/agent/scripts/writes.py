@@ -50,6 +50,7 @@ class Writes:
 
     draft: PlanDraft
     tools: Mapping[str, Entry]
+    """All that the script may call, reads too."""
     atomic: bool
     read: list[tuple[str, Any]] = field(default_factory=list)
     """What the script has read, kept only if it may write."""

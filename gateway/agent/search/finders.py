@@ -29,14 +29,14 @@ class Finder(NamedTuple):
 
 
 class Need(NamedTuple):
-    """One id that a tool takes."""
+    """An id that a tool takes, with the tools that can find it."""
 
     weight: float
     finders: tuple[Finder, ...]
 
 
 class Want(NamedTuple):
-    """An id that a tool takes."""
+    """An id that a tool takes, before its finders are known."""
 
     kinds: tuple[str, ...]
     """The kinds of thing that the id may name."""

@@ -41,7 +41,7 @@ _OWN = re.compile(r"/(?:me|my|self|whoami)(?:/|$)|(?:current|authenticated|logge
 
 
 def asked(text: str) -> int:
-    """The intents that a request's words show."""
+    """The `Purpose` flags that a request's words show."""
     text = text.lower()
     found = {_ENGLISH[word] for word in _ENGLISH.keys() & _LETTERS.findall(text)}
     if not text.isascii():
@@ -50,8 +50,8 @@ def asked(text: str) -> int:
 
 
 def served(tool: Tool) -> int:
-    """Some services use POST for everything, so an operation's own verb counts for more than its method."""
-    own = Purpose.OWN if is_own(tool) else 0
+    """A tool's `Purpose` flags. Some services use POST for everything, so its verb counts more than its method."""
+    own = Purpose.OWN if _OWN.search(tool.path) or _OWN.search(tool.summary) else 0
     if tool.method in READ_METHODS:
         return int(Purpose.READ | own)
     found = Purpose.REMOVE if tool.method == "DELETE" else 0
@@ -61,7 +61,3 @@ def served(tool: Tool) -> int:
             found |= _ENGLISH.get(verb) or _ENGLISH.get(verb.removesuffix("s")) or 0
     found |= sum({intent for word, intent in _CHINESE.items() if tool.summary.startswith(word)})
     return int((found or _METHODS.get(tool.method, 0)) | own)
-
-
-def is_own(tool: Tool) -> bool:
-    return bool(_OWN.search(tool.path) or _OWN.search(tool.summary))

@@ -1,4 +1,4 @@
-"""One shadow, from the real run's first rest to the stored comparison."""
+"""Runs one shadow, once the real run has answered or paused, and stores how the two compare."""
 
 import asyncio
 import secrets
@@ -47,7 +47,7 @@ class Shadow:
     async def run(
         self, real: Side, agent: Agent, results: StoredResults, obstacle: Callable[[], Drop | None]
     ) -> Outcome:
-        """`obstacle` is asked before each request to a model."""
+        """Before each request to a model, `obstacle` is asked whether there is a reason to drop the shadow."""
         structlog.contextvars.bind_contextvars(agent=self.candidate, shadow=True)
         pipeline, began = agent.pipeline, time.monotonic()
         store = StoreBefore(results.store.database, {call.id for call in real.state.exchange.calls})
@@ -63,7 +63,9 @@ class Shadow:
                 store, self._as_asked_of(scope), self.origin, pipeline.vault, before_request, self.replies.reads
             )
             if pipeline.tools.remembers(scope):
-                run.user_memory = _before(real, [fact.text for fact in await agent.user_memory.facts(scope.caller)])
+                run.user_memory = _facts_before(
+                    real, [fact.text for fact in await agent.user_memory.facts(scope.caller)]
+                )
             self._thinking = asyncio.create_task(Runner(store, agent.settings, agent.take, pipeline.vault).advance(run))
             try:
                 with results.also_of(run):
@@ -101,7 +103,7 @@ class Shadow:
         return "agreed" if agrees else "disagreed"
 
 
-def _before(real: Side, facts: list[str]) -> tuple[str, ...]:
+def _facts_before(real: Side, facts: list[str]) -> tuple[str, ...]:
     """The user's facts without the real run's changes, which the candidate would otherwise have no cause to make."""
     changes = {it.fact: it.kind for call in real.state.exchange.calls if call.result and (it := call.result.memory)}
     dropped = [fact for fact, kind in changes.items() if kind == "dropped"]
