@@ -46,7 +46,7 @@ class Anonymizer:
         return self._with_samples(self._masker.value(self._secrets.scrub(value)))
 
     def kept(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Those that hold nothing to hide. A case leaves the others free."""
+        """The arguments that hold nothing to hide. A case leaves the others free."""
         cleaned = self.clean(arguments)
         return {key: value for key, value in arguments.items() if key in cleaned and cleaned[key] == value}
 

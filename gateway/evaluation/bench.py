@@ -34,14 +34,14 @@ from gateway.store.conversations import conversation_key
 
 @dataclass(frozen=True)
 class Variant:
-    """What is under test."""
+    """One set-up under test. A comparison has two."""
 
     label: str
     caller: Caller
     agent: str
-    """These two serve the cases that name none of their own."""
+    """The caller and the agent of each case that names none of its own."""
     only_agent: str | None = None
-    """It serves every case."""
+    """The agent for every case, whichever the case names."""
     model: str | None = None
     prompt: str | None = None
 
@@ -123,6 +123,11 @@ class Bench:
                 raise
             finally:
                 del self._notes[scope.stand_in]
+        return self._trial(case, exchanges, notes, replies, error, time.monotonic() - started)
+
+    def _trial(
+        self, case: Case, exchanges: list[Exchange], notes: _Notes, replies: Replies, error: str | None, seconds: float
+    ) -> Trial:
         own = [call for exchange in exchanges for call in exchange.calls]
         calls = [self._seen(call, replies.values.get(call.id)) for call in _with_nested(own, notes.nested)]
         answers = [exchange.answer for exchange in exchanges if exchange.answer]
@@ -132,18 +137,18 @@ class Bench:
         unfinished = [f"the case has a `todo`: {case.todo}"] if case.todo else []
         turns = [step.spoke for each in exchanges for step in each.steps if step.spoke]
         return Trial(
-            [] if error else [*unfinished, *failures(case.expect, calls, answer), *gave_up],
-            error,
-            calls,
-            answer,
-            sum(call.outcome == "invalid" for call in own) + sum(bool(turn.correction) for turn in turns),
-            sum(bool(call.repairs) for call in own),
-            notes.used,
-            time.monotonic() - started,
+            failures=[] if error else [*unfinished, *failures(case.expect, calls, answer), *gave_up],
+            error=error,
+            calls=calls,
+            answer=answer,
+            corrections=sum(call.outcome == "invalid" for call in own) + sum(bool(turn.correction) for turn in turns),
+            repairs=sum(bool(call.repairs) for call in own),
+            used=notes.used,
+            seconds=seconds,
         )
 
     async def _say(self, scope: Scope, message: str, approve: bool) -> Exchange:
-        """The runner's own view, since `expose` would hide the arguments."""
+        """Sends the message, and decides each held call. It bypasses the doors, where `expose` would hide arguments."""
         gateway = self.gateway
         state = await gateway.runner.rest(await gateway.conversations.ask(scope, message))
         while held := [(call.id, _approver(scope.caller, call)) for call in state.calls if call.waiting]:
@@ -194,7 +199,7 @@ def _throwaway(settings: Settings, variant: Variant, folder: str, live_reads: bo
 
 
 def _approver(requester: Caller, call: Call) -> Caller:
-    """Whoever the policy asks for."""
+    """The requester if they may approve the call, and else a made-up person who may."""
     hold = call.hold
     assert hold
     if policy.why_not_approver(requester, requester, hold) is None:

@@ -122,7 +122,7 @@ class Source:
     node: yaml.Node
 
     def line(self, place: Place = ()) -> int:
-        """Of as much of the place as is there."""
+        """The line of the place, or of the nearest place above it that the file has."""
         node = mark = self.node
         for step in place:
             mark, node = _child(node, step) or (mark, node)
@@ -200,7 +200,7 @@ def _nodes(content: bytes, path: Path) -> list[yaml.Node]:
 
 
 def _child(node: yaml.Node, step: str | int) -> tuple[yaml.Node, yaml.Node] | None:
-    """A member's key, or else the member itself, and then the member."""
+    """The node that marks a member's line, which is its key if it has one, and the member's own node."""
     if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
         return (node.value[step],) * 2 if step < len(node.value) else None
     if not isinstance(node, yaml.MappingNode):

@@ -33,7 +33,7 @@ _TODO = "Change expect to what the agent should have done, then remove this line
 async def case_of(
     store: ConversationStore, key: str, settings: Settings, vault: Vault, only_if_bad: bool = False
 ) -> str:
-    """It ends with the last answer that was rated bad, if any was. Raises Problem."""
+    """The case as YAML. It ends with the last answer that was rated bad, if any was. Raises Problem."""
     # One reading decides both whether and how much is given, since the user may change a rating at any time.
     bad = await feedback.last_bad(store.database, key)
     if only_if_bad and not bad:
@@ -90,25 +90,6 @@ def _case(
     # With `approve: false`, nothing that needs approval is sent.
     denies = any(it.outcome == "denied" for it in held) and not any(it.intent for it in held)
 
-    def pattern(call: Call) -> dict[str, Any]:
-        waiting = {each.path[0] for each in call.references}
-        arguments = {key: it for key, it in anonymizer.kept(call.arguments).items() if key not in waiting}
-        return {"tool": call.name, **({"arguments": arguments} if arguments else {})}
-
-    answered = [
-        (call, result)
-        for call in made
-        if (result := call.result) and call.name not in (REMEMBER, FORGET) and call.outcome in SENT_OUTCOMES
-    ]
-    replies = [
-        pattern(call) | _status(result) | {"result": anonymizer.clean(result.body)}
-        for call, result in answered
-        if result.body is not None or result.outcome != "done"
-    ]
-    if len({it["tool"] for it in replies}) == len(answered) and not any("status" in it for it in replies):
-        shown: object = {it["tool"]: it["result"] for it in replies}
-    else:
-        shown = replies
     case = {
         "name": shorten(" ".join(messages[-1].split()), 60),
         "agent": scope.agent if scope.agent != "default" else None,
@@ -117,12 +98,35 @@ def _case(
         "claims": anonymizer.clean(claims) or None,
         "say": messages if len(messages) > 1 else messages[0],
         "approve": False if denies else None,
-        "replies": shown or None,
+        "replies": _replies(made, anonymizer) or None,
         # It expects the very thing that the user disliked, so it must not pass as it is.
         "todo": _TODO if is_bad else None,
-        "expect": {"calls": [pattern(it) | ({"approval": True} if it.hold else {}) for it in made]},
+        "expect": {"calls": [_pattern(it, anonymizer) | ({"approval": True} if it.hold else {}) for it in made]},
     }
     return {key: value for key, value in case.items() if value is not None}
+
+
+def _pattern(call: Call, anonymizer: Anonymizer) -> dict[str, Any]:
+    waiting = {each.path[0] for each in call.references}
+    arguments = {key: it for key, it in anonymizer.kept(call.arguments).items() if key not in waiting}
+    return {"tool": call.name, **({"arguments": arguments} if arguments else {})}
+
+
+def _replies(made: Sequence[Call], anonymizer: Anonymizer) -> object:
+    """In the short form, by tool, if each tool was called once and succeeded. Otherwise as a list."""
+    answered = [
+        (call, call.result)
+        for call in made
+        if call.result and call.name not in (REMEMBER, FORGET) and call.outcome in SENT_OUTCOMES
+    ]
+    replies = [
+        _pattern(call, anonymizer) | _status(result) | {"result": anonymizer.clean(result.body)}
+        for call, result in answered
+        if result.body is not None or result.outcome != "done"
+    ]
+    if len({it["tool"] for it in replies}) == len(answered) and not any("status" in it for it in replies):
+        return {it["tool"]: it["result"] for it in replies}
+    return replies
 
 
 def _status(result: Result) -> dict[str, int]:

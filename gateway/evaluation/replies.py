@@ -13,7 +13,7 @@ from gateway.evaluation.judging import differences
 
 @dataclass
 class Replies:
-    """From the case if it has one that fits, and else from the tool's example or, for a live read, its service."""
+    """Answers with the case's reply if one fits, and else with the tool's example. A live read is let through."""
 
     canned: tuple[Reply, ...]
     live_reads: bool

@@ -44,7 +44,7 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class Results:
-    """Those of one variant."""
+    """The results of all cases under one variant."""
 
     label: str
     cases: list[CaseResult]
