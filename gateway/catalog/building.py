@@ -14,7 +14,8 @@ from gateway.catalog.instances import Instance
 from gateway.catalog.review import review
 from gateway.domain.resilience import Bulkhead
 from gateway.settings.kubernetes import DiscoveredService
-from gateway.settings.services import Selector, ServicePolicy, ToolSettings
+from gateway.settings.services import Selector, ServicePolicy
+from gateway.settings.tools import ToolSettings
 from gateway.sources.interface import Snapshot, Tool
 
 _NO_SETTINGS = ToolSettings()

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import gateway
+from gateway.app import settings_file
 from gateway.settings.base import SettingsError
 from tests.support.files import upload
 from tests.support.harness import Client
@@ -105,7 +106,8 @@ async def test_no_fallback_hides_a_write(world):
     assert (await client.post("/v1/agents/default/chat", json={"userMessage": "Pay"})).status_code == 502
 
 
-async def test_the_settings_file_is_followed_and_a_bad_one_changes_nothing(world):
+async def test_the_settings_file_is_followed_and_a_bad_one_changes_nothing(world, monkeypatch):
+    monkeypatch.setattr(settings_file, "_POLL_SECONDS", 0.01)
     path = world.folder / "toolway.yaml"
     path.write_text(json.dumps(world.settings(agent={"prompt": "Old"})))
     app = gateway.create_app(path)
