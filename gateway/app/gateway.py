@@ -18,7 +18,8 @@ from gateway.app.archiver import Archiver
 from gateway.app.erasure import ErasureWatch
 from gateway.app.experiments import Experiments
 from gateway.app.metrics import Metrics
-from gateway.app.settings_file import SettingsFile, settings_faults
+from gateway.app.reloading import SettingsFile
+from gateway.app.settings_file import settings_faults
 from gateway.app.telemetry import observe
 from gateway.app.webhooks import Webhooks
 from gateway.auth.callers import Callers

@@ -1,18 +1,15 @@
-"""Reading the settings file, and following it. A version that is wrong in any way leaves the old settings in place."""
+"""Reading the settings file and checking it, with a plain message for each fault."""
 
-import asyncio
 import copy
 import difflib
 import re
-import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-import structlog
-from pydantic import SecretStr, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from discovery.sources import SourceError, parse_text
@@ -23,7 +20,7 @@ from gateway.catalog.entries import Catalog
 from gateway.models.mock import read_script
 from gateway.network.trust import checked_context
 from gateway.settings.base import Section, SettingsError
-from gateway.settings.root import Origin, Reader, Settings
+from gateway.settings.root import Origin, Settings
 from gateway.settings.sources import KINDS
 
 # YAML reads `{bearer:abc}` as one key, which then holds a secret.
@@ -35,13 +32,6 @@ _KINDS = {f"({kind.kind})": kind for kind in KINDS.values()}
 _TAGS = {"(word)", "(rules)", "(constant)", "(paging)", "(wait)", "(command)", "[key]", *_KINDS}
 
 _Place = tuple[str | int, ...]
-_Apply = Callable[[Settings], Awaitable[None]]
-log = structlog.get_logger()
-
-_POLL_SECONDS = 0.25
-_LATEST_RETRY_SECONDS = 60
-_FIXED_AT_START = ("data_dir", "signing_key", "issuer", "cors_origins")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/?]*@|(?<=[?&])(user|username|password)=[^&]*")
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -78,7 +68,7 @@ def from_file(
     # A pipe can be read only once.
     if path.is_file():
         reread = partial(from_file, path, name, amend)
-        settings._origin = replace(settings.origin, file=path, content=content, reread=reread)
+        return settings.with_origin(replace(settings.origin, file=path, content=content, reread=reread))
     return settings
 
 
@@ -96,12 +86,12 @@ def check_settings(
     except ValidationError as error:
         faults += [_describe(fault) for fault in error.errors() if _place(fault["loc"]) not in reported]
         raise SettingsError(dict.fromkeys(faults)) from None
-    faults += settings.missing_prices()
-    if faults := [*faults, *settings.dangling_names(), *_script_faults(settings), *_network_faults(settings)]:
+    faults += [*settings.missing_prices(), *settings.dangling_names()]
+    faults += [*_script_faults(settings), *_network_faults(settings)]
+    if faults:
         raise SettingsError(faults)
     refill = partial(check_settings, copy.deepcopy(dict(data)), folder, name)
-    settings._origin = Origin(name, folder, files=variables.files, refill=refill)
-    return settings
+    return settings.with_origin(Origin(name, folder, files=variables.files, refill=refill))
 
 
 def _network_faults(settings: Settings) -> tuple[str, ...]:
@@ -155,9 +145,9 @@ def _is_named_section(place: _Place) -> bool:
 
 
 def _absent_when_empty(place: _Place, key: str) -> bool:
-    """A setting whose lines are all commented out is as good as absent.
+    """Whether a key with no value, as when its lines are all commented out, counts as absent.
 
-    Not so a misspelt one, a name that the user chose, or one whose absence would let more through.
+    A misspelt key does not, nor does a name that the user chose, nor a key whose absence would let more through.
     """
     if key in ("auth", "include", "mask") or {"params", "arguments", "bind"} & set(place[2:]):
         return False
@@ -187,14 +177,17 @@ def _describe(fault: ErrorDetails) -> str:
 
 
 def _keys_at(location: _Place) -> list[str]:
+    """The keys that the section at this place takes."""
     section: type[Section] = Settings
     named = False
     for part in location:
         if not named and isinstance(part, str) and part in section.model_fields:
             annotation = section.model_fields[part].annotation
             section, named = next(_sections_in(annotation), section), get_origin(annotation) is dict
+        elif named:
+            named = False  # This part is a name that the user chose.
         else:
-            section, named = section if named else _KINDS.get(str(part), section), False
+            section = _KINDS.get(str(part), section)
     return list(section.model_fields)
 
 
@@ -209,87 +202,6 @@ def _known_keys(section: type[Section] = Section) -> Iterator[str]:
     for subclass in section.__subclasses__():
         yield from subclass.model_fields
         yield from _known_keys(subclass)
-
-
-class SettingsFile:
-    """The settings in force, and the files that they follow."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.current = settings
-        self.faults: tuple[str, ...] = ()
-        """Why the files as they now stand are not in use."""
-        self._first = settings.origin
-        self._misfit = False
-        """The file is valid by itself. A mended overlay or a service that comes up may make it usable."""
-
-    async def follow(self, apply: _Apply) -> None:
-        """`apply` makes new settings `current`, or raises SettingsError and changes nothing."""
-        origin = self._first
-        seen = tried = {**origin.files, **({origin.file: origin.content} if origin.file else {})}
-        edited_at = retry_at = 0.0
-        while tried:
-            await asyncio.sleep(_POLL_SECONDS)
-            before, seen = seen, await asyncio.to_thread(_contents, tried)
-            # Wait until two reads agree: a half-written file can be valid and yet lack its policy.
-            if seen == before and (seen != tried or (self._misfit and time.monotonic() > retry_at)):
-                edited_at = edited_at if seen == tried else time.monotonic()
-                tried = await self._reload(seen, apply)
-                # Ever less often, as each try reads the documents again.
-                retry_at = time.monotonic() + min(time.monotonic() - edited_at, _LATEST_RETRY_SECONDS)
-
-    async def _reload(self, seen: Mapping[Path, bytes], apply: _Apply) -> dict[Path, bytes]:
-        """Returns the files to follow from now on, as they were when tried."""
-        first, in_force = self._first, self.current.origin
-        read: dict[Path, bytes] = {}
-        self._misfit = False
-        if first.file and not seen[first.file].strip():
-            faults: tuple[str, ...] = ("the file is empty or gone",)
-        else:
-            faults = await self._take(first.reread or in_force.refill, read, apply)
-        # A slip in the settings file must not keep a withdrawn key in use.
-        if faults and first.file and any(seen.get(path) != content for path, content in in_force.files.items()):
-            faults = tuple(dict.fromkeys(faults + await self._take(in_force.refill, read, apply)))
-        if not faults:
-            log.info("settings reloaded")
-        elif faults != self.faults:
-            log.error("the settings file is not usable; the old settings stay", faults=faults)
-        self.faults = faults
-        return {path: seen[path] for path in (first.file, *self.current.origin.files) if path and path in seen} | read
-
-    async def _take(self, reader: Reader | None, read: dict[Path, bytes], apply: _Apply) -> tuple[str, ...]:
-        """Apply what `reader` gives, or return why not."""
-        assert reader
-        valid = False
-        try:
-            settings = await asyncio.to_thread(reader, read)
-            check_change(self.current, settings)
-            valid = True
-            await apply(settings)
-        except Exception as error:  # Loading hooks runs the operator's code.
-            self._misfit |= valid
-            return error.faults if isinstance(error, SettingsError) else (f"{type(error).__name__}: {error}",)
-        return ()
-
-
-def _contents(paths: Iterable[Path]) -> dict[Path, bytes]:
-    return {path: content_of(path) for path in paths}
-
-
-def check_change(old: Settings, new: Settings) -> None:
-    """Raises SettingsError for what only a restart can change."""
-    fixed = [key for key in ("store", "redis") if _server(getattr(new, key)) != _server(getattr(old, key))]
-    fixed += [key for key in _FIXED_AT_START if getattr(new, key) != getattr(old, key)]
-    if (new.auth is None) != (old.auth is None):
-        fixed.append("auth, being set or not")
-    if old.store and new.counts_in_memory > old.counts_in_memory:
-        fixed.append("limits and caches without redis")
-    if fixed:
-        raise SettingsError(f"{key}: a change needs a restart" for key in fixed)
-
-
-def _server(url: SecretStr | None) -> str | None:
-    """A database's URL without its user and password, which may be rotated."""
-    return _URL_CREDENTIALS.sub("", url.get_secret_value()) if url else None
 
 
 def settings_faults(settings: Settings, catalog: Catalog) -> list[str]:

@@ -13,7 +13,7 @@ from gateway.api.admission import is_loopback
 from gateway.api.app import App
 from gateway.app import logs
 from gateway.app.gateway import DRAIN_SECONDS, Gateway
-from gateway.app.settings_file import check_change
+from gateway.app.reloading import check_change
 from gateway.cli import options, server
 from gateway.cli.collector import defer_full_collections
 from gateway.cli.dev import print_steps

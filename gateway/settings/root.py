@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -245,6 +245,11 @@ class Settings(Section):
     def origin(self) -> Origin:
         """Where these settings came from, and how to read them again."""
         return self._origin
+
+    def with_origin(self, origin: Origin) -> Self:
+        copy = self.model_copy()
+        copy._origin = origin
+        return copy
 
     def agent(self, name: str | None) -> AgentSettings:
         """Direct calls, and runs whose agent has left the settings, get the defaults."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gateway
-from gateway.app import settings_file
+from gateway.app import reloading
 from gateway.app.settings_file import load_settings
 from gateway.settings.base import SettingsError
 from tests.support.certificates import Authority
@@ -42,7 +42,7 @@ class Volume:
 
 @pytest.fixture
 def volume(tmp_path, monkeypatch):
-    monkeypatch.setattr(settings_file, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(reloading, "_POLL_SECONDS", 0.01)
     return Volume(tmp_path / "secrets")
 
 
