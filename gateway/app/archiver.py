@@ -21,12 +21,14 @@ from gateway.store.files import Files
 
 log = structlog.get_logger()
 
-# Few passes make large objects.
-_PASSES_IN_AFTER, _LONGEST_PAUSE_SECONDS, _RETRY_SECONDS = 24, 6 * 3600, 60
+# Passes are few, so that each writes large objects.
+_PASSES_IN_AFTER = 24
+_LONGEST_PAUSE_SECONDS = 6 * 3600
+_RETRY_SECONDS = 60
 
 
 class Archiver:
-    """Replicas share the work, and the store holds how the last pass ended."""
+    """Runs a pass of archiving when one is due. Replicas share the work, and the store holds how the last one ended."""
 
     def __init__(self, database: Database, files: Files, settings: Callable[[], Settings]) -> None:
         self._database, self._files, self._settings = database, files, settings
@@ -50,12 +52,14 @@ class Archiver:
 
     async def move_old(self) -> tuple[collections.Counter[str], str | None]:
         """One pass: how many of each kind it moved, and what went wrong."""
-        work = None
+        moved: collections.Counter[str] = collections.Counter()
         try:
             bucket = archive_bucket(self._settings())
             if bucket is None:
                 raise SettingsError("there is no `archive` in the settings")
-            await (work := _Pass(Archive(self._database, bucket), self._files, self._settings())).run()
+            work = _Pass(Archive(self._database, bucket), self._files, self._settings())
+            moved = work.moved  # It counts on as the pass runs, and is returned even if the pass fails.
+            await work.run()
             error = work.fault
         except (StoreUnavailable, Problem) as failure:
             error = str(failure)
@@ -63,10 +67,12 @@ class Archiver:
             error = "; ".join(failure.faults)
         self.is_failing = bool(error)
         await change(self._database, "UPDATE archive_state SET passed_at = clock(), error = ?", error)
-        return work.moved if work else collections.Counter(), error
+        return moved, error
 
 
 class _Pass:
+    """Applies `retention` to the archive, and then moves what is old. It holds the archive for a batch at a time."""
+
     def __init__(self, archive: Archive, files: Files, settings: Settings) -> None:
         assert settings.archive
         self._archive, self._files, self._settings = archive, files, settings
@@ -114,7 +120,8 @@ class _Pass:
         place, past = conversations.Place(), None
         while place != past:
             async with self._batch(), self._held() as held:
-                logs, place = await conversations.next_batch(held.database, self._before, past := place)
+                past = place
+                logs, place = await conversations.next_batch(held.database, self._before, past)
                 if logs:
                     self.moved["conversations"] += await conversations.move(held, self._files, logs, self._before)
 

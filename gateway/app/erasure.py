@@ -23,7 +23,7 @@ from gateway.store.files import Files
 PATIENCE_SECONDS = 60.0
 # Replicas store the rows of direct reads and of usage in batches.
 _LATE_ROWS_SECONDS = 0.3
-# A gateway that lives takes a run over first.
+# A running gateway gets this long to take over a lapsed run, before the erasure ends that run itself.
 _ORPHAN_SECONDS = TAKEOVER_SECONDS + 2
 
 
@@ -32,7 +32,7 @@ def _incomplete(why: str) -> Problem:
 
 
 class Erasure:
-    """It needs only the store, so it works in a gateway, beside one, and with none running."""
+    """Erases one user. It needs only the store, so it works in a gateway, beside one, and with none running."""
 
     def __init__(self, runner: Runner, files: Files, settings: Settings, tenant: str, user: str) -> None:
         self._runner, self._files, self._settings = runner, files, settings
@@ -85,12 +85,13 @@ class Erasure:
     async def _end_orphan(self, key: str, until: float) -> None:
         store, holder = self._runner.store, new_lease()
         if not is_half_done((await load(store, key)).conversation) and await store.claim(holder, [(key, until)]):
-            fail(run := self._runner.new_run(await load(store, key), holder), CANCELLED)
+            run = self._runner.new_run(await load(store, key), holder)
+            fail(run, CANCELLED)
             with contextlib.suppress(Conflict):
                 await run.commit()
 
     async def _from_archive(self, ignore_damaged: bool) -> None:
-        who, damage = (self._data.tenant, self._data.user), []
+        damage = []
         # Once this is held, a batch that was read before the store was erased has either been listed or given up.
         async with lease.held(self._database, urgent=True) as holder:
             if not await self._data.archived():
@@ -99,7 +100,7 @@ class Erasure:
                 raise _incomplete("an archive holds some of it, and the settings no longer name that archive")
             archive = Archive(self._database, bucket, holder)
             naming = "name IN (SELECT object FROM archive_names WHERE tenant = ? AND name = ?)"
-            async for entry in listed(self._database, naming, *who):
+            async for entry in listed(self._database, naming, self._data.tenant, self._data.user):
                 try:
                     await self._from_object(archive, entry)
                 except Damaged as error:

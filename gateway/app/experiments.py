@@ -37,12 +37,12 @@ _Key = tuple[str, str, str | None, str]
 
 
 class Experiments:
-    """All that it knows of a run is in this process, so one that another replica takes over is not counted."""
+    """Counts prompt versions and runs shadows, in memory: a run that another replica takes over is not counted."""
 
     def __init__(self, gateway: "Gateway") -> None:
         self.totals = Totals(gateway.database)
         self.models = Models(gateway.settings.models)
-        """The shadows' own, so that their failures open no breaker of a real run's."""
+        """Shadows have a pool of their own, so that their failures open no breaker for real runs."""
         self.running: dict[asyncio.Task[None], Shadow] = {}
         self._gateway, self._stopping = gateway, False
         # A run that loses its lease leaves its entry behind.
@@ -74,7 +74,8 @@ class Experiments:
         if isinstance(record.event, ev.Asked):
             self._watched[_key(state.scope)] = record.at, self._choose(record)
         elif state.at_rest and (watched := self._watched.pop(_key(state.scope), None)):
-            real, shadow = Side(state, record.at - watched[0]), watched[1]
+            asked_at, shadow = watched
+            real = Side(state, record.at - asked_at)
             if ending(state) in _NOT_THE_AGENTS_DOING:
                 return
             trial = Trial(state.scope.agent or "", state.exchange.prompt_version or "")
@@ -104,7 +105,8 @@ class Experiments:
         if shadow.dropped:
             self._count(shadow, shadow.dropped)
         else:
-            self.running[task := asyncio.create_task(self._run(shadow, real))] = shadow
+            task = asyncio.create_task(self._run(shadow, real))
+            self.running[task] = shadow
             task.add_done_callback(self.running.pop)
 
     async def _run(self, shadow: Shadow, real: Side) -> None:

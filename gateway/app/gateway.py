@@ -75,24 +75,28 @@ class Gateway:
     """The running parts, from the bottom layer up. Doors use `conversations`, `approvals`, `plans` and `tools`."""
 
     def __init__(self, settings: Settings, database: Database, serving: bool) -> None:
-        self.database, self.settings_file = database, SettingsFile(settings)
+        self.database = database
+        self.settings_file = SettingsFile(settings)
         self.probe = WriteProbe(database)
         self.closing = contextlib.AsyncExitStack()
         """Unwound at shutdown, once the runs have drained."""
         self.doors: dict[str, Any] = {}
         """Whatever a door makes on first use and keeps, by its name."""
         redis = _redis_url(settings)
-        self.keys, self.changes, self.models = KeyRing(settings), ChangeLog(database), Models(settings.models)
+        self.keys = KeyRing(settings)
+        self.changes = ChangeLog(database)
+        self.models = Models(settings.models)
         # Whoever runs a command holds the settings, and so needs no credential.
         self.callers = Callers(settings.auth if serving else None, BrowserTokens(database))
-        issuer, self.hooks = Issuer(settings.issuer, self.keys), HookRunner(load_hooks(settings))
+        issuer = Issuer(settings.issuer, self.keys)
+        self.hooks = HookRunner(load_hooks(settings))
         self.registry = Registry(settings, issuer, Path(settings.data_dir, "documents") if serving else None)
         self.registry.faults_beyond = lambda catalog: settings_faults(self.settings, catalog)
         self.cluster = Cluster(self.registry, lambda: self.settings)
         self.tools = Tools(self.registry, lambda: self.settings)
-        cache, executions, self._rates = ReadCache(redis), ExecutionLog(database), Rates(redis)
+        self._rates = Rates(redis)
         self.request_bodies = ByteBudget(lambda: self.settings.limits.bytes_in_flight)
-        """Apart from the replies' budget, since a request may wait for a reply."""
+        """Requests have a budget apart from that of replies, since a request may wait for a reply."""
         self.files = Files(database, self.tools.settings)
         vault = Vault(self.keys.secrets_keys)
         self.pipeline = Pipeline(
@@ -102,8 +106,8 @@ class Gateway:
             self.files,
             vault,
             issuer,
-            cache,
-            executions,
+            ReadCache(redis),
+            ExecutionLog(database),
             self._rates,
         )
         self.search = ToolSearch(self.tools, self.pipeline.last_success)
@@ -121,13 +125,13 @@ class Gateway:
         self.experiments = Experiments(self)
         self.erasures = ErasureWatch(database, self._forget)
         self.metrics = Metrics(self)
-        self.results = results = StoredResults(self.runner.store)
-        self.scripts = Workers(self.pipeline, lambda scope: {"result_of": partial(results.body, scope)})
+        self.results = StoredResults(self.runner.store)
+        self.scripts = Workers(self.pipeline, lambda scope: {"result_of": partial(self.results.body, scope)})
         builtins = Builtins(
             self._search,
             lambda scope: grouped(self.tools.offered(scope).values()),
             lambda name, scope: self.tools.find_offered(name, scope).tool,
-            results.whole,
+            self.results.whole,
             self.scripts.run,
             lambda: self.settings.scripts.read_size,
         )
@@ -197,7 +201,10 @@ def _redis_url(settings: Settings) -> str | None:
 
 @contextlib.asynccontextmanager
 async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIterator[Gateway]:
-    """Without `serving`, for one command beside a running gateway: it reads sources once and resumes nothing."""
+    """A gateway for the length of a block. Its parts are closed in the reverse of the order below.
+
+    Without `serving` it is for one command, which may run beside a gateway: it reads sources once and resumes nothing.
+    """
     async with contextlib.AsyncExitStack() as stack:
         gateway = Gateway(settings, await stack.enter_async_context(open_store(settings, serving=serving)), serving)
         if serving:
@@ -211,9 +218,12 @@ async def open_gateway(settings: Settings, *, serving: bool = True) -> AsyncIter
         if not serving:
             await gateway.registry.read_once()
         chores = await _serve(gateway) if serving else []
-        chores += [_repeat(gateway.runner.renew_leases, LEASE_SECONDS / 4)]
-        chores += [gateway.notices.serve(), gateway.gate.delay.watch()]
-        chores += [gateway.hooks.tell_observers(gateway.agent.recall)]
+        chores += [
+            _repeat(gateway.runner.renew_leases, LEASE_SECONDS / 4),
+            gateway.notices.serve(),
+            gateway.gate.delay.watch(),
+            gateway.hooks.tell_observers(gateway.agent.recall),
+        ]
         stack.push_async_callback(_stop, [asyncio.create_task(chore) for chore in chores])
         stack.push_async_callback(gateway.hooks.flush)
         await stack.enter_async_context(gateway.closing)

@@ -95,7 +95,7 @@ class Metrics(Collector):
         self._backlogs: list[Backlog] = []
 
     async def measure_store(self) -> None:
-        """Apart from the scrape, which must not wait for a store that is down."""
+        """This runs as a chore, since a scrape must not wait for a store that is down."""
         self._is_writable = await self._gateway.probe.fault() is None
         self._backlogs = [backlog for _, backlog in await self._gateway.webhooks.backlogs()]
 

@@ -35,7 +35,7 @@ _MOST_RUNS = 50_000
 
 @dataclass(slots=True)
 class _Stretch:
-    """A run between two rests."""
+    """The part of a run from a message or a decision to the next reply or pause."""
 
     started: float
     phase: Phase | None
@@ -80,7 +80,9 @@ class Telemetry:
         return watch
 
     def _agent(self, scope: Scope) -> str:
-        return "" if scope.agent is None else scope.agent if scope.agent in self._gateway.settings.agents else UNKNOWN
+        if scope.agent is None:
+            return ""
+        return scope.agent if scope.agent in self._gateway.settings.agents else UNKNOWN
 
     def _service_and_tool(self, call: Call) -> tuple[str, str]:
         tools = self._gateway.tools

@@ -62,7 +62,7 @@ class Webhooks:
         await asyncio.gather(*self._senders.values(), return_exceptions=True)
 
     async def _send_due(self, name: str) -> None:
-        """After a round in which nothing got through it rests, so a dead receiver's backlog costs next to nothing."""
+        """Send one receiver's messages. A pause after a round of failures keeps a dead receiver's backlog cheap."""
         rounds_failed = 0
         try:
             while webhook := next((each for each in self._settings().webhooks if receiver_of(each) == name), None):

@@ -167,6 +167,7 @@ class Outbound(Section):
         return self._network or _no_network()
 
     def on(self, network: NetworkSettings) -> Self:
+        """A copy whose requests use this `network`."""
         copy = self.model_copy()
         copy._network = network
         return copy

@@ -1,7 +1,6 @@
 """The `webhooks` section."""
 
 import base64
-import binascii
 from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
@@ -23,7 +22,7 @@ def _key_of(secret: SecretStr) -> bytes:
     text = secret.get_secret_value().removeprefix("whsec_")
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return b""
 
 
