@@ -20,7 +20,7 @@ from sidecar.keys import KeyCache
 from sidecar.refusal import Refusal
 from sidecar.request import PATH_CHARACTERS
 from sidecar.token import DEFAULT_ISSUER, FORWARDED_HEADER, HEADER
-from sidecar.used_tokens import UsedTokens, UsedTokensInMemory, UsedTokensInRedis
+from sidecar.used_tokens import UsedTokens, choose_used_tokens
 from sidecar.verifier import Verifier, expired, has_expired
 
 logger = logging.getLogger("sidecar")
@@ -68,13 +68,12 @@ class Middleware(Generic[App]):
         self._public = _public_paths(public)
         self._max_body_bytes = max_body_bytes
         self._audience = audience
-        self._forwarded_from = _listed(forwarded_from)
+        self._forwarded_from = listed(forwarded_from)
         if audience in self._forwarded_from:
             raise ValueError("forwarded_from cannot hold the service's own audience: its tokens would fit any request")
-        if used_tokens is None:
-            used_tokens = UsedTokensInMemory() if redis is None else UsedTokensInRedis(redis)
+        used_tokens = choose_used_tokens(used_tokens, redis)
         self._verifier = Verifier(audience=audience, issuer=issuer, keys=KeyCache(jwks_url), used_tokens=used_tokens)
-        self._approval = ApprovalRule(_listed(reads)) if require_approval else None
+        self._approval = ApprovalRule(listed(reads)) if require_approval else None
         self.dedupe = None if dedupe is None else Dedupe(dedupe, dedupe_expiry)
         self._on_verdict = on_verdict
         self._contract = None
@@ -151,13 +150,13 @@ def _fetches_document(context: AgentContext, head: RequestHead) -> bool:
     return by_gateway and head.method == "GET"
 
 
-def _listed(values: Iterable[str]) -> list[str]:
+def listed(values: Iterable[str]) -> list[str]:
     # Iterating over a lone string gives its letters, so `public="/health"` would make "/" public.
     return [values] if isinstance(values, str) else list(values)
 
 
 def _public_paths(public: Iterable[str]) -> frozenset[str]:
-    paths = _listed(public)
+    paths = listed(public)
     for path in paths:
         if not path.startswith("/") or "?" in path:
             raise ValueError(f"a public path starts with / and has no query, unlike {path!r}")

@@ -42,7 +42,8 @@ async def sleep(seconds: float) -> None:
 
 def detach(steps: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """On an event loop, start work that must reach its end even if its request is cancelled."""
-    _detached.add(task := asyncio.create_task(steps))
+    task = asyncio.create_task(steps)
+    _detached.add(task)
     task.add_done_callback(_detached.discard)
     return task
 

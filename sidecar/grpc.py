@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import grpc
 
-from sidecar.admission import Middleware, ReadBody
+from sidecar.admission import Middleware, ReadBody, listed
 from sidecar.binding import RequestHead
 from sidecar.blocking import run_blocking
 from sidecar.context import AgentContext, using_context
@@ -67,7 +67,7 @@ class _Guard(Middleware[None]):
             require_approval=require_approval,
             on_verdict=on_verdict,
         )
-        self._reads = {*REFLECTION_METHODS, *([reads] if isinstance(reads, str) else reads)}
+        self._reads = {*REFLECTION_METHODS, *listed(reads)}
 
     async def _check_approval_and_contract(self, context: AgentContext, head: RequestHead, read_body: ReadBody) -> None:
         if head.path not in self._reads:
@@ -202,5 +202,5 @@ async def _only(message: Any) -> AsyncIterator[Any]:
 
 def _abort(context: Any, refusal: Refusal) -> Any:
     context.set_trailing_metadata(((REFUSAL_KEY, refusal.reason),))
-    code = _CODES.get(refusal.response().status_code, grpc.StatusCode.PERMISSION_DENIED)
+    code = _CODES.get(refusal.status, grpc.StatusCode.PERMISSION_DENIED)
     return context.abort(code, refusal.detail)

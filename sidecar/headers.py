@@ -15,6 +15,11 @@ SIDECAR_HEADER = b"x-agent-sidecar"
 _SEPARATOR = re.compile(r"[^a-z0-9]")
 
 
+def signed_text(raw: bytes) -> str:
+    """Bytes of a request's head as the text that a token binds. Those that are not UTF-8 survive the round trip."""
+    return raw.decode(errors="surrogateescape")
+
+
 def fold_name(name: str) -> str:
     """One spelling for all the names that CGI-style servers read as the same header."""
     return _SEPARATOR.sub("-", name.lower())

@@ -11,6 +11,8 @@ from http import HTTPStatus
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from sidecar.refusal import problem_document
+
 MAX_HEAD_BYTES = 128 * 1024
 MAX_TARGET_BYTES = 65_535  # The most that httptools can parse.
 MAX_HEADERS = 256
@@ -166,7 +168,6 @@ class BoundedHttp(HttpToolsProtocol):
 
 def _problem(status: HTTPStatus, code: str, detail: str) -> bytes:
     # The gateway's problems have a `code`, and the sidecar's a `reason`.
-    members = {"type": "about:blank", "title": status.phrase, "status": status.value, "detail": detail}
-    body = json.dumps(members | {"code": code, "reason": code})
+    body = json.dumps(problem_document(status, detail, code) | {"code": code})
     head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/problem+json\r\nconnection: close\r\n"
     return f"{head}content-length: {len(body)}\r\n\r\n{body}".encode()

@@ -10,7 +10,7 @@ from sidecar.context import AgentContext
 from sidecar.keys import KeyCache
 from sidecar.refusal import Refusal
 from sidecar.token import DEFAULT_ISSUER, HEADER, digest
-from sidecar.used_tokens import UsedTokens, UsedTokensInMemory, UsedTokensInRedis
+from sidecar.used_tokens import UsedTokens, choose_used_tokens
 from sidecar.verifier import CLOCK_SKEW_SECONDS, Verifier, check_start
 
 __all__ = ["RecordVerifier", "Refusal"]
@@ -48,8 +48,7 @@ class RecordVerifier:
         used_tokens: UsedTokens | None = None,
         redis: str | None = None,
     ) -> None:
-        if used_tokens is None:
-            used_tokens = UsedTokensInMemory() if redis is None else UsedTokensInRedis(redis)
+        used_tokens = choose_used_tokens(used_tokens, redis)
         self._verifier = Verifier(audience=audience, issuer=issuer, keys=KeyCache(jwks_url), used_tokens=used_tokens)
         self._audience, self._max_age, self._used = audience, max_age, used_tokens
         self._require_approval = require_approval
@@ -73,15 +72,14 @@ class RecordVerifier:
             raise Refusal("approval_required", "This service takes a record only if someone has approved it.")
         if appended_at is not None and appended_at >= claims["exp"] + CLOCK_SKEW_SECONDS:
             raise Refusal("expired", "The record reached the broker after its token had expired.")
-        # By the call and not the token: each attempt at a call has a token of its own.
+        # The call is used up, and not the token, since each attempt at a call has a token of its own.
         once = f"{self._audience}:{context.call or claims['jti']}"
         too_old_at = claims["iat"] + self._max_age + CLOCK_SKEW_SECONDS
-        is_first = await self._used.claim(once, too_old_at + _RESEND_SECONDS)
-        # The time is checked last, so that the record of a use cannot lapse between the two checks.
-        if is_first and time.time() >= too_old_at:
-            raise Refusal("expired", f"The record was signed more than {self._max_age:g} seconds ago.")
-        if not is_first:
+        if not await self._used.claim(once, too_old_at + _RESEND_SECONDS):
             raise Refusal("replayed", "A record of this call has been read before.")
+        # The time is checked last, so that the record of a use cannot lapse between the two checks.
+        if time.time() >= too_old_at:
+            raise Refusal("expired", f"The record was signed more than {self._max_age:g} seconds ago.")
         return context
 
     def verify_blocking(

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
+from sidecar.admission import listed
 from sidecar.context import current_context
 from sidecar.token import FORWARDED_HEADER
 
@@ -52,7 +53,7 @@ def forward_context(origins: Iterable[str]) -> Callable[["httpx.Request"], Await
     import httpx
 
     allowed = set()
-    for origin in [origins] if isinstance(origins, str) else origins:
+    for origin in listed(origins):
         url = httpx.URL(origin)
         if url.scheme not in ("http", "https") or not url.host or url.raw_path != b"/" or url.userinfo:
             raise ValueError("an origin is a scheme, a host and perhaps a port, such as https://billing:8443")

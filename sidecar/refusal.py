@@ -62,18 +62,24 @@ class Refusal(Exception):
         self.reason = reason
         self.detail = detail
 
+    @property
+    def status(self) -> HTTPStatus:
+        return _STATUS.get(self.reason, HTTPStatus.UNAUTHORIZED)
+
     def response(self) -> JSONResponse:
-        status = _STATUS.get(self.reason, HTTPStatus.UNAUTHORIZED)
-        headers = {"X-Agent-Sidecar": self.reason, "Cache-Control": "no-store"}
-        if status is HTTPStatus.UNAUTHORIZED:
-            headers["WWW-Authenticate"] = "AgentContext"
-        if status in (HTTPStatus.CONFLICT, HTTPStatus.SERVICE_UNAVAILABLE):
-            headers["Retry-After"] = "1"
-        problem = {
-            "type": "about:blank",
-            "title": status.phrase,
-            "status": status.value,
-            "detail": self.detail,
-            "reason": self.reason,
-        }
-        return JSONResponse(problem, status.value, headers, media_type="application/problem+json")
+        response = problem_response(self.status, self.detail, reason=self.reason)
+        if self.status is HTTPStatus.UNAUTHORIZED:
+            response.headers["WWW-Authenticate"] = "AgentContext"
+        if self.status in (HTTPStatus.CONFLICT, HTTPStatus.SERVICE_UNAVAILABLE):
+            response.headers["Retry-After"] = "1"
+        return response
+
+
+def problem_document(status: HTTPStatus, detail: str, reason: str) -> dict[str, object]:
+    return {"type": "about:blank", "title": status.phrase, "status": status.value, "detail": detail, "reason": reason}
+
+
+def problem_response(status: HTTPStatus, detail: str, *, reason: str) -> JSONResponse:
+    """Its header tells the gateway that the sidecar answered, and not the service."""
+    headers = {"X-Agent-Sidecar": reason, "Cache-Control": "no-store"}
+    return JSONResponse(problem_document(status, detail, reason), status.value, headers, "application/problem+json")

@@ -7,6 +7,7 @@ from starlette.types import Message, Receive, Scope
 
 from sidecar.binding import RequestHead
 from sidecar.capacity.byte_budget import Share
+from sidecar.headers import signed_text
 from sidecar.refusal import Refusal
 
 _ROOM_SECONDS = 20
@@ -57,16 +58,12 @@ def request_head(scope: Scope) -> RequestHead:
     raw_path = scope.get("raw_path")
     return RequestHead(
         method=scope.get("method", "GET"),
-        path=_text(raw_path) if raw_path else quote(scope["path"], safe=PATH_CHARACTERS),
-        query=_text(scope.get("query_string", b"")),
-        headers=[(name.decode("latin-1"), _text(value)) for name, value in scope["headers"]],
+        path=signed_text(raw_path) if raw_path else quote(scope["path"], safe=PATH_CHARACTERS),
+        query=signed_text(scope.get("query_string", b"")),
+        headers=[(name.decode("latin-1"), signed_text(value)) for name, value in scope["headers"]],
         path_is_raw=bool(raw_path),
     )
 
 
 def too_large(limit: int) -> Refusal:
     return Refusal("body_too_large", f"A signed body may have at most {limit} bytes.")
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")

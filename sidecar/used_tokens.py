@@ -64,3 +64,10 @@ class UsedTokensInRedis:
         except StoreDown as error:
             logger.warning("Could not record a token's use: %s", error)
             raise Refusal("replay_store_unavailable", "The record of used tokens cannot be reached.") from None
+
+
+def choose_used_tokens(own: UsedTokens | None, redis: str | None) -> UsedTokens:
+    """What the options `used_tokens` and `redis` add up to."""
+    if own is not None:
+        return own
+    return UsedTokensInMemory() if redis is None else UsedTokensInRedis(redis)

@@ -59,7 +59,8 @@ class AcceptingServer(uvicorn.Server):
                     loop.call_later(_PAUSE_SECONDS, self._listen, listener)
                 self._is_short = bool(lack)
                 return
-            self._opening.add(task := loop.create_task(self._open(connection)))
+            task = loop.create_task(self._open(connection))
+            self._opening.add(task)
             task.add_done_callback(self._opening.discard)
 
     async def _open(self, connection: socket.socket) -> None:

@@ -40,11 +40,11 @@ class _Waiter(NamedTuple):
 class _Queue:
     waiters: deque[_Waiter] = field(default_factory=deque)
     served: float = 0
-    """How many it has had admitted lately."""
+    """How many of its waiters were admitted lately. The count halves each second."""
 
     @property
     def patience(self) -> float:
-        """A party with only a few waiting is not the cause."""
+        """How long a waiter may wait while work is shed. A party with few waiters is not the cause of the load."""
         return _LONGEST_WAIT_SECONDS if len(self.waiters) > _FEW else BURST_SECONDS
 
     @property
@@ -63,7 +63,7 @@ class Gate:
     def __init__(
         self,
         burst_seconds: Callable[[], float] = lambda: BURST_SECONDS,
-        is_backed_up: Callable[[], bool] = bool,
+        is_backed_up: Callable[[], bool] = lambda: False,
         least_rate: float = 10,
     ) -> None:
         self.delay = LoopDelay()

@@ -26,10 +26,11 @@ from sidecar.middleware import AgentContextMiddleware
 from sidecar.proxy.connections import Connections
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.headers import request_headers
-from sidecar.proxy.outcomes import Outcome, failure_reply, problem
+from sidecar.proxy.outcomes import Outcome, failure_reply
 from sidecar.proxy.spans import open_exporter
 from sidecar.proxy.tracing import join_trace
 from sidecar.proxy.websocket import relay_websocket
+from sidecar.refusal import problem_response
 from sidecar.token import HEADER
 
 logger = logging.getLogger("sidecar.proxy")
@@ -44,10 +45,9 @@ class Proxy:
     def __init__(self, upstream: str, *, timeout: float = 300, **checks: Any) -> None:
         self._metrics = CollectorRegistry()
         ProcessCollector(registry=self._metrics)
-        verdicts = Counter("toolway_sidecar_verdicts", "Requests judged", ["verdict"], registry=self._metrics)
-        outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
-        self._verdicts, self._outcomes = verdicts, outcomes
-        self._shed = verdicts.labels("overloaded")
+        self._verdicts = Counter("toolway_sidecar_verdicts", "Requests judged", ["verdict"], registry=self._metrics)
+        self._outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
+        self._shed = self._verdicts.labels("overloaded")
         self.upstream = Upstream(upstream, timeout, self._on_outcome)
         self.gate = Gate(least_rate=200)
         delay = Gauge("toolway_sidecar_loop_delay_seconds", "How late the event loop is", registry=self._metrics)
@@ -95,7 +95,7 @@ class Proxy:
             return JSONResponse({"status": "ready"})
         if route == "metrics":
             return Response(generate_latest(self._metrics), media_type=CONTENT_TYPE_LATEST)
-        return problem(
+        return problem_response(
             HTTPStatus.NOT_FOUND, "The sidecar's routes are healthz, readyz and metrics.", reason="not_found"
         )
 
@@ -153,7 +153,7 @@ class Proxy:
 
 
 def _tenant(headers: RawHeaders) -> str | None:
-    """As the token claims it. This only picks a queue, and verifying is the cost that shedding saves."""
+    """The tenant that the token claims, unverified. It only picks a queue, and shedding exists to save verifying."""
     try:
         token = dict(headers)[_TOKEN]
         return str(json.loads(base64url_decode(token.split(b".")[1]).decode()).get("tenant"))

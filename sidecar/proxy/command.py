@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from sidecar.token import DEFAULT_ISSUER
+
 sidecar = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -30,7 +32,7 @@ def run(
     jwks: Annotated[str, _option("jwks", "URL", "The gateway's /.well-known/jwks.json.")],
     host: Annotated[str, _option("host", "ADDRESS", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, _option("port", "PORT", "The port, for plain HTTP/1.1.", min=0, max=65535)] = 9000,
-    issuer: Annotated[str, _option("issuer", "NAME", "The gateway's issuer setting.")] = "toolway",
+    issuer: Annotated[str, _option("issuer", "NAME", "The gateway's issuer setting.")] = DEFAULT_ISSUER,
     mode: Annotated[
         Literal["require", "optional"],
         _option("mode", None, "`optional` also passes requests with no token, but none with a bad one."),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from starlette.types import Scope
 
 from sidecar.context import AgentContext
-from sidecar.headers import SIDECAR_HEADER, RawHeaders
+from sidecar.headers import SIDECAR_HEADER, RawHeaders, signed_text
 
 _HOP_BY_HOP = frozenset(
     {
@@ -61,10 +61,6 @@ def reply_headers(raw: Iterable[tuple[bytes, bytes]]) -> RawHeaders:
     return [pair for pair in headers if pair[0] not in _NOT_RELAYED and pair[0] not in named]
 
 
-def text(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")
-
-
 def _named_by_connection(headers: RawHeaders) -> set[bytes]:
     named = {word.strip().lower() for name, value in headers if name == b"connection" for word in value.split(b",")}
     return named - _ADDRESS_AND_FRAMING
@@ -75,4 +71,4 @@ def _is_verified(name: bytes, context: AgentContext | None) -> bool:
     if context is None:
         return False
     signed = context.claims.get("headers_sha256") or {}
-    return name.startswith(b"x-agent-") or name == b"cookie" or text(name) in signed
+    return name.startswith(b"x-agent-") or name == b"cookie" or signed_text(name) in signed

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 from sidecar.capacity.gate import retry_after
 from sidecar.capacity.shortage import shortage_on_connecting
 from sidecar.proxy.connections import Unreachable
+from sidecar.refusal import problem_response
 
 Failure = Literal["upstream_unreachable", "upstream_failed", "overloaded"]
 Outcome = Literal["answered", "broke_off", "client_left"] | Failure
@@ -29,13 +30,7 @@ def failure_of(error: Exception) -> Failure:
 
 
 def failure_reply(failure: Failure) -> JSONResponse:
-    reply = problem(*_PROBLEMS[failure], reason=failure)
+    reply = problem_response(*_PROBLEMS[failure], reason=failure)
     if failure == "overloaded":
         reply.headers.update(retry_after())
     return reply
-
-
-def problem(status: HTTPStatus, detail: str, *, reason: str) -> JSONResponse:
-    body = {"type": "about:blank", "title": status.phrase, "status": status.value, "detail": detail, "reason": reason}
-    headers = {"X-Agent-Sidecar": reason, "Cache-Control": "no-store"}
-    return JSONResponse(body, status.value, headers, media_type="application/problem+json")

@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 from wsgiref.types import WSGIEnvironment
 
 from sidecar.binding import RequestHead
+from sidecar.headers import signed_text
 from sidecar.refusal import Refusal
 from sidecar.request import PATH_CHARACTERS, too_large
 
@@ -63,7 +64,7 @@ def _encoded(path: str) -> str:
 
 
 def _text(value: str) -> str:
-    return value.encode("latin-1").decode(errors="surrogateescape")
+    return signed_text(value.encode("latin-1"))
 
 
 class BufferedBody:
