@@ -231,13 +231,20 @@ async def test_a_full_store_shows_with_nobody_asking_for_readiness(world, monkey
     async def is_writable(value):
         return (await scrape(gateway))("store_writable") == value
 
+    async def makes_room():
+        try:
+            await change(database, "PRAGMA max_page_count = 1000000")
+        except StoreUnavailable:  # It shared a commit with a probe, which found the store full.
+            return False
+        return True
+
     count = await scrape(gateway)
     assert 0 < count("store_disk_free_bytes") < count("store_disk_size_bytes")
     await change(database, f"PRAGMA max_page_count = {pages + 5}")
     with pytest.raises(StoreUnavailable):
         await change(database, "INSERT INTO probes VALUES ('large', ?)", bytes(100_000))
     await eventually(lambda: is_writable(0))
-    await change(database, "PRAGMA max_page_count = 1000000")
+    await eventually(makes_room)
     await eventually(lambda: is_writable(1))
 
 

@@ -141,6 +141,7 @@ def test_a_missing_extra_is_a_warning(monkeypatch, caplog):
     assert open_exporter("toolway") is None and "`otel` extra" in caplog.text
 
 
+@pytest.mark.real
 def test_opentelemetry_is_not_imported_unless_switched_on(tmp_path):
     program = """
 import asyncio, sys, gateway, sidecar.proxy.app

@@ -42,11 +42,13 @@ def test_a_port_in_use_exits_1():
     assert (result.exit_code, "Cannot listen" in result.output) == (1, True)
 
 
+@pytest.mark.real
 def test_importing_the_command_loads_no_server():
     code = "import sidecar.proxy.command, sys; print({'aiohttp', 'uvicorn', 'prometheus_client'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.mark.real
 async def test_the_command_runs_without_the_gateways_heavy_parts(tmp_path):
     program = (sys.executable, "-X", "importtime", "-m", "gateway.cli", "sidecar")
     async with started(tmp_path, *NEEDED, "--port", 0, program=program) as command:
@@ -57,6 +59,7 @@ async def test_the_command_runs_without_the_gateways_heavy_parts(tmp_path):
     assert ("aiohttp" in imported, heavy & imported) == (True, set())
 
 
+@pytest.mark.real
 async def test_the_process_checks_counts_logs_and_drains(tmp_path, issuer):
     arrived, finish = asyncio.Event(), asyncio.Event()
 
