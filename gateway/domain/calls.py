@@ -62,7 +62,8 @@ class Scope:
     @property
     def writer(self) -> tuple[str, ...]:
         """Whose earlier writes a new one is judged with, for totals and repeats."""
-        return (self.caller.tenant, self.caller.user, *[self.conversation or ""] * self.alone)
+        user = self.caller.tenant, self.caller.user
+        return (*user, self.conversation or "") if self.alone else user
 
 
 @dataclass(frozen=True, slots=True)
@@ -271,8 +272,12 @@ class Call:
 
     @property
     def state(self) -> CallState:
-        if self.result or self.accepted or self.intent:
-            return "finished" if self.result else "accepted" if self.accepted else "sending"
+        if self.result:
+            return "finished"
+        if self.accepted:
+            return "accepted"
+        if self.intent:
+            return "sending"
         if self.decision:
             return "approved" if self.decision.approved else "denied"
         return "held" if self.hold else "requested"
@@ -308,6 +313,11 @@ class Call:
     @property
     def is_atomic(self) -> bool:
         return self.plan is not None and self.plan.atomic
+
+    @property
+    def is_planned_undo(self) -> bool:
+        """Whether an atomic plan added it to undo a step. An undo that a person asks for belongs to no plan."""
+        return self.plan is not None and self.undoes is not None
 
     @property
     def was_sent(self) -> bool:

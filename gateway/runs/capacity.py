@@ -17,9 +17,9 @@ class Arrival:
     is_shed: bool = False
     """It may decide, cancel or attach to work that is under way, but may begin nothing."""
     retry_after: Mapping[str, str] | None = None
-    """The header, if it was refused for lack of room."""
+    """The `Retry-After` header, if the request was refused for lack of room."""
     work: Scope | None = None
-    """Of the run that it has begun or attached to. From then on it must not be told to try again."""
+    """The scope of the run that it has begun or attached to. From then on it must not be told to try again."""
 
 
 arrival: ContextVar[Arrival | None] = ContextVar("arrival", default=None)
@@ -37,19 +37,22 @@ def overloaded(detail: str = "The gateway can take no more work now.") -> Proble
 
 
 class Shares:
-    """How much work each tenant has under way."""
+    """Counts the runs and direct reads that are under way in this process, for each tenant and in all."""
 
     def __init__(self) -> None:
+        self.total = 0
         self._held: Counter[str] = Counter()
 
     def add(self, scope: Scope, count: int) -> None:
-        self._held[tenant := scope.caller.tenant] += count
+        tenant = scope.caller.tenant
+        self.total += count
+        self._held[tenant] += count
         if not self._held[tenant]:
             del self._held[tenant]
 
-    def has_room(self, scope: Scope, in_use: int, limit: int) -> bool:
+    def has_room(self, scope: Scope, limit: int) -> bool:
         """One tenant may use the whole limit. A margin beyond it is kept for those with less than an even share."""
         tenant = scope.caller.tenant
         tenants = len(self._held) + (tenant not in self._held)
         is_modest = tenants > 1 and self._held[tenant] < limit / tenants
-        return in_use < limit * (1.25 if is_modest else 1)
+        return self.total < limit * (1.25 if is_modest else 1)

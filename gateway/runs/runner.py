@@ -36,7 +36,8 @@ CANCELLED = ev.Failed("cancelled", WAS_CANCELLED)
 _GIVEN_UP = ev.Failed("interrupted", "The run was interrupted too many times, and was given up.")
 # No notice tells that the store is down, and a client that waits for another replica's run must hear of that.
 _CHECK_STORE_SECONDS = 2
-_RESUMED_AT_ONCE, _RESUMING = 16, object()
+_RESUMED_AT_ONCE = 16
+_RESUMING = object()  # At the gate, the runs that are taken over queue as if they were one more tenant.
 _WAIT_FOR_REST_SECONDS = 60
 _RESTS = ev.Paused | ev.Answered | ev.Failed
 
@@ -66,13 +67,14 @@ class Runner:
         self.gate = Gate(lambda: settings().limits.queue_time, store.is_backed_up)
         self._shares = Shares()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._starting = self._reading = self._following = 0
+        self._reading = self._following = 0
         self._stop_by, self._stopped = math.inf, False
         self._seen_lapsed: dict[tuple[str, float], float] = {}
 
     @property
     def active(self) -> int:
-        return len(self._live) + self._starting
+        """How many runs are starting or under way."""
+        return self._shares.total - self._reading
 
     @property
     def draining(self) -> bool:
@@ -101,7 +103,8 @@ class Runner:
 
         A run that only carries out a decision is not new, and is refused by nothing but a drain.
         """
-        self.check_room(scope := run.scope, is_new)
+        scope = run.scope
+        self.check_room(scope, is_new)
 
         async def begin() -> None:
             try:
@@ -112,11 +115,9 @@ class Runner:
             except StoreUnavailable as error:
                 raise OutcomeUnknown(run.scope) if error.in_doubt else error from None
             finally:
-                self._starting -= 1
                 self._shares.add(scope, -1)
             self._launch(run)
 
-        self._starting += 1
         self._shares.add(scope, 1)
         note_work(scope)
         await asyncio.shield(self._spawn(begin()))
@@ -148,6 +149,7 @@ class Runner:
             self._following -= 1
 
     async def _follow(self, cursor: Cursor, until: Until, watch: Watch) -> AsyncIterator[list[Item]]:
+        """Reads a run's feed while this process has the run, and the store at other times."""
         state, run, finished_with = cursor.conversation, cursor.run, None
         while True:
             live = self._live.get(cursor.key)
@@ -177,7 +179,8 @@ class Runner:
                     records.append(Recorded(event, state, at))
                 if state.seq == cursor.through and state.at_rest and not isinstance(event, _RESTS):
                     # A new message withdrew the calls that waited. No event ends that exchange, so one is made up.
-                    records.append(Recorded(event := ev.Paused(), state, at))
+                    event = ev.Paused()
+                    records.append(Recorded(event, state, at))
                 if until == "rest" and state.seq >= cursor.through and isinstance(event, _RESTS):
                     yield records
                     return
@@ -224,21 +227,32 @@ class Runner:
 
         The wait lets a living owner renew after a stall, its own or the store's. It lets a frozen one's tokens expire.
         """
-        room = self._settings().limits.active_runs - self.active
-        if room <= 0 or self.draining:
+        if not (room := self._room_to_resume()):
             return
-        lapsed, now = await self.store.lapsed(room + len(self._live)), time.monotonic()
-        seen = self._seen_lapsed = {it: self._seen_lapsed.get(it, now) for it in lapsed if it[0] not in self._live}
-        due = [it for it, since in seen.items() if it[1] == 0 or now - since >= TAKEOVER_SECONDS][:room]
+        lapsed = await self.store.lapsed(room + len(self._live))
+        due = self._due_for_takeover(lapsed)[:room]
         for start in range(0, len(due), _RESUMED_AT_ONCE):
             some = due[start : start + _RESUMED_AT_ONCE]
             # They take turns with new work. What is not claimed now is left for the next round, or another replica.
             turns = await asyncio.gather(*(self.gate.wait(_RESUMING) for _ in some if not self.gate.enter()))
-            room = self._settings().limits.active_runs - self.active
-            if room <= 0 or self.draining:
+            if not (room := self._room_to_resume()):
                 return
-            claimed = await self.store.claim(lease := new_lease(), some[: min(room, len(some) - turns.count(False))])
+            lease, let_in = new_lease(), len(some) - turns.count(False)
+            claimed = await self.store.claim(lease, some[: min(room, let_in)])
             await asyncio.gather(*(self._resume(key, lease, cancelled) for key, cancelled in claimed))
+
+    def _room_to_resume(self) -> int:
+        return 0 if self.draining else max(0, self._settings().limits.active_runs - self.active)
+
+    def _due_for_takeover(self, lapsed: Sequence[tuple[str, float]]) -> list[tuple[str, float]]:
+        """Each lapsed lease is a log's key and the lease's end, which is 0 if its owner released it."""
+        now = time.monotonic()
+        self._seen_lapsed = {
+            (key, end): self._seen_lapsed.get((key, end), now) for key, end in lapsed if key not in self._live
+        }
+        return [
+            (key, end) for (key, end), since in self._seen_lapsed.items() if end == 0 or now - since >= TAKEOVER_SECONDS
+        ]
 
     async def drain(self, seconds: float) -> None:
         """Let running work end. What outlasts the wait, or would, is left for another process to resume."""
@@ -262,7 +276,7 @@ class Runner:
 
     def check_room(self, scope: Scope, is_new: bool = True) -> None:
         request, limit = arrival.get(), self._settings().limits.active_runs
-        is_full = (request and request.is_shed) or not self._shares.has_room(scope, self.active + self._reading, limit)
+        is_full = (request and request.is_shed) or not self._shares.has_room(scope, limit)
         if self.draining or (is_new and is_full):
             raise overloaded()
 
@@ -304,7 +318,8 @@ class Runner:
 
     def _launch(self, run: Run) -> None:
         self.cancel(run.key)  # An older run of this conversation has lost its lease, and may not know yet.
-        self._live[run.key], run.stop_by = run, self._stop_by
+        self._live[run.key] = run
+        run.stop_by = self._stop_by
         self._shares.add(run.conversation.scope, 1)
         self._spawn(self._drive(run))
 
@@ -358,6 +373,7 @@ class Runner:
 
 
 def fail(run: Run, failure: ev.Failed) -> None:
-    if run.conversation.phase not in ("idle", "failed"):
+    """Ends the exchange and its open calls, unless it has ended already."""
+    if not run.conversation.has_ended:
         abandon_calls(run, "withdrawn", failure.detail)
         run.add(failure)

@@ -94,7 +94,7 @@ class Step:
     @property
     def own_calls(self) -> list[Call]:
         """Without the steps that its scripts planned, and without undos."""
-        return [call for call in self.calls if not call.script and not (call.plan and call.undoes)]
+        return [call for call in self.calls if not call.script and not call.is_planned_undo]
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +104,7 @@ class Exchange:
     asked: ev.Asked
     seq: int
     withdrew: tuple[Call, ...] = ()
+    """The calls that were waiting for approval, and that this message withdrew."""
     steps: tuple[Step, ...] = ()
     rule: ev.RuleMatch | None = None
     answer: ev.Drafted | None = None
@@ -157,7 +158,13 @@ class Conversation:
 
     @property
     def at_rest(self) -> bool:
+        """Whether no run is at work: the exchange has ended, or waits for a person."""
         return self.phase in AT_REST
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it is at rest with no call waiting."""
+        return self.phase in ("idle", "failed")
 
     @property
     def exchange(self) -> Exchange:
@@ -215,6 +222,7 @@ def with_secrets(conversation: Conversation, secrets: Mapping[str, Secrets | Non
 
 
 def _changes(before: Conversation, event: ev.Event) -> dict[str, Any]:
+    """The fields of the conversation that the event sets, apart from its phase and counters."""
     more: dict[str, Any] = {}
     match event:
         case ev.Asked():
@@ -252,7 +260,7 @@ def _changes(before: Conversation, event: ev.Event) -> dict[str, Any]:
 
 
 def _settled(exchange: Exchange, calls: tuple[Call, ...]) -> Exchange:
-    """Only an exchange's last step can have been detached."""
+    """With a branch's reported calls in place of its pending ones. Only its last step can have been detached."""
     if not exchange.steps or calls[0].id not in exchange.steps[-1].places:
         return exchange
     # Those that ended before they were detached keep their results, which a report only has in short.
@@ -282,10 +290,8 @@ def _exchange_after(before: Conversation, event: ev.Event) -> Exchange:
             return _with_calls(exchange, before.calls[:end] + calls + before.calls[end:])
         case ev.Regenerated(scope, schemas):
             wrote = [number for number, step in enumerate(exchange.steps, 1) if any(call.intent for call in step.calls)]
-            kept, asked = (
-                exchange.steps[: max(wrote, default=0)],
-                replace(exchange.asked, scope=scope, answer_schemas=schemas),
-            )
+            kept = exchange.steps[: max(wrote, default=0)]
+            asked = replace(exchange.asked, scope=scope, answer_schemas=schemas)
             again = Exchange(asked, exchange.seq, steps=kept, steps_kept=len(kept))
             return replace(again, rule=exchange.rule if kept else None, news=exchange.news + exchange.reports)
         case ev.CallerReturned(caller):
@@ -318,16 +324,15 @@ def _call_after(call: Call, event: ev.CallEvent) -> Call:
         case ev.Held():
             after = replace(call, hold=event.hold)
         case ev.Decided():
-            after, move = replace(call, decision=event.decision), "approved" if event.decision.approved else "denied"
+            after = replace(call, decision=event.decision)
+            move = "approved" if event.decision.approved else "denied"
         case ev.Sending():
             after = replace(call, intent=event.intent)
         case ev.Accepted():
             after = replace(call, accepted=event.result)
         case ev.Finished():
-            after, move = (
-                replace(call, result=event.result, accepted=None),
-                move if event.result.outcome in SENT_OUTCOMES else "dropped",
-            )
+            after = replace(call, result=event.result, accepted=None)
+            move = "finished" if event.result.outcome in SENT_OUTCOMES else "dropped"
     if CALL_MOVES[call.state].get(move) != after.state:
         raise IllegalMove(f"{move} cannot happen to a call that is {call.state}")
     return after
