@@ -24,7 +24,10 @@ _REDIS_PATIENCE_SECONDS = 1
 
 
 class ReadCache:
-    """A generation of the service, and one of its tenant, are part of every key. Clearing moves one on, everywhere."""
+    """Every key holds a counter for its service, and one for its tenant at that service.
+
+    Clearing raises a counter, so that the old keys are never asked for again. Replicas share the counters in Redis.
+    """
 
     def __init__(self, redis_url: str | None) -> None:
         self._results: cachetools.TLRUCache[tuple[Any, ...], tuple[Result, float, int]] = cachetools.TLRUCache(

@@ -42,6 +42,7 @@ class JobFollower:
     progress: Progress | None
     _polls: int = 0
     _first: Prepared | None = None
+    """The call that began the job, if the job is polled at a link."""
 
     async def run(self) -> Result:
         job = self.accepted.job

@@ -9,7 +9,7 @@ import discovery
 from gateway.calls.prepared import Prepared
 from gateway.calls.results import fit
 from gateway.calls.secrets import may_hold_secrets
-from gateway.domain.calls import Call, CallRejected, NestedCall, Result, Scope, new_call_id
+from gateway.domain.calls import STANDING_OUTCOMES, Call, CallRejected, NestedCall, Result, Scope, new_call_id
 from gateway.domain.errors import Problem
 from gateway.domain.files import File
 from gateway.domain.secrets import Secrets
@@ -34,7 +34,7 @@ class Progress(Protocol):
 
 @dataclass
 class NestedCalls:
-    """Those of one outer call. None outlives it, and none can wait for a person.
+    """Makes the calls within one outer call. None outlives the outer call, and none can wait for a person.
 
     A write is possible only inside a write, whose stored intent and lease then cover it.
     """
@@ -47,9 +47,9 @@ class NestedCalls:
     progress: Progress | None
     depth: int
     known: Secrets | None = None
-    """Those of the outer call, which it may hand on."""
+    """The secrets of the outer call, which it may hand on."""
     secrets: list[Secrets] = field(default_factory=list)
-    """Those of the calls that were made, which the outer call's result may repeat."""
+    """The secrets of the calls that were made, which the outer call's result may repeat."""
     _shown: list[NestedCall] = field(default_factory=list)
     _writes: list[NestedCall] = field(default_factory=list)
     _files: list[File] = field(default_factory=list)
@@ -93,7 +93,7 @@ class NestedCalls:
             # A file that was only read along the way is no part of the result.
             said = json_text(result.body)
             result = replace(result, files=(*result.files, *(file for file in self._files if file.id in said)))
-        left = [it for it in self._writes if it.outcome in ("done", "accepted", "unknown")]
+        left = [it for it in self._writes if it.outcome in STANDING_OUTCOMES]
         doubts = [it for it in left if it.outcome == "unknown" or result.outcome != "done"]
         if not (unsettled := doubts or [it for it in left if it.outcome == "accepted"]):
             return result
@@ -108,7 +108,8 @@ class NestedCalls:
         try:
             await self.pipeline.spend(self.scope)
             call, prepared = await self.pipeline.check(name, text, self.scope, known=self.known)
-            self.secrets += [call.secrets] if call.secrets else []
+            if call.secrets:
+                self.secrets.append(call.secrets)
             prepared = self._admit(prepared, link)
             if writes := prepared.entry.writes:
                 result = replace(result, outcome="unknown")  # Stands if it is stopped on its way.
@@ -164,8 +165,10 @@ class NestedCalls:
         )
         self._count += 1
         self._files += call.result.files
-        self._writes += [made] if writes else []
-        self._shown += [made] if writes or self._count <= _MOST_SHOWN else []
+        if writes:
+            self._writes.append(made)
+        if writes or self._count <= _MOST_SHOWN:
+            self._shown.append(made)
         if self.progress:
             self.progress(self.outer_id, made, self._count)
         key = scope.conversation and conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation)

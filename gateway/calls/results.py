@@ -74,9 +74,10 @@ def with_page(result: Result, page: Page | None) -> Result:
 
 
 def short_error(body: Any) -> Any:
-    return fit(
-        _without_traces(fit(body, 50 * _ERROR_TOKENS)[0] if isinstance(body, list | dict) else body), _ERROR_TOKENS
-    )[0]
+    """An error's body without its stack traces, cut to a few lines."""
+    if isinstance(body, list | dict):
+        body = fit(body, 50 * _ERROR_TOKENS)[0]  # A first cut bounds the search for traces.
+    return fit(_without_traces(body), _ERROR_TOKENS)[0]
 
 
 def _without_traces(value: Any) -> Any:
@@ -145,6 +146,7 @@ class _Cutter:
 
 
 def _attempt(value: Any, generosity: int, tokens: int) -> tuple[Any] | None:
+    """The cut value, or None if it does not fit. It comes in a tuple, since the value itself may be None."""
     try:
         cut = _Cutter(generosity, tokens * _MOST_CHARACTERS_IN_A_TOKEN).cut(value)
     except _OverBudget:

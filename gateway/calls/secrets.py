@@ -77,7 +77,7 @@ def revealed(call: Call, secrets: Secrets | None = None) -> Call:
 
 
 def is_sealed(call: Call) -> bool:
-    """Whether the store may have values for it. An undo's templates may yet read those of its step."""
+    """Whether the store may hold encrypted values for the call. An undo's templates may read those of its step."""
     return bool(call.undoes and call.references) or has_placeholder([call.arguments, call.references, call.undo])
 
 

@@ -19,7 +19,7 @@ _GONE = Result("refused", error="Not sent: this run's calls were being answered 
 
 
 class StandIns:
-    """Those of this process. A scope stores its stand-in's name, so a run that outlives one still sends nothing."""
+    """The stand-ins of this process. A scope stores the name, so a run that outlives its stand-in sends nothing."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, StandIn] = {}

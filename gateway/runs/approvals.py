@@ -65,7 +65,7 @@ class Approvals:
     async def page(
         self, caller: Caller, waiting: bool, after: Place | None, limit: int
     ) -> tuple[list[Approval], Place | None]:
-        """With the place to go on from, if there may be more.
+        """A page of the approvals that this caller may see, with the place to go on from if there may be more.
 
         No index knows who may see a call. A page of decided ones is therefore cut short once it has read its share.
         """
@@ -135,7 +135,10 @@ class Approvals:
             if _signed_in_again(caller, door, run.scope):
                 run.add(ev.CallerReturned(caller))
             first = found[0][1].call
-            ending = _last_denials(now.conversation.calls, verdicts) if ends_plan is None else [first] * ends_plan
+            if ends_plan is None:
+                ending = _last_denials(now.conversation.calls, verdicts)
+            else:
+                ending = [first] if ends_plan else []
             _add_decisions(run, caller, door, verdicts, {plan_id(run.conversation.calls, call) for call in ending})
             for call in ending or [first]:
                 _drop_other_steps(run, caller, call, also_left_out, bool(ending))
@@ -186,9 +189,8 @@ class Approvals:
         scope, hold = approval.scope, approval.call.hold
         assert hold
         for_others = caller.approves_for_others and not policy.is_requester(caller, scope.caller)
-        if not (caller.only_agent in (None, scope.agent) or for_others) or not policy.may_see(
-            caller, scope.caller, hold
-        ):
+        reaches_agent = for_others or caller.only_agent in (None, scope.agent)
+        if not reaches_agent or not policy.may_see(caller, scope.caller, hold):
             return None
         if exposure.conceals(self.tools.settings(), scope):
             return replace(approval, call=exposure.concealed_call(approval.call))

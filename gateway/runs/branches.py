@@ -28,6 +28,7 @@ def outlives_a_message(conversation: Conversation) -> bool:
 
 
 def detach(runner: Runner, run: Run) -> None:
+    """Moves the run's open calls to a new branch, which is stored with the run's first commit."""
     name, state = uuid.uuid4().hex, run.conversation
     branch = run.branch = runner.new_run(Cursor(branch_key(name), Conversation()))
     branch.add(replace(state.exchange.asked, earlier=(), files=(), branch=name), ev.Requested(state.calls))
@@ -50,7 +51,7 @@ async def report(runner: Runner, key: str) -> None:
     """Tell a branch's conversation how it ended, once. If that conversation is busy, `report_all` does it later."""
     store = runner.store
     ended = (await load(store, key)).conversation
-    if ended.latest is None or ended.phase not in ("idle", "failed") or not (name := ended.exchange.asked.branch):
+    if ended.latest is None or not ended.has_ended or not (name := ended.exchange.asked.branch):
         return
     caller = ended.scope.caller
     now = await load(store, conversation_key(caller.tenant, caller.user, ended.scope.conversation or ""))
@@ -58,7 +59,9 @@ async def report(runner: Runner, key: str) -> None:
         return
     if now.conversation.latest:
         tokens = max(_REPORT_TOKENS // len(ended.calls), _LEAST_TOKENS)
-        run, once = runner.new_run(now), RequestRow(digest("report", key), now.key, now.conversation.seq, "")
+        # The store takes a request's key only once, so two replicas cannot both report.
+        once = RequestRow(digest("report", key), now.key, now.conversation.seq, "")
+        run = runner.new_run(now)
         run.add(ev.Reported(name, tuple(_in_short(call, tokens) for call in ended.calls)))
         try:
             await run.begin(once)

@@ -63,13 +63,14 @@ def agree(real: Side, shadow: Side, relays: Collection[str]) -> bool:
 
 def _asked_for(side: Side, relays: Collection[str]) -> Counter[str]:
     """Each read counts once, and each write as often as it was asked for."""
-    reads, writes = set[str](), list[str]()
+    reads, writes = list[str](), list[str]()
     for call in side.state.exchange.calls:
         inner = call.result.calls if call.result else ()
         for each in inner if call.name in relays else (call,):
             if each.outcome in (None, *SENT_OUTCOMES):
-                (writes.append if call.writes else reads.add)(each.name + json_text(sorted_keys(each.arguments)))
-    return Counter([*reads, *writes])
+                request = each.name + json_text(sorted_keys(each.arguments))
+                (writes if call.writes else reads).append(request)
+    return Counter([*set(reads), *writes])
 
 
 def compared(real: Side, shadow: Side, agrees: bool) -> Counts:

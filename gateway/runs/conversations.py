@@ -49,9 +49,8 @@ class Conversations:
     """Turns a request into a run, and gives a cursor from which to follow it."""
 
     def __init__(self, pipeline: Pipeline, runner: Runner, approvals: Approvals, admit: Admit) -> None:
-        self._approvals, self._admit = approvals, admit
         self.store, self.repeats = runner.store, repeats.Repeats(runner.store)
-        self._pipeline, self._runner, self._rates = pipeline, runner, pipeline.rates
+        self._pipeline, self._runner, self._approvals, self._admit = pipeline, runner, approvals, admit
         self._tools, self._settings, self._files = pipeline.tools, pipeline.tools.settings, pipeline.files
 
     def agents(self, caller: Caller) -> dict[str, AgentSettings]:
@@ -80,20 +79,21 @@ class Conversations:
         seen: int | None = None,
         answer_schema: answers.Json | None = None,
     ) -> Cursor:
-        """`replaces` says that the message is an edit of the latest, whose calls must then not wait on.
+        """Starts a run that answers a user's message.
 
+        `replaces` says that the message is an edit of the latest one, whose held calls are then always withdrawn.
         `seen` is the last event that the sender has shown. The message withdraws no call that was held after it.
         """
         if len(looking_at := json_text(page)) > _LONGEST_PAGE:
             raise Problem(413, "too_large", f"`context` may have {_LONGEST_PAGE} characters as JSON.")
-        await self._rates.spend(self._settings().limits, scope.caller)
+        await self.spend(scope)
         text = self._checked_message(scope, text, len(attachments))
         schemas = answers.schemas_for(self.agent(scope.caller, scope.agent or ""), answer_schema)
         said = tuple(replace(each, text=self._cleaned(each.text)) for each in earlier)
         content = digest(scope.agent, scope.conversation, text, *map(mark_of, attachments))
         # A repeat must neither store its files again, nor fail because one has since been deleted.
         if attachments and request_key and (first := await self.repeats.by_key(scope, request_key, content)):
-            return await self._past_spent_budget(scope, first)
+            return await self._replay_or_retry(scope, first)
         if attachments:
             self._runner.check_room(scope)
         files = await self._stored(scope.caller, attachments)
@@ -114,7 +114,7 @@ class Conversations:
 
         cursor = await self.begin(scope, add, request_key, content)
         if cursor.run is None:
-            return await self._past_spent_budget(scope, cursor)
+            return await self._replay_or_retry(scope, cursor)
         if cursor.run.conversation.branches:
             # The message is under way by now, so no failure here may tell its sender to try again.
             with contextlib.suppress(Problem, StoreUnavailable):
@@ -123,7 +123,7 @@ class Conversations:
 
     async def redo(self, scope: Scope, answer_schema: answers.Json | None = None) -> Cursor:
         """Answer the conversation's latest message again. What it wrote stands, and is not written again."""
-        await self._rates.spend(self._settings().limits, scope.caller)
+        await self.spend(scope)
         schemas = answers.schemas_for(self.agent(scope.caller, scope.agent or ""), answer_schema)
         await self._tools.settle()
 
@@ -154,7 +154,7 @@ class Conversations:
 
     async def check(self, scope: Scope, name: str, text: str) -> tuple[Call, Prepared]:
         """The first half of `call`, for a door that must look at the call in between."""
-        await self._rates.spend(self._settings().limits, scope.caller)
+        await self.spend(scope)
         if name not in self._tools.catalog.entries:
             await self._tools.settle()
         call, prepared = await self._pipeline.check(name, text, scope)
@@ -258,7 +258,7 @@ class Conversations:
         """
         for tries in range(RACES):
             now = await load(self.store, key)
-            if now.conversation.phase in ("idle", "failed"):
+            if now.conversation.has_ended:
                 if now.conversation.latest and now.conversation.exchange.asked.branch:
                     await branches.report(self._runner, key)
                 elif now.conversation.branches and not tries:
@@ -329,7 +329,11 @@ class Conversations:
                 return await self._runner.start(run, request)
         raise busy()
 
-    async def _past_spent_budget(self, scope: Scope, replay: Cursor) -> Cursor:
+    async def spend(self, scope: Scope) -> None:
+        """Count one request against its caller's rate limits. Raises Problem."""
+        await self._pipeline.rates.spend(self._settings().limits, scope.caller)
+
+    async def _replay_or_retry(self, scope: Scope, replay: Cursor) -> Cursor:
         """A 429 or 503 asks to be retried, so a repeat is answered afresh. A run that fails so has only read."""
         now = await load(self.store, replay.key)
         if (latest := now.conversation.latest) is None or latest.seq > replay.through:
@@ -359,10 +363,12 @@ class Conversations:
         return tuple(dict.fromkeys(files))
 
     def _as_written(self, scope: Scope, name: str, text: str) -> str:
+        """The digest that `_start` would have stored for a call that is now rejected, if it needed no repair."""
         try:
             call, entry = Call("", name, json.loads(text)), self._tools.catalog.entries.get(name)
-            is_a_call = entry and isinstance(call.arguments, dict)
-            return digest(name, (self._pipeline.hide(call, entry, scope) if entry and is_a_call else call).arguments)
+            if entry and isinstance(call.arguments, dict):
+                call = self._pipeline.hide(call, entry, scope)
+            return digest(name, call.arguments)
         except (ValueError, RecursionError):
             return ""
 

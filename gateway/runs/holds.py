@@ -44,7 +44,7 @@ class Judge:
     """What the scripts that planned these calls had read."""
 
     async def judge(self, calls: Sequence[Call]) -> Verdicts:
-        """Those that may not simply be sent. Each must be in `run.prepared`."""
+        """The calls that are to be held or refused. Each of `calls` must be in `run.prepared`."""
         run, origins = self.run, Origins(self.run.conversation, self.read)
         await self._look_up_facts([call for call in calls if call.facts is None], origins)
         aliases = {
@@ -130,7 +130,7 @@ class Judge:
     def _approval_request(
         self, call: Call, prepared: Prepared, repeat: repeats.Repeat | None
     ) -> ApprovalRequest | None:
-        """Raises CallRejected."""
+        """What to ask an approver, or None if the call needs no approval. Raises CallRejected."""
         if repeat in _REFUSED:
             raise CallRejected(409, _REFUSED[repeat])
         undo = self.pipeline.prepare(undo_call(call), self.run.scope) if call.undo else None
@@ -142,15 +142,14 @@ class Judge:
         if prepared.entry.changes_memory:
             question = phrase(f"may_{prepared.entry.tool.short_name}", self._message, fact=prepared.arguments["fact"])
             hold = replace(hold, confirm=warning + question)
-        if undo is None:
-            return replace(hold, rule=hold.rule or "the rule for repeats")
-        undone = undo.approval_request(seconds)
-        if undo.hold and not prepared.hold:
-            hold = replace(hold, rule=f"its undo, {undo.entry.name}: {undone.rule}", expires_at=undone.expires_at)
-        # A plan is no way around the undo's own rule, so its approver must meet that too.
-        roles, second_person = hold.roles or undone.roles, hold.second_person or undone.second_person
-        rule = hold.rule or "the rule for repeats"
-        return replace(hold, undo=undone, roles=roles, second_person=second_person, rule=rule)
+        if undo:
+            undone = undo.approval_request(seconds)
+            if undo.hold and not prepared.hold:
+                hold = replace(hold, rule=f"its undo, {undo.entry.name}: {undone.rule}", expires_at=undone.expires_at)
+            # A plan is no way around the undo's own rule, so its approver must meet that too.
+            roles, second_person = hold.roles or undone.roles, hold.second_person or undone.second_person
+            hold = replace(hold, undo=undone, roles=roles, second_person=second_person)
+        return replace(hold, rule=hold.rule or "the rule for repeats")
 
     async def _explained(self, verdicts: Verdicts, origins: Origins) -> Verdicts:
         """Adds what helps an approver to decide, and the id under which they can decide on all at once."""
@@ -167,7 +166,8 @@ class Judge:
         names = {name: new_plan_id() for name in {plan_id(state.calls, call) for call in state.calls if call.hold}}
 
         def explain(call: Call, hold: ApprovalRequest) -> ApprovalRequest:
-            name, found = plan_id(state.calls, call), () if exchange.is_direct else origins.of(revealed(call))
+            name = plan_id(state.calls, call)
+            found = () if exchange.is_direct else origins.of(revealed(call))
             return replace(hold, plan=names.get(name, name), reasons=reasons, origins=found)
 
         def explain_all() -> Verdicts:

@@ -32,6 +32,7 @@ def plan_alias(plan_id: str) -> str:
 
 
 def index(batch: Batch, records: Iterable[Recorded]) -> None:
+    """Adds to the batch the approvals, totals, audit records and uses of files that follow from these events."""
     for record in records:
         event, state = record.event, record.conversation
         if isinstance(event, ev.Asked):
@@ -59,14 +60,18 @@ def index(batch: Batch, records: Iterable[Recorded]) -> None:
 
 
 def secrets_to_keep(records: Iterable[Recorded]) -> Iterator[tuple[str, Secrets | None]]:
-    """By call, in order. None once a call has ended, or if its undo may need them, once its plan has."""
+    """Call ids with their secrets to store, or with None once those are to be deleted. A later pair overrides.
+
+    A call's secrets are deleted when it ends or, if its undo may need them, when its plan does.
+    """
     for record in records:
         event, state = record.event, record.conversation
         if isinstance(event, ev.Requested | ev.Added):
             yield from ((it.id, it.secrets) for it in event.calls if it.secrets and not it.result and is_sealed(it))
         elif isinstance(event, ev.Resolved | ev.Finished) and (call := state.call(event.call)):
             if isinstance(event, ev.Resolved):
-                yield from [(call.id, call.secrets if is_sealed(call) else None)] if call.secrets else ()
+                if call.secrets:
+                    yield call.id, call.secrets if is_sealed(call) else None
             elif call.is_atomic and all(it.result for it in reversed(state.calls) if it.plan == call.plan):
                 yield from ((it.id, None) for it in state.calls if it.plan == call.plan and is_sealed(it))
             elif not call.undo and is_sealed(call):
@@ -81,7 +86,7 @@ def _index_new(batch: Batch, calls: Sequence[Call], scope: Scope) -> None:
 
 def _index_approval(batch: Batch, call: Call, scope: Scope) -> None:
     """The undo in an atomic plan has no approval of its own."""
-    if (hold := call.hold) and not (call.plan and call.undoes):
+    if (hold := call.hold) and not call.is_planned_undo:
         now = time.time()
         batch.approvals[call.id] = ApprovalRow(
             call.id,

@@ -37,7 +37,7 @@ def is_half_done(conversation: Conversation) -> bool:
 
 @dataclass
 class Plan:
-    """It stops sending writes at the first that is not known to be done."""
+    """Carries out a run's open calls in order. It sends no write after one that is not known to be done."""
 
     run: Run
     steps: Steps
@@ -95,8 +95,9 @@ class Plan:
 
     async def _judge(self) -> None:
         """A plan is judged once, after its first reads, so that its approver sees their results in its writes."""
-        run, self._is_judged = self.run, True
-        self._drop_what_lost_its_ground()
+        run = self.run
+        self._is_judged = True
+        self._drop_dependents_of_denials()
         await self._refuse_what_outgrew_its_approval()
         judged = {call.plan for call in run.conversation.calls if call.plan and (call.hold or call.intent)}
         fresh = [call for call in run.conversation.open_calls if call.state == "requested" and call.plan not in judged]
@@ -130,7 +131,7 @@ class Plan:
         else:
             self.steps.prepare(call)
 
-    def _drop_what_lost_its_ground(self) -> None:
+    def _drop_dependents_of_denials(self) -> None:
         """A denial takes with it the steps that need that step's result, and the whole of an atomic plan."""
         run = self.run
         denied = {call.plan: call for call in run.conversation.calls if call.is_atomic and call.outcome == "denied"}
@@ -159,7 +160,7 @@ class Plan:
     async def _take(self, call: Call) -> bool:
         """False if the call must wait for the requester's token."""
         run = self.run
-        run.undoing = bool(call.plan and call.undoes)
+        run.undoing = call.is_planned_undo
         with self._timing(call):
             if (result := await self.steps.send(call)) is not None:
                 await self._finish(call, result)
@@ -174,7 +175,8 @@ class Plan:
         return self.run.overtime(_PATIENCE_IN_A_TURN_SECONDS if len(self.run.conversation.calls) > 1 else 0)
 
     async def _finish(self, call: Call, result: Result, is_read: bool = False) -> None:
-        planned, result = result.steps, await self.steps.complete(call, result)
+        planned = result.steps
+        result = await self.steps.complete(call, result)
         if planned and call.reads_only:
             planned, result = (), Result("withdrawn", error=_TURN_BROKE)
         self._conclude(call, replace(result, steps=(), read=()) if planned else result)
@@ -186,7 +188,8 @@ class Plan:
             await self.run.commit()
 
     def _add_plan(self, script: Call, planned: tuple[Call, ...]) -> None:
-        run, self._is_judged = self.run, False
+        run = self.run
+        self._is_judged = False
         before = run.conversation.calls[: run.conversation.place(script.id)]
         run.add(ev.Added(script.id, planned))
         stops = (it for it in before if it.result and it.outcome != "done" and not it.result.left_out)
@@ -194,6 +197,7 @@ class Plan:
             self._block(stop, stop.outcome)
 
     def _conclude(self, call: Call, result: Result) -> None:
+        """Ends the call. Unless it is done, this withdraws the writes after it, and adds an atomic plan's undos."""
         run = self.run
         call = run.conversation.call(call.id) or call
         _end(run, call, result)

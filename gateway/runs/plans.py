@@ -36,7 +36,7 @@ class Found:
 
 @dataclass
 class Plans:
-    """Those that start a run raise CallRejected if a call does not pass its checks."""
+    """Serves the routes for plans. A method that starts a run raises CallRejected if a call fails its checks."""
 
     conversations: Conversations
     pipeline: Pipeline
@@ -49,7 +49,7 @@ class Plans:
         reason: str | None,
         request_key: str | None,
     ) -> Cursor:
-        await self._spend(scope)
+        await self.conversations.spend(scope)
         await self.pipeline.tools.settle()
         content, entries = digest(steps, atomic), self.pipeline.tools.catalog.entries
         if any(name in entries and may_hold_secrets(entries, name, json_text(given)) for name, given in steps):
@@ -98,7 +98,7 @@ class Plans:
     async def resume(self, scope: Scope, name: str, left_out: Collection[str]) -> Cursor:
         """A new plan of the steps that were not done. A plan is taken up once: asking again gives that new plan."""
         found = await self.find(scope.caller, name)
-        await self._spend(scope)
+        await self.conversations.spend(scope)
 
         async def remaining(scope: Scope) -> tuple[Call, ...]:
             draft = PlanDraft(self.pipeline, scope)
@@ -113,7 +113,7 @@ class Plans:
         """Make the `undo` call of a write. While one waits, is done or is in doubt, asking again gives that one."""
         key = await self.conversations.store.key_of_call(call_id) if MINTED_ID.fullmatch(call_id) else None
         found = await self._find(scope.caller, key, "call", lambda plan: _has(plan, call_id))
-        await self._spend(scope)
+        await self.conversations.spend(scope)
 
         async def undoing(scope: Scope) -> tuple[Call, ...]:
             call = await self._whole(found.now.key, _undoable(found.plan, call_id))
@@ -214,9 +214,6 @@ class Plans:
         text = await self.conversations.store.whole_result(key, call.id) if call.result and call.result.cut else None
         return replace(call, result=replace(call.result, body=exact_json.loads(text))) if text and call.result else call
 
-    async def _spend(self, scope: Scope) -> None:
-        await self.pipeline.rates.spend(self.pipeline.tools.settings().limits, scope.caller)
-
 
 def _has(plan: PlanReport, call_id: str) -> bool:
     return any(call.id == call_id for call in plan.calls)
@@ -227,12 +224,12 @@ def _undo_alias(call_id: str) -> str:
 
 
 def _undo_stands(calls: Sequence[Call]) -> bool:
-    """One whose record is deleted may have been done."""
+    """Whether an earlier undo waits, is done or is in doubt. One whose record is deleted may have been done."""
     return not calls or calls[0].outcome in (None, *STANDING_OUTCOMES)
 
 
 def _beginning(plan: PlanReport) -> float:
-    """Of the first plan, if this one took up another."""
+    """When the plan began to write. If it took up another plan, when the first of them did."""
     label = plan.steps[0].plan
     if label and label.takes_up_from is not None:
         return label.takes_up_from

@@ -96,7 +96,7 @@ def plans_in(calls: Sequence[Call]) -> list[PlanReport]:
     return [
         PlanReport(
             name,
-            tuple(call for call in group if not (call.plan and call.undoes)),
+            tuple(call for call in group if not call.is_planned_undo),
             {call.undoes: call for call in group if call.plan and call.undoes},
         )
         for name, group in groups.items()

@@ -119,7 +119,9 @@ class Run:
         self.stop_by = math.inf
         """When this process will stop, by the same clock."""
         self.deadline = 0.0
+        """When the agent's `timeout` is spent, in Unix time."""
         self.timer: asyncio.Timeout | None = None
+        """Interrupts the run at its deadline, or when it is cancelled."""
         self.cancelled = False
         self.given_up: ev.Failed | None = None
         """Set if the gateway itself has cancelled the run: the failure that the run then ends with."""
@@ -127,25 +129,28 @@ class Run:
         """While a plan is being undone, cancelling waits for that to end."""
         self.began = time.time()
         self.branch: Run | None = None
-        """One that is stored with this run's first commit."""
+        """A new branch, which is stored with this run's first commit."""
         self.feed = Feed()
         self.prepared: dict[str, Prepared] = {}
         self.early_reads: dict[str, asyncio.Task[Result | None]] = {}
+        """Reads that were started ahead of their place in the turn, by call id."""
         self.unsent: set[str] = set()
         """Writes that have an intent, but were stopped before their first byte."""
         self.whole_results: list[tuple[str, str]] = []
+        """The id and JSON text of each result that was cut for the model. They go with the next commit."""
         self.aliases: dict[str, str] = {}
-        """These two are stored with the next commit."""
+        """Values that any replica can later look up by name. They go with the next commit."""
         self.user_memory: tuple[str, ...] | None = None
         """None until the facts have been read."""
         self.usage: list[UsageRecord] = []
         """The requests to models that are not known to be stored. They go with the next commit."""
         self._memory = copy.deepcopy(self.conversation.memory)
         self._scopes: tuple[Scope, Scope] | None = None
-        """The stored one, and the same with this run's memories. A message asks for it some thirty times."""
+        """Caches `scope`, which a message reads some thirty times: the stored scope, and that with the memories."""
         self._observers, self._on_commit, self._announce = observers, on_commit, announce
         self._vault = vault
         self._patience: float | None = 0
+        """How many seconds cancelling waits for the present work. None waits for its end."""
         self._added: list[Recorded] = []
         self._unconfirmed: tuple[Batch, list[Recorded], float] | None = None
 
@@ -236,7 +241,8 @@ class Run:
         while self._unconfirmed or self._added:
             # A batch is kept until it is confirmed, because a try that was cut short may have gone through.
             self._unconfirmed = batch, records, asked_at = self._unconfirmed or self._take_batch()
-            if await patiently(partial(self.store.append, batch)):
+            is_asked_to_cancel = await patiently(partial(self.store.append, batch))
+            if is_asked_to_cancel:
                 self.cancel()
             self._unconfirmed = None
             self._usage_stored(batch.usage)
@@ -272,7 +278,7 @@ class Run:
         return self.lease_ends
 
     def renewed(self, asked_at: float, held: Mapping[str, bool]) -> None:
-        """`held` is the store's answer to a renewal."""
+        """`held` has the leases that the store renewed, and for each whether its run was asked to cancel."""
         if self.key in held:
             self.lease_ends = max(self.lease_ends, asked_at + LEASE_SECONDS)
         if held.get(self.key, True):
@@ -298,10 +304,13 @@ class Run:
         self._memory.update(copy.deepcopy(self.conversation.memory))
 
     def _take_batch(self) -> tuple[Batch, list[Recorded], float]:
-        records, self._added, state = self._added, [], self.conversation
+        """All that was added since the last commit, as rows and as records, and the monotonic time of now."""
+        records, self._added = self._added, []
+        state = self.conversation
         rows = [EventRow(record.conversation.seq, record.at, json_text(record.event)) for record in records]
         batch = Batch(self.key, self.lease, state.phase, state.at_rest, rows)
-        batch.results, batch.aliases, self.whole_results, self.aliases = self.whole_results, self.aliases, [], {}
+        batch.results, self.whole_results = self.whole_results, []
+        batch.aliases, self.aliases = self.aliases, {}
         batch.usage = list(self.usage)
         batch.parent = self._heading.parent if state.exchange.asked.branch else None
         index(batch, records)

@@ -11,7 +11,7 @@ from gateway.store.conversations import ConversationStore, Summary
 Found = tuple[Summary, str | None]
 """A conversation, and a piece of the message that matched if its title and id were not enough."""
 
-_ASKED_BEGINS = '{"scope":'
+_ASKED_BEGINS = '{"scope":'  # How the JSON of an `Asked` event begins, so that the store can pass over most others.
 _AT_ONCE = 100
 MOST_SEARCHED = 2000
 """No index serves a search, so one request reads only this many conversations."""

@@ -48,7 +48,7 @@ class Steps:
         return known[call.id]
 
     async def send(self, call: Call, only_read: bool = False) -> Result | None:
-        """None if the call must wait for the requester's token."""
+        """Checks the call once more, and sends it. Returns None if it must wait for the requester's token."""
         if call.accepted:
             return call.accepted
         try:
@@ -61,7 +61,7 @@ class Steps:
             return refusal
         if prepared.lacks_user_token:
             return None
-        if not call.intent and (call.references or (call.plan and call.undoes)):
+        if not call.intent and (call.references or call.is_planned_undo):
             try:
                 call = await self.resolve(call, is_judged=True)
             except CallRejected as rejection:
@@ -81,12 +81,12 @@ class Steps:
                 self.run.unsent.add(call.id)
 
     def _refusal(self, call: Call, prepared: Prepared, only_read: bool) -> Result | None:
+        """Why a call that was judged earlier may not be sent now, if there is a reason."""
         if not call.undoes and (why := self.pipeline.tools.why_withdrawn(prepared.entry, prepared.scope)):
             return Result("refused", error=why)
         if call.hold is None:
-            return (
-                Result("refused", error=_NOW_HELD) if prepared.hold or (only_read and prepared.entry.writes) else None
-            )
+            needs_approval = prepared.hold or (only_read and prepared.entry.writes)
+            return Result("refused", error=_NOW_HELD) if needs_approval else None
         caller = self.run.scope.caller
         if prepared.approval_digest != call.hold.digest and not still_covers(call.hold, prepared, caller):
             return Result("refused", error=_VOID)
@@ -151,7 +151,8 @@ class Steps:
         run = self.run
         if not call.accepted:
             body, is_cut = fit(accepted.body, tokens) if tokens else (accepted.body, False)
-            accepted = replace(accepted, body=body, warnings=(*accepted.warnings, *[_CUT] * is_cut))
+            warnings = (*accepted.warnings, _CUT) if is_cut else accepted.warnings
+            accepted = replace(accepted, body=body, warnings=warnings)
             run.add(ev.Accepted(call.id, accepted))
         # An atomic plan can be undone only once its job has ended, so cancelling waits for that as for any step.
         with contextlib.nullcontext() if call.is_atomic else run.off_the_clock():

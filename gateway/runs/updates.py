@@ -111,7 +111,8 @@ Update = (
 def opening_notices(exchange: Exchange) -> list[str]:
     message, notices = exchange.asked.text, report_notices(exchange.news, exchange.asked.text)
     for key, calls in (("withdrawn", exchange.withdrew), ("still_waits", exchange.left_waiting)):
-        notices += [phrase(key, message, tool=tool_names(calls))] if calls else []
+        if calls:
+            notices.append(phrase(key, message, tool=tool_names(calls)))
     return notices
 
 
