@@ -132,7 +132,8 @@ async def test_a_location_cannot_leave_the_service_or_pass_over_a_policy(world):
         assert (result["outcome"], len(world.bank.requests)) == ("accepted", 1) and why in result["error"]
 
 
-async def test_polls_outlast_an_outage_but_not_a_refusal_or_a_long_retry_after(world):
+async def test_polls_outlast_an_outage_but_not_a_refusal_or_a_long_retry_after(world, monkeypatch):
+    monkeypatch.setattr("gateway.calls.jobs._FIRST_PAUSE_SECONDS", 0.005)
     client = await world.start(service=waiting() | {"retries": 0})
     assert (await pay(world, client, accepted(), "drop", *[Response(None, 500)] * 4, job("over")))["outcome"] == "done"
     for replies, why in [

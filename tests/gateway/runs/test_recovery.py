@@ -134,7 +134,8 @@ async def test_a_client_reconnects_with_no_text_lost_or_doubled(world, still_run
     assert text_of(await events_after(client)) == "One two three"
 
 
-async def test_cancelling_closes_the_connection_and_withdraws_the_rest(world):
+async def test_cancelling_closes_the_connection_and_withdraws_the_rest(world, monkeypatch):
+    monkeypatch.setattr("gateway.runs.plan._PATIENCE_IN_A_TURN_SECONDS", 0.05)
     client = await world.start(service=NEVER)
     world.bank.replies.append(asyncio.Event())
     world.model.add([PAY, call("pay", {"to": "y"})])
