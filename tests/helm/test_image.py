@@ -1,4 +1,4 @@
-"""The Dockerfile's build step, with no container engine and so with this Python for the base image's."""
+"""The Dockerfile's build steps, with no container engine and so with this Python for the base image's."""
 
 import os
 import re
@@ -22,16 +22,17 @@ def run(*command, **options):
     return done.stdout
 
 
-def test_the_build_step_installs_the_locked_extras_from_the_context_alone(tmp_path):
+def test_the_build_steps_install_the_locked_extras_from_the_context_alone(tmp_path):
     context, base, installed = tmp_path / "context", tmp_path / "base", tmp_path / "toolway"
     context.mkdir()
     for name in re.findall(r"^!(.+)", (CHECKOUT / ".dockerignore").read_text(), re.MULTILINE):
         (shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy)(CHECKOUT / name, context / name)
-    step = re.search(r"^RUN (.+)", (CHECKOUT / "Dockerfile").read_text().replace("\\\n", ""), re.MULTILINE)[1]
+    steps = re.findall(r"^RUN (python .+)", (CHECKOUT / "Dockerfile").read_text().replace("\\\n", ""), re.MULTILINE)
     run(sys.executable, "-m", "venv", base)
     env = os.environ | {"PATH": f"{base}/bin:{os.environ['PATH']}"}
 
-    run("sh", "-c", step.replace("/opt/toolway", str(installed)), cwd=context, env=env)
+    for step in steps:
+        run("sh", "-c", step.replace("/opt/toolway", str(installed)), cwd=context, env=env)
 
     shutil.rmtree(context)
     run(installed / "bin/python", "-c", f"import {EXTRAS}", cwd=tmp_path)
