@@ -32,6 +32,15 @@ def serve(
     workers: Annotated[
         int, typer.Option(min=1, max=1024, help="Processes on the one port. Above 1, needs PostgreSQL.")
     ] = 1,
+    shutdown_delay: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=3600,
+            metavar="SECONDS",
+            help="How long to go on taking work after SIGTERM, while a load balancer moves the clients elsewhere.",
+        ),
+    ] = 0,
     model: options.Model = None,
     model_url: options.ModelUrl = None,
     base_url: options.BaseUrl = None,
@@ -63,7 +72,7 @@ def serve(
         raise SettingsError(f"--host {host} would let anyone on the network call your services: set `auth` first")
     logs.configure(plain=dev or sys.stderr.isatty())
     if workers == 1:
-        raise typer.Exit(server.run(_serve(App(settings), partial(server.listen, host, port), dev)))
+        raise typer.Exit(server.run(_serve(App(settings), partial(server.listen, host, port), dev, shutdown_delay)))
     supervisor.check_settings(settings)
     listener = server.listen(host, port)
 
@@ -71,12 +80,14 @@ def serve(
         # The file may have changed since the start, and a key that was withdrawn must not come back.
         current = read_settings() if worker.is_replacement else settings
         check_change(settings, current)
-        return server.run(_serve(App(current), lambda: listener, dev, worker))
+        return server.run(_serve(App(current), lambda: listener, dev, shutdown_delay, worker))
 
     raise typer.Exit(supervisor.Supervisor(workers, listener, work).run())
 
 
-async def _serve(app: App, listen: Callable[[], socket.socket], dev: bool, worker: Worker | None = None) -> int:
+async def _serve(
+    app: App, listen: Callable[[], socket.socket], dev: bool, shutdown_delay: int, worker: Worker | None = None
+) -> int:
     stop = stop_signal()
     if worker:
         worker.obey_parent(stop)
@@ -87,7 +98,7 @@ async def _serve(app: App, listen: Callable[[], socket.socket], dev: bool, worke
         gateway.closing.callback(collector.cancel)
         if dev:
             print_steps(gateway)
-        async with serving_as(worker, app, listener) if worker else server.serving(app, listener):
+        async with serving_as(worker, app, listener, stop) if worker else server.serving(app, listener, stop=stop):
             if worker is None:
                 say(f"Toolway is listening on {server.address(listener)}")
             if (worker is None or worker.checks_start) and await unless_stopped(stop, _started(gateway)) is False:
@@ -95,6 +106,7 @@ async def _serve(app: App, listen: Callable[[], socket.socket], dev: bool, worke
                     worker.pipe.send("failed")
                 return 1
             await stop.wait()
+            await asyncio.sleep(shutdown_delay)
             # While still listening, so that waiting clients get their answers and sidecars their keys.
             await gateway.runner.drain(DRAIN_SECONDS)
     return 0

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.app.gateway import Gateway
 from gateway.app.settings_file import settings_faults
@@ -47,10 +47,25 @@ def address(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
+def _closing_after(stop: asyncio.Event, app: ASGIApp) -> ASGIApp:
+    """A connection that is kept open would bring its client back here, whatever the load balancer has been told."""
+
+    async def closing(scope: Scope, receive: Receive, send: Send) -> None:
+        async def marking(message: Message) -> None:
+            if stop.is_set() and message["type"] == "http.response.start":
+                message = {**message, "headers": [*message.get("headers", ()), (b"connection", b"close")]}
+            await send(message)
+
+        await app(scope, receive, marking)
+
+    return closing
+
+
 @contextlib.asynccontextmanager
-async def serving(app: ASGIApp, *listeners: socket.socket) -> AsyncIterator[None]:
+async def serving(app: ASGIApp, *listeners: socket.socket, stop: asyncio.Event | None = None) -> AsyncIterator[None]:
+    """Once `stop` is set, each reply ends its connection."""
     config = uvicorn.Config(
-        app,
+        _closing_after(stop, app) if stop else app,
         http=BoundedHttp,
         lifespan="off",
         ws="none",

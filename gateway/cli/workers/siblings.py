@@ -29,11 +29,11 @@ _SILENCE_SECONDS = 24 * 3600  # A call has its own timeout, and a client that ha
 
 
 @contextlib.asynccontextmanager
-async def serving_as(worker: Worker, app: App, listener: socket.socket) -> AsyncIterator[None]:
+async def serving_as(worker: Worker, app: App, listener: socket.socket, stop: asyncio.Event) -> AsyncIterator[None]:
     siblings = _Siblings(app, (await app.open()).metrics, worker)
     saving = asyncio.create_task(siblings.keep_saving_metrics())
     try:
-        async with server.serving(siblings, listener, worker.private):
+        async with server.serving(siblings, listener, worker.private, stop=stop):
             worker.pipe.send("serving")
             yield
     finally:
