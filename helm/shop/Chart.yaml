@@ -2,6 +2,6 @@ apiVersion: v2
 name: shop
 description: The sample shop, as an example of a service's own chart that includes toolway-sidecar
 type: application
-version: 0.1.0
+version: 0.2.0
 dependencies:
-  - {name: toolway-sidecar, version: 0.1.0, repository: "file://../toolway-sidecar"}
+  - {name: toolway-sidecar, version: 0.2.0, repository: "file://../toolway-sidecar"}

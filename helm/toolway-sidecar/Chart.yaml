@@ -2,5 +2,5 @@ apiVersion: v2
 name: toolway-sidecar
 description: Adds Toolway's verifying proxy, or the gateway itself, to the Pods of your own chart
 type: library
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

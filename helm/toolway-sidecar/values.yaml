@@ -2,7 +2,7 @@
 
 image:
   repository: ""  # Required: build the Dockerfile and push it.
-  tag: 0.1.0
+  tag: 0.2.0
   pullPolicy: IfNotPresent
 
 upstreamPort: 0  # Required: the port that your container listens on.
