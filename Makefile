@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # The tests start many processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-real lint bench lock
+.PHONY: install demo test test-real test-cluster lint bench lock
 
 install: $(INSTALLED)
 
@@ -23,6 +23,12 @@ test: $(INSTALLED)
 
 test-real: $(INSTALLED)
 	$(BIN)/pytest -q -m real $(ARGS)
+
+# Builds the image, and runs the charts on a node that is confined to namespaces of its own. Needs root.
+test-cluster: $(INSTALLED)
+	bash .ci/install-programs kubernetes helm valkey coredns containers
+	unshare --mount $(BIN)/python -m tests.cluster.images
+	CI=true $(BIN)/python -m tests.cluster.machine $(BIN)/pytest -v -p no:cacheprovider -p no:hypothesispytest tests/cluster $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
