@@ -27,6 +27,8 @@ class AgentContextMiddleware(Middleware[ASGIApp]):
         if scope["type"] not in ("http", "websocket"):
             await self.app(scope, receive, send)
             return
+        # uvicorn adds trailers to its list while the body is read, which is after the headers have been checked.
+        scope = {**scope, "headers": list(scope["headers"])}
         with self._bodies.share() as share:
             await self._serve(scope, receive, send, BufferedBody(scope, receive, self._max_body_bytes, share))
 
