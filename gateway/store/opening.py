@@ -43,5 +43,5 @@ async def open_store(settings: Settings, *, serving: bool) -> AsyncIterator[Data
                 "set `redis`, so that they share them"
             )
         if serving and not settings.signing_key:
-            log.warning("replicas must share one signing key: set `signing_key` before you start a second")
+            log.warning("replicas must share one signing key: set `signing_key` before one has another data folder")
         yield postgres

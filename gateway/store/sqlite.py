@@ -63,6 +63,14 @@ def _unavailable(error: sqlite3.Error) -> StoreUnavailable:
     return StoreUnavailable(str(error), refusal=_REFUSALS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF))
 
 
+def _why_not_open(path: Path, error: Exception) -> str:
+    """SQLite says only "disk I/O error" when it has no room for the log's index."""
+    with contextlib.suppress(OSError):
+        if shutil.disk_usage(path.parent).free < _LEAST_FREE_BYTES:
+            return f"{DISK_FULL} ({error})"
+    return str(error)
+
+
 class _Transaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -108,7 +116,7 @@ class Sqlite:
             readers = (_connect(path, "query_only = ON", "schema_version") for _ in range(READERS))
             self._idle_readers = collections.deque(readers)
         except (OSError, sqlite3.Error) as error:
-            raise SettingsError(f"cannot open the store {path}: {error}") from None
+            raise SettingsError(f"cannot open the store {path}: {_why_not_open(path, error)}") from None
         self._readers = ThreadPoolExecutor(READERS, "sqlite-reader")
         # The last gateway may have ended with traces in the log.
         self._empty_log_at: float | None = 0 if exclusive else None

@@ -5,6 +5,10 @@ import contextlib
 import sys
 from pathlib import Path
 
+import pytest
+
+from gateway.settings.base import SettingsError
+from gateway.store.sqlite import Sqlite
 from sidecar.dedupe.gate import Dedupe
 from sidecar.dedupe.records import Attempt
 from sidecar.refusal import Refusal
@@ -42,6 +46,12 @@ async def the_gateway(disk):
         assert [each.json["to"] for each in world.bank.writes] == ["first", "last"]
 
 
+async def a_start(disk):
+    await Sqlite(disk / "stopped.db", exclusive=True).aclose()
+    with filled(disk), pytest.raises(SettingsError, match=r"stopped\.db: its disk is full"):
+        Sqlite(disk / "stopped.db", exclusive=True)
+
+
 async def the_proxy(disk):
     keys, unused = str(disk / "keys.db"), "http://127.0.0.1:1"
     async with proxying(unused, jwks_url=unused, dedupe=keys) as client:
@@ -57,5 +67,5 @@ async def the_proxy(disk):
 
 
 if __name__ == "__main__":
-    for scenario in (the_gateway, the_proxy):
+    for scenario in (the_gateway, a_start, the_proxy):
         asyncio.run(scenario(Path(sys.argv[1])))
