@@ -4,7 +4,6 @@ A `ToolSource` gives `Tool`s. A tool turns valid arguments into an `Action`, whi
 compared with another. An action makes one attempt at a time; waiting and retrying are left to the pipeline.
 """
 
-import asyncio
 import importlib
 import time
 from abc import ABC, abstractmethod
@@ -16,7 +15,6 @@ from types import ModuleType
 from typing import Any, Literal, Protocol
 
 from discovery import Skipped
-from discovery.bundle import Bundle
 from discovery.signatures import Input, Signature
 from gateway.auth.issuer import Headers, Issuer
 from gateway.domain.calls import Call, Page, Result, Scope
@@ -229,16 +227,6 @@ class Snapshot:
     description: str = ""
     """What the service says of itself."""
     title: str = ""
-
-
-async def snapshot_of_reading(reading: Bundle | Exception, build: Callable[[Bundle], Snapshot]) -> Snapshot:
-    """For what `discovery.sources.watch` gives."""
-    if not isinstance(reading, Bundle):
-        return Snapshot(error=str(reading))
-    try:
-        return await asyncio.to_thread(build, reading)
-    except Exception as error:  # Whatever one version of a document sets off, the next must still be seen.
-        return Snapshot(error=str(error))
 
 
 class ToolSource(Protocol):

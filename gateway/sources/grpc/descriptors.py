@@ -1,10 +1,11 @@
 """A server's description as protobuf descriptors, and what their comments and options say. No I/O."""
 
+import base64
 import contextlib
 import importlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from google.protobuf import descriptor_pb2, descriptor_pool, empty_pb2, unknown_fields
 from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor, ServiceDescriptor
@@ -34,6 +35,13 @@ class Description:
     files: bytes
     """A serialized `FileDescriptorSet`."""
     services: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"files": base64.b64encode(self.files).decode(), "services": list(self.services)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(base64.b64decode(stored["files"]), tuple(stored["services"]))
 
 
 def from_descriptor_set(content: bytes) -> Description:

@@ -1,22 +1,20 @@
 """Follows one gRPC service's description."""
 
 import asyncio
-import base64
-import contextlib
 import random
 from collections.abc import AsyncGenerator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import grpc
 
-from discovery.bundle import Bundle
-from discovery.sources import cache
 from gateway.auth.issuer import Issuer
 from gateway.domain.text import digest, printable, shorten
 from gateway.domain.trace import new_trace
 from gateway.settings.sources import GrpcService
 from gateway.sources.credentials import Credentials
+from gateway.sources.following import Follower
 from gateway.sources.grpc.channels import Channels, Metadata, Unreachable
 from gateway.sources.grpc.descriptors import Description, Unreadable, from_descriptor_set
 from gateway.sources.grpc.methods import snapshot_of
@@ -30,37 +28,28 @@ from sidecar.grpc import message_claims
 _LARGEST_DESCRIPTION = 64 * 1024**2
 _PATIENCE_SECONDS = 30
 _LOOK_AGAIN_SECONDS = 2
-"""At a file, and at a server that did not answer."""
+"""How soon a descriptor set is read again, and a server that did not answer is asked again."""
 
 
 class Source:
     """The `ToolSource` of a gRPC server."""
 
     def __init__(self, name: str, settings: GrpcService, issuer: Issuer | None, cache: Path | None) -> None:
-        self._name, self._settings, self._issuer, self._cache = name, settings, issuer, cache
+        self._name, self._settings, self._issuer = name, settings, issuer
         self._client = Client(name, settings, Channels(name, settings, settings.max_reply_size), Credentials(settings))
         # A small `max_reply_size` must not shut the description out.
         self._for_reflection = Channels(name, settings, _LARGEST_DESCRIPTION)
-        self._description: Description | None = None
+        build = partial(snapshot_of, client=self._client)
+        self._follower = Follower(name, Description, build, cache, digest(settings.origin))
 
-    async def watch(self) -> AsyncGenerator[Snapshot]:
-        settings = self._settings
-        last: Description | str | None = None
-        while True:
-            reading = await self._read()
-            if isinstance(reading, str) and self._description is None and (kept := await self._restore()):
-                yield await self._snapshot(kept)
-            if reading != last:
-                yield Snapshot(error=reading) if isinstance(reading, str) else await self._snapshot(reading)
-            last = reading
-            soon = settings.descriptors or isinstance(reading, str)
-            wait = min(settings.poll, _LOOK_AGAIN_SECONDS) if soon else settings.poll
-            await asyncio.sleep(wait * random.uniform(0.7, 1))
+    def watch(self) -> AsyncGenerator[Snapshot]:
+        return self._follower.snapshots(self._readings())
 
     async def inherit(self, previous: ToolSource) -> Snapshot | None:
         if not isinstance(previous, Source) or previous._settings.origin != self._settings.origin:
             return None
-        return await self._snapshot(previous._description) if previous._description else None
+        description = previous._follower.last_good
+        return await self._follower.inherit(description) if description else None
 
     def adopt(self, tool: Tool) -> Tool:
         assert isinstance(tool, GrpcTool)
@@ -68,6 +57,15 @@ class Source:
 
     async def aclose(self) -> None:
         await self._client.channels.aclose()
+
+    async def _readings(self) -> AsyncGenerator[Description | str]:
+        settings = self._settings
+        while True:
+            reading = await self._read()
+            yield reading
+            soon = settings.descriptors or isinstance(reading, str)
+            wait = min(settings.poll, _LOOK_AGAIN_SECONDS) if soon else settings.poll
+            await asyncio.sleep(wait * random.uniform(0.7, 1))
 
     async def _read(self) -> Description | str:
         """The description, or why there is none."""
@@ -105,26 +103,3 @@ class Source:
             if reply.code is grpc.StatusCode.UNAUTHENTICATED and not reply.refusal:
                 self._client.credentials.forget(placed, None)
             raise Unreadable(f"{reply.problem(self._name)} {printable(shorten(reply.text, 300))}".strip()) from None
-
-    async def _snapshot(self, description: Description) -> Snapshot:
-        try:
-            snapshot = await asyncio.to_thread(snapshot_of, description, self._client)
-        except Exception as error:  # Whatever one version of a description sets off, the next must still be seen.
-            return Snapshot(error=f"{self._settings.origin}: {error}")
-        self._description = description
-        await asyncio.to_thread(self._keep, description)
-        return snapshot
-
-    def _keep(self, description: Description) -> None:
-        if self._cache:
-            origin = self._settings.origin
-            document = {"files": base64.b64encode(description.files).decode(), "services": list(description.services)}
-            with contextlib.suppress(OSError):
-                cache.save(self._cache, digest(origin), cache.encode(Bundle(origin, {origin: document})))
-
-    async def _restore(self) -> Description | None:
-        origin = self._settings.origin
-        if not self._cache or not (bundle := await asyncio.to_thread(cache.restore, self._cache, digest(origin))):
-            return None
-        document = bundle.documents[origin]
-        return Description(base64.b64decode(document["files"]), tuple(document["services"]))

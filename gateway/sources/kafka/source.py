@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 from functools import partial
@@ -10,11 +9,11 @@ from pathlib import Path
 
 from discovery import sources
 from discovery.bundle import Bundle
-from discovery.sources.cache import encode
 from gateway.auth.issuer import Issuer
 from gateway.network.routes import route
 from gateway.settings.sources import KafkaService
-from gateway.sources.interface import Snapshot, Tool, ToolSource, snapshot_of_reading
+from gateway.sources.following import snapshot_of_reading, version_of
+from gateway.sources.interface import Snapshot, Tool, ToolSource
 from gateway.sources.kafka.catalog import Catalog
 from gateway.sources.kafka.tool import Client, KafkaTool, kafka_tool
 
@@ -60,6 +59,6 @@ class Source:
             tuple(found.skipped),
             tuple(found.warnings),
             origin=bundle.root,
-            version=hashlib.sha256(encode(bundle)).hexdigest(),
+            version=version_of(bundle),
             description=found.description,
         )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import mcp_types as types
 from mcp.client.session import ClientSession
@@ -43,6 +43,13 @@ class Listing:
 
     tools: list[Any]
     instructions: str
+
+    def to_json(self) -> Json:
+        return vars(self)
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Self:
+        return cls(**stored)
 
 
 class Session:

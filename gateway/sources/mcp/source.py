@@ -10,8 +10,8 @@ from pathlib import Path
 from gateway.auth.issuer import Issuer
 from gateway.domain.resilience import backoff
 from gateway.settings.sources import Command, McpService
+from gateway.sources.following import Follower
 from gateway.sources.interface import Snapshot, Tool, ToolSource
-from gateway.sources.mcp import cache
 from gateway.sources.mcp.link import Unanswered
 from gateway.sources.mcp.listing import snapshot_of
 from gateway.sources.mcp.server import Server
@@ -27,51 +27,24 @@ class Source:
     """The `ToolSource` of an MCP server."""
 
     def __init__(self, name: str, settings: McpService, issuer: Issuer | None, cache: Path | None) -> None:
-        self._service, self._cache = Service(name, settings, Server(name, settings, issuer)), cache
-        self._listing: Listing | None = None
+        self._service = Service(name, settings, Server(name, settings, issuer))
+        self._follower = Follower(name, Listing, self._build, cache, self._service.identity)
         self._is_closed = False
 
-    async def watch(self) -> AsyncGenerator[Snapshot]:
-        server, poll = self._service.server, self._service.settings.poll
-        told: Listing | str | None = None
-        failures = 0
-        async with contextlib.aclosing(_Listener(server, poll)) as listener:
-            while True:
-                server.changed.clear()
-                try:
-                    session, listing = await server.list_tools()
-                except Unanswered as error:
-                    if told is None and (kept := await self._recall()):
-                        yield await self._snapshot(kept)
-                    if (cause := f"The MCP server of {self._service.name} {error}.") != told:
-                        told = cause
-                        yield Snapshot(error=cause)
-                    await asyncio.sleep(backoff(failures, cap=min(poll, _LATEST_RECONNECT_SECONDS)))
-                    failures += 1
-                    continue
-                if listing != told:
-                    told, snapshot = listing, await self._snapshot(listing)
-                    if self._cache and snapshot.error is None:
-                        await asyncio.to_thread(cache.keep, self._cache, self._service.identity, listing)
-                    yield snapshot
-                failures = 0
-                listener.follow(session)
-                # A server that tells of changes without end is still asked only so often.
-                await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(poll):
-                        await server.changed.wait()
+    def watch(self) -> AsyncGenerator[Snapshot]:
+        return self._follower.snapshots(self._readings())
 
     async def inherit(self, previous: ToolSource) -> Snapshot | None:
         mcp = self._service.settings.mcp
-        if not isinstance(previous, Source) or previous._listing is None or previous._service.settings.mcp != mcp:
+        if not isinstance(previous, Source) or previous._service.settings.mcp != mcp:
+            return None
+        if (listing := previous._follower.last_good) is None:
             return None
         if isinstance(mcp, Command):
             unused = self._service.server
             self._service = replace(self._service, server=previous._service.server.share())
             await unused.release()
-        snapshot = await self._snapshot(previous._listing)
-        return None if snapshot.error else snapshot
+        return await self._follower.inherit(listing)
 
     def adopt(self, tool: Tool) -> Tool:
         assert isinstance(tool, McpTool)
@@ -82,20 +55,35 @@ class Source:
             self._is_closed = True
             await self._service.server.release()
 
-    async def _recall(self) -> Listing | None:
-        return await asyncio.to_thread(cache.recall, self._cache, self._service.identity) if self._cache else None
+    def _build(self, listing: Listing) -> Snapshot:
+        return snapshot_of(listing, self._service)
 
-    async def _snapshot(self, listing: Listing) -> Snapshot:
-        try:
-            snapshot = await asyncio.to_thread(snapshot_of, listing, self._service)
-        except Exception as error:  # Whatever one list sets off, the next must still be seen.
-            return Snapshot(error=f"The tools of {self._service.name} cannot be read: {error}")
-        self._listing = listing
-        return snapshot
+    async def _readings(self) -> AsyncGenerator[Listing | str]:
+        """The server is asked at each poll, and as soon as it tells of a change."""
+        server, poll = self._service.server, self._service.settings.poll
+        failures = 0
+        async with contextlib.aclosing(_Listener(server, poll)) as listener:
+            while True:
+                server.changed.clear()
+                try:
+                    session, listing = await server.list_tools()
+                except Unanswered as error:
+                    yield f"The MCP server of {self._service.name} {error}."
+                    await asyncio.sleep(backoff(failures, cap=min(poll, _LATEST_RECONNECT_SECONDS)))
+                    failures += 1
+                    continue
+                yield listing
+                failures = 0
+                listener.follow(session)
+                # A server that tells of changes without end is still asked only so often.
+                await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(poll):
+                        await server.changed.wait()
 
 
 class _Listener:
-    """Keeps an ear on the latest session, and has the tools read again when it loses the server."""
+    """Listens for changes on the latest session, and has the tools read again when it loses the server."""
 
     def __init__(self, server: Server, poll: float) -> None:
         self._server, self._poll = server, poll

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import random
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
@@ -15,7 +14,6 @@ import discovery
 from discovery import sources
 from discovery.bundle import Bundle
 from discovery.pacing import paced
-from discovery.sources.cache import encode
 from discovery.sources.errors import Unreachable
 from gateway.auth.issuer import Issuer
 from gateway.domain.trace import new_trace
@@ -23,8 +21,9 @@ from gateway.network.routes import route
 from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.sources import OpenApiService
 from gateway.sources import credentials
+from gateway.sources.following import snapshot_of_reading, version_of
 from gateway.sources.http_client import Client
-from gateway.sources.interface import Snapshot, Tool, ToolSource, snapshot_of_reading
+from gateway.sources.interface import Snapshot, Tool, ToolSource
 from gateway.sources.oauth import CredentialsError
 from gateway.sources.openapi.tool import HttpTool, http_tool
 from sidecar.token import join_target, request_claims
@@ -86,10 +85,15 @@ class Source:
         )
         tools = tuple(http_tool(operation, found.security_schemes, self._client) for operation in paced(found.tools))
         self._bundle, self._schemes = bundle, found.security_schemes
-        version = hashlib.sha256(encode(bundle)).hexdigest()
-        violations = partial(_violations, bundle)
         return Snapshot(
-            tools, found.skipped, found.warnings, None, bundle.root, version, violations, found.description, found.title
+            tools,
+            found.skipped,
+            found.warnings,
+            origin=bundle.root,
+            version=version_of(bundle),
+            violations=partial(_violations, bundle),
+            description=found.description,
+            title=found.title,
         )
 
     def _access(self) -> sources.Access:

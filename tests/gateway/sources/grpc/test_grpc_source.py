@@ -61,6 +61,20 @@ async def test_new_settings_apply_to_the_known_tools_while_the_server_is_away(se
     assert await client.tool_names() == ["new_ring"]
 
 
+async def test_refused_settings_leave_the_last_good_description_for_the_next_start(serve, connect):
+    server, other = await serve(PROTO, ANSWERS), await serve(PROTO.replace("Ring", "Toll"), {"Toll": echo})
+    client = await connect(server.address)
+
+    def refuse(catalog):
+        raise SettingsError("refused")
+
+    moved = client.service.settings.model_copy(update={"grpc": other.address})
+    with pytest.raises(SettingsError, match="refused"):
+        await client.registry.configure({"bank": moved}, check=refuse)
+    await server.stop()
+    assert await (await connect(server.address)).tool_names() == ["ring"]
+
+
 async def test_a_read_works_as_soon_as_its_server_is_back(serve, connect):
     server = await serve(PROTO, ANSWERS)
     client = await connect(server.address, retries=0)
