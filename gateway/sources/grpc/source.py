@@ -11,9 +11,8 @@ import grpc
 
 from gateway.auth.issuer import Issuer
 from gateway.domain.text import digest, printable, shorten
-from gateway.domain.trace import new_trace
 from gateway.settings.sources import GrpcService
-from gateway.sources.credentials import Credentials
+from gateway.sources.credentials import Credentials, sign_own_request
 from gateway.sources.following import Follower
 from gateway.sources.grpc.channels import Channels, Metadata, Unreachable
 from gateway.sources.grpc.descriptors import Description, Unreadable, from_descriptor_set
@@ -86,12 +85,11 @@ class Source:
 
     async def _reflect(self) -> Description:
         """The server is asked with the service's credentials, and each question is signed."""
-        placed = await self._client.credentials.headers()
+        placed = await self._client.credentials.for_gateway()
         secrets = [each.secret for each in placed]
 
         def authorize(method: str, message: bytes) -> Metadata:
-            claims = message_claims(method, message) | {"trace": new_trace().id}
-            signed = self._issuer.headers(self._name, claims) if self._issuer else []
+            signed = sign_own_request(self._issuer, self._name, message_claims(method, message))
             secrets.extend(value for _, value in signed)
             return with_credentials(placed, signed)
 

@@ -99,9 +99,7 @@ class GrpcAction:
             await context.begin()
             return Attempt(self.tool.example())
         try:
-            placed = await client.credentials.for_operation((), {})
-            if client.settings.auth.needs_user_token:
-                placed.append(await client.credentials.for_user(user_token))
+            placed = await client.credentials.for_call(user_token)
             async with client.channels.connected(alone=context.writes) as channel:
                 exchange = _Exchange(self.tool, self.message, placed, context)
                 reply = await exchange.send(channel)

@@ -71,7 +71,7 @@ class Cluster:
     @contextlib.asynccontextmanager
     async def visit(self) -> AsyncIterator["Visit"]:
         """Raises CredentialsError."""
-        tokens = [] if self.settings.auth.basic else await self.credentials.headers()
+        tokens = [] if self.settings.auth.basic else await self.credentials.for_gateway()
         with contextlib.ExitStack() as stack:
             try:
                 yield Visit(self, self._options(tokens), stack)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import quote
 
 import aiohttp
 from multidict import CIMultiDict
@@ -13,7 +12,6 @@ from yarl import URL
 from gateway.auth.issuer import Issuer
 from gateway.domain.calls import idempotency_key
 from gateway.domain.text import json_bytes
-from gateway.domain.trace import new_trace
 from gateway.models.failure import Failure
 from gateway.models.transport import EventSplitter
 from gateway.sources import credentials
@@ -127,8 +125,9 @@ class HttpLink:
         if client.reads.closed:
             raise Unanswered("has just been given new settings; try again", final=True)
         try:
-            placed = await client.credentials.headers(self.user_token)
-            secrets = [form for it in placed for form in {it.secret, quote(it.secret, safe="")}]
+            token = self.user_token
+            placed = await (client.credentials.for_call(token) if token else client.credentials.for_gateway())
+            secrets = credentials.secrets_in(placed)
             async with await self._request(method, body, headers, context, placed, secrets) as response:
                 if response.status >= 300:
                     raise await self._refusal(response, placed, secrets)
@@ -159,7 +158,7 @@ class HttpLink:
         url, pairs = credentials.apply(placed, str(address), [*bound.items(), *free.items()])
         sent, exchange = CIMultiDict(pairs), _CallExchange(context, claims, secrets) if context else None
         if exchange is None:
-            sent.update(self.issuer.headers(client.name, claims | {"trace": new_trace().id}) if self.issuer else [])
+            sent.update(credentials.sign_own_request(self.issuer, client.name, claims))
         elif not exchange.context.writes:
             await exchange.context.begin()
             exchange.sign(sent)

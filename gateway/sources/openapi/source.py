@@ -16,7 +16,6 @@ from discovery.bundle import Bundle
 from discovery.pacing import paced
 from discovery.sources.errors import Unreachable
 from gateway.auth.issuer import Issuer
-from gateway.domain.trace import new_trace
 from gateway.network.routes import route
 from gateway.settings.kubernetes import DiscoveredService
 from gateway.settings.sources import OpenApiService
@@ -113,8 +112,8 @@ class Source:
             raise sources.SourceError(f"no credentials to fetch the document with: {error}") from None
         parts = urlsplit(url)
         claims = request_claims("GET", join_target(parts.path or "/", parts.query), (), b"")
-        claims |= {"trace": new_trace().id, **credentials.unsigned_claims(placed)}
-        url, headers = credentials.apply(placed, url, self._issuer.headers(self._name, claims) if self._issuer else [])
+        signed = credentials.sign_own_request(self._issuer, self._name, claims | credentials.unsigned_claims(placed))
+        url, headers = credentials.apply(placed, url, signed)
         return url, dict(headers)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
 
 import aiohttp
 from jwt.utils import base64url_encode
@@ -154,9 +153,7 @@ class HttpAction:
                 context.no_reply("was not called, as a file of this call is gone or has changed"), again="no"
             )
         try:
-            placed = await client.credentials.for_operation(tool.signature.security, tool.schemes)
-            if client.settings.auth.needs_user_token:
-                placed.append(await client.credentials.for_user(user_token))
+            placed = await client.credentials.for_call(user_token, tool.signature.security, tool.schemes)
             response = await _Exchange(tool, self.request, placed, context, stream).send()
         except CredentialsError as error:
             return without_credentials(context, error)
@@ -246,7 +243,7 @@ class _Exchange:
     async def _receive(self, response: aiohttp.ClientResponse, relayed: bool) -> Response:
         context, client, body = self.context, self.tool.client, bytearray()
         head, limit = Response(response.status, response.headers, relayed=relayed), client.settings.max_reply_size
-        secrets = [*self._secrets, *(form for it in self.placed for form in {it.secret, quote(it.secret, safe="")})]
+        secrets = [*self._secrets, *credentials.secrets_in(self.placed)]
         if context.writes:
             # The status alone tells what became of a write.
             context.known = head.cut_short(b"", "broken", limit).without(secrets).as_attempt(client.name, context)
