@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from multidict import CIMultiDict
-
 from discovery import media
 from discovery.replies import Decoded, describe, read_reply
 from gateway.domain.calls import Outcome, Result
@@ -14,6 +12,7 @@ from gateway.domain.resilience import Health, retry_after
 from gateway.domain.text import printable, shorten
 from gateway.network.failures import proxy_refusal
 from gateway.sources.interface import Attempt, CallContext
+from gateway.sources.redaction import redacted, redacted_headers
 
 SIDECAR_MARK = "X-Agent-Sidecar"
 _KEPT_HEADERS = frozenset(
@@ -25,7 +24,6 @@ _KEPT_HEADERS = frozenset(
 _LONGEST_LINKS = 16_384  # A link that was cut would end its list early.
 # What a proxy or a router may say with no look at the key, as while a service is being deployed.
 _TURNED_AWAY = (401, 403, 404, 405, 407, 408, 409, 410, 421, 425, 429)
-_SHORTEST_SECRET = 8
 _BINARY = "`body` has only the type and size of this binary reply, not its content."
 
 Judgement = tuple[Outcome, Literal["no", "retry", "wait"]]
@@ -54,7 +52,7 @@ class Response:
 
     @property
     def broke_off(self) -> bool:
-        """A stream that is still open has not."""
+        """Whether the reply ended early. A stream that the gateway left while it was still open does not count."""
         return self.end in ("late", "broken") and self.flaw is not None
 
     def cut_short(self, body: bytes, end: Literal["too_large", "late", "broken"], limit: int) -> "Response":
@@ -77,20 +75,7 @@ class Response:
             if context.writes
             else _judge_read(self)
         )
-        error = None
-        if self.flaw or outcome != "done":
-            error = f"The service {service} {self.flaw or f'answered {self.status}'}."
-        if self.status == 407:
-            error = f"The service {service} cannot be reached ({proxy_refusal(407)})."
-        reason = self.headers.get(SIDECAR_MARK)
-        if self.status in (401, 403) and reason and reason != "stored_reply":
-            error = sidecar_refusal(service, reason)
-        kept: dict[str, str] = {}
-        for key, value in self.headers.items():
-            if (key := key.lower()) in _KEPT_HEADERS:
-                # A header may come on several lines, as `Link` often does.
-                longest = _LONGEST_LINKS if key == "link" else 2000
-                kept[key] = printable(shorten(f"{kept[key]}, {value}" if key in kept else value, longest))
+        error, kept = self._error(service, outcome), _kept_headers(self.headers)
         body = read_reply(self.content_type, self.body)
         if self.file and not self.body:
             body = Decoded(describe(self.content_type, self.file.size), is_binary=True)
@@ -98,6 +83,16 @@ class Response:
         partial, files = self.end != "whole", (self.file,) if self.file else ()
         result = Result(outcome, self.status, body.value, error, kept, warnings=warnings, partial=partial, files=files)
         return Attempt(result, again, None if again == "no" else retry_after(self.headers), self._health(outcome))
+
+    def _error(self, service: str, outcome: Outcome) -> str | None:
+        reason = self.headers.get(SIDECAR_MARK)
+        if self.status in (401, 403) and reason and reason != "stored_reply":
+            return sidecar_refusal(service, reason)
+        if self.status == 407:
+            return f"The service {service} cannot be reached ({proxy_refusal(407)})."
+        if self.flaw or outcome != "done":
+            return f"The service {service} {self.flaw or f'answered {self.status}'}."
+        return None
 
     def _health(self, outcome: Outcome) -> Health | None:
         if self.headers.get(SIDECAR_MARK) == "overloaded":
@@ -109,13 +104,18 @@ class Response:
         return "up" if self.status < 500 else "request_failed"
 
     def without(self, secrets: Sequence[str]) -> "Response":
-        """Services echo credentials in errors and paging links, which would carry them to the model."""
-        headers, in_headers = self.headers, "\n".join(self.headers.values())
-        for secret in secrets:
-            if len(secret) >= _SHORTEST_SECRET and secret in in_headers:
-                headers = CIMultiDict((name, value.replace(secret, "[redacted]")) for name, value in headers.items())
-        body = redacted(self.body, secrets)
+        body, headers = redacted(self.body, secrets), redacted_headers(self.headers, secrets)
         return self if body == self.body and headers is self.headers else replace(self, body=body, headers=headers)
+
+
+def _kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    kept: dict[str, str] = {}
+    for key, value in headers.items():
+        if (key := key.lower()) in _KEPT_HEADERS:
+            # A header may come on several lines, as `Link` often does.
+            longest = _LONGEST_LINKS if key == "link" else 2000
+            kept[key] = printable(shorten(f"{kept[key]}, {value}" if key in kept else value, longest))
+    return kept
 
 
 def sidecar_refusal(service: str, reason: str) -> str:
@@ -123,15 +123,6 @@ def sidecar_refusal(service: str, reason: str) -> str:
     if reason in ("wrong_audience", "unknown_key"):
         error += f" It must have the audience {service!r} and this gateway's keys."
     return error
-
-
-def redacted(body: bytes, secrets: Sequence[str], *, same_size: bool = False) -> bytes:
-    """`same_size` is for a format that states the length of each part."""
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            size = len(secret.encode())
-            body = body.replace(secret.encode(), b"[redacted]".ljust(size, b"*")[:size] if same_size else b"[redacted]")
-    return body
 
 
 def _judge_read(response: Response) -> Judgement:

@@ -15,7 +15,8 @@ from gateway.domain.text import printable, shorten
 from gateway.sources.grpc.descriptors import numbered
 from gateway.sources.grpc.messages import Decoder, Undecodable
 from gateway.sources.interface import Attempt, CallContext
-from gateway.sources.responses import Judgement, redacted, sidecar_refusal
+from gateway.sources.redaction import redacted, redacted_text
+from gateway.sources.responses import Judgement, sidecar_refusal
 from sidecar.grpc import REFUSAL_KEY
 
 _DETAILS_KEY, _DETAILS_FIELD = "grpc-status-details-bin", 3
@@ -73,15 +74,12 @@ class Reply:
         return self.code is StatusCode.RESOURCE_EXHAUSTED and "CLIENT: Received message larger than max" in self.text
 
     def without(self, secrets: Sequence[str]) -> "Reply":
-        """Services echo credentials, which would carry them to the model."""
         trailers = {
-            key: redacted(value, secrets, same_size=True)
-            if isinstance(value, bytes)
-            else redacted(value.encode(), secrets).decode()
+            key: redacted(value, secrets, same_size=True) if isinstance(value, bytes) else redacted_text(value, secrets)
             for key, value in self.trailers.items()
         }
         messages = [redacted(message, secrets, same_size=True) for message in self.messages]
-        return replace(self, messages=messages, text=redacted(self.text.encode(), secrets).decode(), trailers=trailers)
+        return replace(self, messages=messages, text=redacted_text(self.text, secrets), trailers=trailers)
 
     def problem(self, service: str) -> str:
         if self.refusal:

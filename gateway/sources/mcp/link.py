@@ -14,7 +14,7 @@ from mcp_types import METHOD_NOT_FOUND
 from discovery.replies import decode_reply
 from gateway.domain.resilience import Health
 from gateway.sources.interface import CallContext, Json
-from gateway.sources.responses import Response, redacted
+from gateway.sources.responses import Response
 
 LARGEST_LISTING = 16 * 1024**2
 """For all but the reply to a call, which has `max_reply_size`."""
@@ -104,7 +104,3 @@ def heed(message: Json, on_change: Callable[[], None]) -> Json | None:
         return None
     refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "This client offers nothing but ping."}}
     return {"jsonrpc": "2.0", "id": message["id"]} | ({"result": {}} if message["method"] == "ping" else refusal)
-
-
-def redacted_text(text: str, secrets: Sequence[str]) -> str:
-    return redacted(text.encode(errors="replace"), secrets).decode()

@@ -16,8 +16,8 @@ from gateway.domain.calls import Outcome, Result
 from gateway.domain.errors import Problem
 from gateway.domain.files import File
 from gateway.sources.interface import Attempt, CallContext, Json
-from gateway.sources.mcp.link import Answer, Refused, redacted_text
-from gateway.sources.responses import redacted
+from gateway.sources.mcp.link import Answer, Refused
+from gateway.sources.redaction import redacted, redacted_json, redacted_text
 from gateway.store.database import StoreUnavailable
 
 # With these a server turns a request away. Any other error can also come after the tool has acted.
@@ -54,7 +54,7 @@ async def judge_answer(answer: Answer, service: str, context: CallContext) -> At
         has_run = _has_run(mapping(error).get("message"))
         outcome = failed if mapping(error).get("code") in _TURNED_AWAY and not has_run else doubtful
         said = f"The service {service} answered with {'no result' if error is None else 'an error'}."
-        return Attempt(Result(outcome, 200, _without(error, answer.secrets), error=said), health="request_failed")
+        return Attempt(Result(outcome, 200, redacted_json(error, answer.secrets), error=said), health="request_failed")
     if reply.get("resultType", "complete") != "complete" or "task" in reply:
         said = f"The service {service} wants more input or began a task, and the gateway supports neither."
         return Attempt(Result(doubtful, error=said), health="up")
@@ -70,7 +70,8 @@ async def judge_answer(answer: Answer, service: str, context: CallContext) -> At
     if reply.get("structuredContent") is not None and not (reply.get("isError") and parts):
         body = reply["structuredContent"]
     files, warnings = tuple(content.files), tuple(dict.fromkeys(content.warnings))
-    return Attempt(replace(result, body=_without(body, answer.secrets), files=files, warnings=warnings), health="up")
+    body = redacted_json(body, answer.secrets)
+    return Attempt(replace(result, body=body, files=files, warnings=warnings), health="up")
 
 
 def _has_run(said: Any) -> bool:
@@ -128,18 +129,3 @@ def _data(words: str) -> Any:
     """Most servers give JSON as text, where `fields`, masks and templates could not reach into it."""
     value = decode_reply("application/json", words.encode()) if words.lstrip().startswith(("{", "[")) else None
     return value if isinstance(value, dict | list) else words
-
-
-def _without(value: Any, secrets: Sequence[str]) -> Any:
-    """On values, since JSON has many ways to spell one secret. It changes them in place, at any depth."""
-    root = [value]
-    holders: list[Any] = [root]
-    for holder in holders:
-        for key, member in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-            if isinstance(member, dict | list):
-                holders.append(member)
-            elif isinstance(member, str) and any(secret in member for secret in secrets):
-                holder[key] = redacted_text(member, secrets)
-            if isinstance(key, str) and any(secret in key for secret in secrets):
-                holder[redacted_text(key, secrets)] = holder.pop(key)
-    return root[0]

@@ -25,9 +25,9 @@ from gateway.sources.mcp.link import (
     Sending,
     Unanswered,
     notification,
-    redacted_text,
     request,
 )
+from gateway.sources.redaction import redacted_text
 
 _CLIENT = {"name": "toolway", "version": "1"}
 _MOST_PAGES = 1000

@@ -19,9 +19,9 @@ from gateway.sources.mcp.link import (
     heed,
     is_request,
     read_message,
-    redacted_text,
     too_large,
 )
+from gateway.sources.redaction import redacted_text
 from sidecar.token import HEADER, request_claims
 
 log = structlog.get_logger()

@@ -10,7 +10,8 @@ from discovery.replies import is_binary_type, read_reply
 from gateway.domain.dispositions import disposition
 from gateway.domain.errors import Problem
 from gateway.sources.interface import CallContext
-from gateway.sources.responses import Response, redacted
+from gateway.sources.redaction import redacted
+from gateway.sources.responses import Response
 from gateway.store.database import StoreUnavailable
 
 

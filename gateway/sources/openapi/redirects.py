@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, unquote_plus, urljoin, urlsplit
 import discovery
 from discovery.paths import has_dot_segment
 from discovery.servers import encode_path, same_origin
+from gateway.sources import redaction
 
 STATUSES = (301, 302, 303, 307, 308)
 MOST = 5
@@ -74,7 +75,7 @@ def job_status(
 
 def _without_keys(query: str) -> list[str]:
     """A key that the service echoed was taken out of its reply. It is added again when the request is sent."""
-    return [pair for pair in query.split("&") if pair and "[redacted]" not in unquote(pair)]
+    return [pair for pair in query.split("&") if pair and redaction.MARK not in unquote(pair)]
 
 
 def _at(request: discovery.Request, path: str, query: str) -> discovery.Request:
