@@ -26,6 +26,9 @@ from gateway.sources.examples import sample_of
 
 Json = dict[str, Any]
 
+REPLACED = "has just been given new settings; try again"
+"""The reason for `CallContext.no_reply` when a reload has closed the source of a call's tool."""
+
 _LONGEST_IDLE_SECONDS = 1
 
 

@@ -15,8 +15,8 @@ from gateway.domain.text import json_bytes
 from gateway.models.failure import Failure
 from gateway.models.transport import EventSplitter
 from gateway.sources import credentials
-from gateway.sources.http_client import Client
-from gateway.sources.interface import CallContext, Json
+from gateway.sources.http_client import FAILURES, Client
+from gateway.sources.interface import REPLACED, CallContext, Json
 from gateway.sources.mcp.link import (
     LARGEST_LISTING,
     Answer,
@@ -29,7 +29,7 @@ from gateway.sources.mcp.link import (
     too_large,
 )
 from gateway.sources.oauth import CredentialsError, TokenRefused
-from gateway.sources.responses import SIDECAR_MARK, Response
+from gateway.sources.responses import SIDECAR_MARK
 from sidecar.token import HEADER, request_claims
 
 _SESSION = "Mcp-Session-Id"
@@ -41,7 +41,7 @@ _FAREWELL_SECONDS = 1
 
 @dataclass
 class _CallExchange:
-    """Signs a call's request when the client's fence asks for it."""
+    """Signs a call's request when the client is about to send it."""
 
     context: CallContext
     claims: Json
@@ -122,8 +122,8 @@ class HttpLink:
     ) -> AsyncIterator[tuple[aiohttp.ClientResponse, list[str]]]:
         """A successful response, and the secrets that its request held."""
         client = self.client
-        if client.reads.closed:
-            raise Unanswered("has just been given new settings; try again", final=True)
+        if client.is_closed:
+            raise Unanswered(REPLACED, final=True)
         try:
             token = self.user_token
             placed = await (client.credentials.for_call(token) if token else client.credentials.for_gateway())
@@ -134,10 +134,8 @@ class HttpLink:
                 yield response, secrets
         except CredentialsError as error:
             raise Unanswered(f"cannot be called: {error}", final=isinstance(error, TokenRefused)) from None
-        except (TimeoutError, aiohttp.ClientError) as error:
+        except FAILURES as error:
             raise Unanswered(*client.failure(error, client.settings.origin)) from None
-        except ValueError:
-            raise Unanswered("cannot be called: a credential in its settings is not valid in a header") from None
 
     async def _request(
         self,
@@ -159,19 +157,7 @@ class HttpLink:
         sent, exchange = CIMultiDict(pairs), _CallExchange(context, claims, secrets) if context else None
         if exchange is None:
             sent.update(credentials.sign_own_request(self.issuer, client.name, claims))
-        elif not exchange.context.writes:
-            await exchange.context.begin()
-            exchange.sign(sent)
-            exchange.context.depart()
-        return await (client.writes if context and context.writes else client.reads).request(
-            method,
-            URL(url, encoded=True),
-            headers=sent,
-            data=body or None,
-            allow_redirects=False,
-            proxy=client.settings.proxy_for(url),
-            trace_request_ctx={"exchange": exchange},
-        )
+        return await client.send(method, url, sent, body or None, exchange)
 
     async def _refusal(
         self, response: aiohttp.ClientResponse, placed: list[credentials.Placed], secrets: list[str]
@@ -182,8 +168,7 @@ class HttpLink:
                 mendable = self.client.credentials.forget(placed, self.user_token)
             elif status in _SESSION_UNKNOWN and self._session and response.method == "POST":
                 self.is_open, mendable = False, True
-        relayed = bool(self.client.settings.proxy_for(str(response.url))) and response.url.scheme == "http"
-        head = Response(status, response.headers, relayed=relayed)
+        head = self.client.head_of(response)
         # The status stands, whatever becomes of the body.
         with contextlib.suppress(Unanswered, TimeoutError, aiohttp.ClientError):
             head = replace(head, body=await _whole(response, self.client.settings.max_reply_size))

@@ -9,6 +9,7 @@ import cachetools
 from gateway.auth.issuer import Issuer
 from gateway.settings.sources import Command, McpService
 from gateway.sources.http_client import Client
+from gateway.sources.interface import REPLACED
 from gateway.sources.mcp.child import Launcher
 from gateway.sources.mcp.http import HttpLink
 from gateway.sources.mcp.link import Link, Refused, Unanswered
@@ -36,7 +37,7 @@ class Server:
     async def session(self, user_token: str | None = None) -> Session:
         """Servers tie a session to whoever opened it, so each user's token has its own. Raises Unanswered."""
         if not self._holders:
-            raise Unanswered("has just been given new settings; try again", final=True)
+            raise Unanswered(REPLACED, final=True)
         slot = self._of_users.setdefault(user_token, _Slot()) if user_token else self._own
         return await slot.get(lambda: self._open(user_token))
 

@@ -11,7 +11,6 @@ from typing import Any
 import aiohttp
 from jwt.utils import base64url_encode
 from multidict import CIMultiDict
-from yarl import URL
 
 import discovery
 from discovery import media
@@ -24,8 +23,8 @@ from gateway.settings.tools import Paging
 from gateway.sources import credentials, paging
 from gateway.sources.credentials import Placed, without_credentials
 from gateway.sources.examples import example_result
-from gateway.sources.http_client import Client
-from gateway.sources.interface import Action, Attempt, CallContext, Json, Tool
+from gateway.sources.http_client import FAILURES, Client
+from gateway.sources.interface import REPLACED, Action, Attempt, CallContext, Json, Tool
 from gateway.sources.oauth import CredentialsError
 from gateway.sources.openapi import downloads, redirects
 from gateway.sources.openapi.uploads import StreamedBody, Uploads, file_pointers
@@ -142,8 +141,8 @@ class HttpAction:
             return Attempt(tool.example())
         if tool.lacks_address:
             return Attempt(Result("failed", error=f"The document of {client.name} names no server: set its base_url."))
-        if client.reads.closed:
-            return replace(context.no_reply("has just been given new settings; try again"), again="no")
+        if client.is_closed:
+            return replace(context.no_reply(REPLACED), again="no")
         try:
             stream = await self.uploads.stream(self.request, context.files.chunks) if self.uploads.files else None
         except StoreUnavailable:
@@ -157,11 +156,9 @@ class HttpAction:
             response = await _Exchange(tool, self.request, placed, context, stream).send()
         except CredentialsError as error:
             return without_credentials(context, error)
-        except (TimeoutError, aiohttp.ClientError) as error:
+        except FAILURES as error:
             reason, health = client.failure(error, self.request.url)
             return context.known or context.no_reply(reason, health)
-        except ValueError:
-            return context.no_reply("cannot be called: a credential in its settings is not valid in a header")
         attempt = response.as_attempt(client.name, context)
         rejected = response.status == 401 and SIDECAR_MARK not in response.headers and not context.in_doubt
         if rejected and not self._renewed_token and client.credentials.forget(placed, user_token):
@@ -215,34 +212,23 @@ class _Exchange:
         return last
 
     async def _round_trip(self) -> Response:
-        request, context, client = self.request, self.context, self.tool.client
+        request, client = self.request, self.tool.client
         url, pairs = credentials.apply(self.placed, request.url, request.headers)
-        headers, proxy = CIMultiDict(pairs), client.settings.proxy_for(url)
-        if proxy:
+        headers = CIMultiDict(pairs)
+        if client.settings.proxy_for(url):
             # A proxy's cache does not know that the signed header names a user, and would share their replies.
             headers.setdefault("Cache-Control", "no-cache, no-store")
         if self.stream:
             # Without a length the body would go in chunks, which many servers cannot read.
             headers["Content-Length"] = str(self.stream.length)
-        if not context.writes:
-            await context.begin()
-            self.sign(headers)
-            context.depart()
-        async with (client.writes if context.writes else client.reads).request(
-            request.method,
-            URL(url, encoded=True),
-            headers=headers,
-            data=(self.stream.chunks() if self.stream else request.body) if self.has_body else None,
-            allow_redirects=False,
-            proxy=proxy,
-            trace_request_ctx={"exchange": self},
-        ) as response:
+        body = (self.stream.chunks() if self.stream else request.body) if self.has_body else None
+        async with await client.send(request.method, url, headers, body, self) as response:
             self._location = response.headers.get("Location") if response.status in redirects.STATUSES else None
-            return await self._receive(response, relayed=bool(proxy) and response.url.scheme == "http")
+            return await self._receive(response)
 
-    async def _receive(self, response: aiohttp.ClientResponse, relayed: bool) -> Response:
+    async def _receive(self, response: aiohttp.ClientResponse) -> Response:
         context, client, body = self.context, self.tool.client, bytearray()
-        head, limit = Response(response.status, response.headers, relayed=relayed), client.settings.max_reply_size
+        head, limit = client.head_of(response), client.settings.max_reply_size
         secrets = [*self._secrets, *credentials.secrets_in(self.placed)]
         if context.writes:
             # The status alone tells what became of a write.
