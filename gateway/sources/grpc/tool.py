@@ -62,13 +62,11 @@ class GrpcTool(Tool):
     def page(self, arguments: Mapping[str, Any], result: Result, settings: Paging, by_link: bool) -> Page | None:
         if self.descriptor.server_streaming:
             return None
-        if settings not in self._controls:
-            self._controls[settings] = paging.find_controls(self.signature.schema, settings)
-        return paging.find_page(paging.Reply(arguments, {}, result.body, False), self._controls[settings], settings)
+        return self._pager.page(paging.Reply(arguments, {}, result.body), settings)
 
     @cached_property
-    def _controls(self) -> dict[Paging, paging.Controls]:
-        return {}
+    def _pager(self) -> paging.Pager:
+        return paging.Pager(self.signature)
 
 
 @dataclass

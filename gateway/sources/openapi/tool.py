@@ -59,10 +59,7 @@ class HttpTool(Tool):
         return HttpAction(self, uploads.request(self.signature, arguments, bound), uploads, arguments, bound)
 
     def page(self, arguments: Mapping[str, Any], result: Result, settings: Paging, by_link: bool) -> Page | None:
-        if settings not in self._controls:
-            self._controls[settings] = paging.find_controls(self.signature.schema, settings)
-        reply = paging.Reply(arguments, result.headers, result.body, by_link)
-        return paging.find_page(reply, self._controls[settings], settings)
+        return self._pager.page(paging.Reply(arguments, result.headers, result.body, by_link), settings)
 
     def follow(self, action: Action, link: str) -> "HttpAction":
         assert isinstance(action, HttpAction)
@@ -90,8 +87,8 @@ class HttpTool(Tool):
             raise discovery.InvalidArgument("", message) from None
 
     @cached_property
-    def _controls(self) -> dict[Paging, paging.Controls]:
-        return {}
+    def _pager(self) -> paging.Pager:
+        return paging.Pager(self.signature)
 
 
 def http_tool(operation: discovery.Tool, schemes: Mapping[str, discovery.SecurityScheme], client: Client) -> HttpTool:
