@@ -11,7 +11,7 @@ def proxy_refusal(status: int) -> str:
 
 
 def proxy_failure(error: Exception, proxy: str | None) -> str | None:
-    """For an error of aiohttp that is the proxy's doing."""
+    """The words for an error of aiohttp, or None if the proxy did not cause it."""
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return proxy_refusal(error.status)
     if proxy and isinstance(error, aiohttp.ClientConnectorDNSError):
@@ -20,7 +20,7 @@ def proxy_failure(error: Exception, proxy: str | None) -> str | None:
 
 
 def tls_failure(error: BaseException | None) -> str | None:
-    """For an error that TLS caused, however deeply it is wrapped."""
+    """The words for an error, or None if TLS is not among its causes."""
     while error:
         if isinstance(error, ssl.SSLCertVerificationError) and hasattr(error, "verify_message"):
             return f"its certificate is not trusted: {error.verify_message}"

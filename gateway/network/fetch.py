@@ -80,12 +80,12 @@ def _route(section: Outbound, url: str) -> tuple[str | None, ssl.SSLContext]:
 
 @cache
 def _system_trust() -> ssl.SSLContext:
-    """As for services and models. httpx's own default would pass over a CA that is installed on the machine."""
+    """The machine's authorities, as services and models get. httpx's default would ignore a CA installed there."""
     return ssl.create_default_context()
 
 
 async def _send(request: "httpx.Request", proxy: str | None, trust: ssl.SSLContext) -> "tuple[httpx.Response, bytes]":
-    """On the bare transport, since httpx's client logs each URL."""
+    """Uses the bare transport, since httpx's client logs each URL."""
     import httpx
 
     if request.url.userinfo:

@@ -22,7 +22,7 @@ SEARCH, DESCRIBE, CALL, READ = "search_tools", "describe_tool", "call_tool", "re
 CODE = "run_code"
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
-_FOUND, _PAGE = 8, 50
+_MOST_FOUND, _PAGE = 8, 50
 _TOOLS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     SEARCH: (
         "Find more tools: many are not listed. Search in the language of their descriptions, or open a group. "
@@ -67,7 +67,7 @@ _TOOLS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
 
 @dataclass(frozen=True)
 class Builtins:
-    """Their handlers, over what higher layers supply. `call_tool` has none: the pipeline takes the call inside it."""
+    """The built-in tools, over functions that higher layers supply. `call_tool` never runs: the pipeline unwraps it."""
 
     search: Callable[[Scope, str, int, Iterable[str] | None], Awaitable[Sequence[Tool]]]
     groups: Callable[[Scope], Mapping[str, Mapping[str, Sequence[Tool]]]]
@@ -106,14 +106,14 @@ class Builtins:
         groups = self._open(scope, group) if group or not query else {}
         tools = [tool for each in groups.values() for tool in each]
         if query:
-            found = await self.search(scope, query, _FOUND, [tool.name for tool in tools] if group else None)
+            found = await self.search(scope, query, _MOST_FOUND, [tool.name for tool in tools] if group else None)
             return [summary(tool) for tool in found] or "No tool matches. Try other words, or English ones."
         if len(tools) > _PAGE and len(groups) > 1:
             return _one_page([f"{name} ({len(each)} tools)" for name, each in groups.items()], offset)
         return _one_page([summary(tool) for tool in tools], offset)
 
     def _open(self, scope: Scope, asked: str) -> dict[str, Sequence[Tool]]:
-        """A group by its name, its service or its tag. With no name, all of them."""
+        """The groups with this name, service or tag, or all groups if none is asked for."""
         groups = {name: tools for service in self.groups(scope).values() for name, tools in service.items()}
         wanted = asked.casefold()
         found = {
@@ -161,7 +161,7 @@ def _one_page(lines: list[str], offset: int) -> list[str]:
 
 
 def summary(tool: Tool) -> str:
-    """One line, which is often enough to make the call."""
+    """A tool in one line, which is often enough for a model to call it."""
     schema = tool.compact_schema
     required = schema.get("required", [])
     arguments = [*required, *(f"{name}?" for name in schema.get("properties", ()) if name not in required)]

@@ -1,4 +1,4 @@
-"""Answers from the document's examples, for tests that must call no service."""
+"""Results made up from a document's examples and schemas, for mocks and evaluations that call no service."""
 
 from typing import Any
 

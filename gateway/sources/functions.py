@@ -142,7 +142,7 @@ class _Function:
 
 
 def _is_context(hint: Any) -> bool:
-    """Also an optional or annotated one, which would otherwise let the model say who is calling."""
+    """An optional or annotated `Context` counts too. As an argument, it would let the model say who is calling."""
     if get_origin(hint) in (Annotated, Union, types.UnionType):
         return any(map(_is_context, get_args(hint)))
     return hint is Context

@@ -109,7 +109,10 @@ class CallContext(Protocol):
 
 
 async def begin_while_connected(context: CallContext) -> None:
-    """For a write whose connection is open. After a slow `begin` it may be closed, leaving the write in doubt."""
+    """`begin` for a write whose connection is open.
+
+    Raises NotSent if that was slow: the service may have closed the connection, which would leave the write in doubt.
+    """
     connected_at = time.monotonic()
     await context.begin()
     if time.monotonic() - connected_at > _LONGEST_IDLE_SECONDS:
@@ -152,7 +155,7 @@ class Tool(ABC):
     """Arguments for which null does not mean the same as leaving them out."""
     lacks_address: bool = False
     replies_later: bool = False
-    """Its `poll` gives the service's own reply, and no report on a job. Only `failed_when` judges that reply."""
+    """Whether `poll` gives the service's reply itself, not the status of a job. Only `failed_when` judges it."""
 
     @property
     def route(self) -> str:
@@ -160,12 +163,12 @@ class Tool(ABC):
 
     @property
     def fingerprint(self) -> str:
-        """An approval lapses when this changes."""
+        """A digest of the tool's definition. An approval lapses when it changes."""
         return self.signature.fingerprint
 
     @property
     def shown_description(self) -> str:
-        """For models. A summary alone often just repeats the name, and the route then says more."""
+        """The description that models see. A summary alone often just repeats the name, so the route is added."""
         only_a_summary = self.summary and self.description.removeprefix("Deprecated. ") == self.summary
         return f"{self.description} ({self.route})" if only_a_summary else self.description
 
@@ -207,7 +210,7 @@ class Tool(ABC):
         return False
 
     def job_link(self, result: Result) -> str | None:
-        """Where such a result says that the work can be asked after."""
+        """Where an unfinished result says that its job's status can be read."""
         return None
 
     def poll(self, action: Action, link: str, open_reads: Iterable["Tool"]) -> Action:
@@ -248,7 +251,7 @@ class ToolSource(Protocol):
 
 
 def import_kind(kind: str) -> ModuleType:
-    """A kind's libraries can take a second to import, so only those in use are."""
+    """A kind's libraries can take a second to import, so a kind is imported only when a service needs it."""
     return importlib.import_module(f"gateway.sources.{kind}.source")
 
 

@@ -42,7 +42,7 @@ async def invoke(
     named: dict[str, Any] | None = None,
     just_before: Callable[[], object] = object,
 ) -> Any:
-    """A failure is always an `Exception`, so that the operator's code cannot end the run that called it."""
+    """Calls any kind of function. A failure is always an `Exception`, so the operator's code cannot end its run."""
 
     def call() -> Any:
         just_before()  # After any wait for a thread.
@@ -104,7 +104,7 @@ def context_of(scope: Scope, call: Callable[[str, dict[str, Any]], Any] | None =
 
 
 def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
-    """pydantic would round the numbers that the operator's code passes on from a reply."""
+    """The value as JSON data. pydantic alone would round the numbers that the operator's code took from a reply."""
     if isinstance(value, list | tuple):
         return [as_json(item, fallback) for item in value]
     if isinstance(value, dict) and all(type(key) is str for key in value):

@@ -11,6 +11,7 @@ from gateway.domain.text import printable, shorten
 from gateway.network.fetch import FetchError, JsonReply, basic, fetch_json
 from gateway.settings.credentials import OAuthClient, TokenExchange
 from gateway.settings.services import ServiceSettings
+from gateway.sources import redaction
 
 CLIENT_GRANT = {"grant_type": "client_credentials"}
 
@@ -75,7 +76,7 @@ def _lifetime(expires_in: Any) -> float:
 
 
 def _refusal(reply: JsonReply, secrets: Iterable[str | None]) -> CredentialsError:
-    """With the endpoint's own reason, which may quote what it was sent."""
+    """The error, with the endpoint's own reason. That may quote what it was sent, so the secrets are taken out."""
     said = (reply.members.get(name) for name in ("error", "error_description"))
     reason = ": ".join(text for text in said if text and isinstance(text, str))
     if reply.status == 200 and not reason:
@@ -83,7 +84,7 @@ def _refusal(reply: JsonReply, secrets: Iterable[str | None]) -> CredentialsErro
     for secret in secrets:
         # A shorter one would be found inside ordinary words.
         if secret and len(secret) >= 4:
-            reason = reason.replace(secret, "[redacted]")
+            reason = reason.replace(secret, redaction.MARK)
     reason = printable(shorten(" ".join(reason.split()), 500))
     final = reply.status < 500 and reply.status not in (408, 429)
     message = f"the token endpoint answered {reply.status}" + (f" ({reason})" if reason else "")

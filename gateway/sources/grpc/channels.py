@@ -58,11 +58,11 @@ class Channels:
         self._closed = False
 
     @contextlib.asynccontextmanager
-    async def connected(self, *, alone: bool) -> AsyncIterator[grpc.aio.Channel]:
+    async def connected(self, *, dedicated: bool) -> AsyncIterator[grpc.aio.Channel]:
         """A channel that is ready. Raises Unreachable."""
         if self._closed:
             raise Unreachable("it has just been given new settings")
-        if not alone:
+        if not dedicated:
             self._shared = self._shared or self._open()
             if self._shared.get_state(try_to_connect=True) is _READY:
                 yield self._shared

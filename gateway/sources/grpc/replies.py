@@ -27,7 +27,7 @@ class _Meaning(NamedTuple):
     """Its HTTP equivalent, so that rules and conditions hold over either transport."""
     write: Literal["done", "failed", "unknown"]
     """It is `unknown` if a library or a proxy can give this status after the handler has acted."""
-    passing: bool = False
+    is_transient: bool = False
     health: Health = "up"
 
 
@@ -42,13 +42,13 @@ _MEANINGS = {
     StatusCode.ALREADY_EXISTS: _Meaning(409, "failed"),
     StatusCode.ABORTED: _Meaning(409, "failed"),
     StatusCode.UNIMPLEMENTED: _Meaning(501, "failed", health="request_failed"),
-    StatusCode.RESOURCE_EXHAUSTED: _Meaning(429, "unknown", passing=True),
-    StatusCode.CANCELLED: _Meaning(499, "unknown", passing=True, health="tool_failed"),
+    StatusCode.RESOURCE_EXHAUSTED: _Meaning(429, "unknown", is_transient=True),
+    StatusCode.CANCELLED: _Meaning(499, "unknown", is_transient=True, health="tool_failed"),
     StatusCode.UNKNOWN: _Meaning(500, "unknown", health="request_failed"),
     StatusCode.INTERNAL: _Meaning(500, "unknown", health="request_failed"),
     StatusCode.DATA_LOSS: _Meaning(500, "unknown", health="request_failed"),
-    StatusCode.UNAVAILABLE: _Meaning(503, "unknown", passing=True, health="tool_failed"),
-    StatusCode.DEADLINE_EXCEEDED: _Meaning(504, "unknown", passing=True, health="tool_failed"),
+    StatusCode.UNAVAILABLE: _Meaning(503, "unknown", is_transient=True, health="tool_failed"),
+    StatusCode.DEADLINE_EXCEEDED: _Meaning(504, "unknown", is_transient=True, health="tool_failed"),
 }
 
 
@@ -123,7 +123,7 @@ class Reply:
     def _judge_read(self) -> Judgement:
         if self.code is StatusCode.OK:
             return "done", "no"
-        return "failed", "retry" if _MEANINGS[self.code].passing and not self.is_too_large else "no"
+        return "failed", "retry" if _MEANINGS[self.code].is_transient and not self.is_too_large else "no"
 
     def _judge_write(self, context: CallContext) -> Judgement:
         meaning = _MEANINGS[self.code]
@@ -137,9 +137,9 @@ class Reply:
         if self.refusal or (not self.messages and (meaning.write == "failed" or over_quota)):
             # That this attempt was turned away says nothing about an earlier one.
             return "unknown" if context.in_doubt else "failed", "retry" if self.refusal == "expired" else "no"
-        return "unknown", "retry" if context.idempotent and meaning.passing and not self.is_too_large else "no"
+        return "unknown", "retry" if context.idempotent and meaning.is_transient and not self.is_too_large else "no"
 
 
 def failed_reply(messages: Sequence[bytes], error: Any) -> Reply:
-    """From the library's error for a status."""
+    """The reply that the library reports as an error, because its status is not OK."""
     return Reply(messages, error.code(), error.details() or "", dict(list(error.trailing_metadata() or ())))

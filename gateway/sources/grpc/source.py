@@ -94,7 +94,7 @@ class Source:
             return with_credentials(placed, signed)
 
         try:
-            async with self._for_reflection.connected(alone=True) as channel:
+            async with self._for_reflection.connected(dedicated=True) as channel:
                 return await reflect(channel, authorize)
         except grpc.aio.AioRpcError as error:
             reply = failed_reply((), error).without(secrets)

@@ -80,7 +80,7 @@ class GrpcAction:
 
     @cached_property
     def digest(self) -> str:
-        """That of the message's meaning. Its bytes can differ between processes, where an `Any` holds a map."""
+        """The digest of the decoded message. Its bytes can differ between processes, where an `Any` holds a map."""
         kind = self.tool.descriptor.input_type
         return digest(self._url, Decoder(kind.file.pool).decode(kind, self.message, defaults=False))
 
@@ -98,7 +98,7 @@ class GrpcAction:
             return Attempt(self.tool.example())
         try:
             placed = await client.credentials.for_call(user_token)
-            async with client.channels.connected(alone=context.writes) as channel:
+            async with client.channels.connected(dedicated=context.writes) as channel:
                 exchange = _Exchange(self.tool, self.message, placed, context)
                 reply = await exchange.send(channel)
         except CredentialsError as error:
@@ -181,7 +181,7 @@ class _Exchange:
         return Reply(messages)
 
     def _late(self, messages: list[bytes]) -> Reply:
-        """The pipeline's timer ends with the deadline, so what has arrived is left with it at once."""
+        """The pipeline's timer ends at the same deadline, so what has arrived is set as `known` at once."""
         reply = Reply(messages, cut="the time ran out")
         self._context.known = self._as_attempt(reply)
         return reply

@@ -42,7 +42,7 @@ class Operation:
 
 
 class Document:
-    """Every value that it gives has absolute references, so parts of several files can be merged."""
+    """Reads a document's parts. It makes their references absolute, so that parts of several files can be merged."""
 
     def __init__(self, resolver: Resolver) -> None:
         self._resolver, self.root = resolver, resolver.root.value

@@ -52,7 +52,7 @@ class Message:
 
 
 class Catalog:
-    """A fault in the document costs a warning or one message."""
+    """The messages of one document. A fault in the document costs a warning or one message, never the others."""
 
     def __init__(self, bundle: Bundle, prefix: str, bound: frozenset[str], reply_topic: str | None) -> None:
         self.messages: list[Message] = []

@@ -26,7 +26,7 @@ from gateway.sources.credentials import Credentials, Placed
 Address = tuple[str, int]
 BROKEN = (errors.KafkaError, OSError)
 """What a lost or refused connection raises."""
-_NOT_LET_IN = (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError)
+_LOGIN_ERRORS = (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError, errors.IllegalSaslStateError)
 _NO_TIMEOUT_MS = 86_400_000  # The pipeline keeps the time.
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
@@ -42,7 +42,7 @@ class Refused(Exception):
         kind = errors.for_code(code)
         super().__init__((kind.message if kind.errno == code else f"error {code}") + (f" for {topic}" if topic else ""))
         self.code = code
-        self.may_pass = bool(kind.retriable) and kind is not errors.UnknownTopicOrPartitionError
+        self.is_transient = bool(kind.retriable) and kind is not errors.UnknownTopicOrPartitionError
 
 
 def check(code: int, topic: str = "") -> None:
@@ -69,12 +69,12 @@ class Cluster:
         random.shuffle(self.seeds)
 
     @contextlib.asynccontextmanager
-    async def visit(self) -> AsyncIterator["Visit"]:
+    async def connections(self) -> AsyncIterator["Connections"]:
         """Raises CredentialsError."""
         tokens = [] if self.settings.auth.basic else await self.credentials.for_gateway()
         with contextlib.ExitStack() as stack:
             try:
-                yield Visit(self, self._options(tokens), stack)
+                yield Connections(self, self._options(tokens), stack)
             except Unreachable:
                 self.credentials.forget(tokens, None)
                 raise
@@ -90,7 +90,7 @@ class Cluster:
         return {"security_protocol": protocol, "ssl_context": self._trust, **login}
 
 
-class Visit:
+class Connections:
     """The connections of one attempt."""
 
     def __init__(self, cluster: Cluster, options: dict[str, Any], stack: contextlib.ExitStack) -> None:
@@ -98,14 +98,14 @@ class Visit:
         self._open: dict[Address, AIOKafkaConnection] = {}
 
     async def leaders(self, topic: str) -> dict[int, Address | None]:
-        """By partition, as of now. A topic that does not exist is never made."""
+        """The present leader of each partition. A topic that does not exist is never made."""
         reply = await (await self._any()).send(MetadataRequest([topic], allow_auto_topic_creation=False))
         brokers = {node: (host, port) for node, host, port, *_ in reply.brokers}
         code, *_, partitions = reply.topics[0]
         check(code, topic)
         return {partition: brokers.get(leader) for _, partition, leader, *_ in partitions}
 
-    async def connection(self, address: Address | None) -> AIOKafkaConnection:
+    async def to(self, address: Address | None) -> AIOKafkaConnection:
         if address is None:
             raise Refused(errors.LeaderNotAvailableError.errno)
         if address not in self._open:
@@ -123,7 +123,7 @@ class Visit:
         seeds = self._cluster.seeds
         for address in [*self._open, *seeds]:
             try:
-                return await self.connection(address)
+                return await self.to(address)
             except Unreachable as error:
                 cause = str(error)
                 seeds.sort(key=address.__eq__)  # The next call tries this one last.
@@ -140,7 +140,7 @@ def _drop(connection: AIOKafkaConnection, writer: asyncio.StreamWriter) -> None:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, (*_NOT_LET_IN, ValueError)) and not isinstance(error, ssl.SSLError):
+    if isinstance(error, (*_LOGIN_ERRORS, ValueError)) and not isinstance(error, ssl.SSLError):
         return "it did not accept the gateway's credentials"
     if isinstance(error, socket.gaierror):
         return "its name does not resolve"

@@ -11,7 +11,7 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from gateway.sources.kafka.cluster import Refused, Visit, check
+from gateway.sources.kafka.cluster import Connections, Refused, check
 
 _ALL_REPLICAS = -1
 _REPLICATION_MS = 30_000
@@ -82,11 +82,11 @@ class Producer:
         return int(offset)
 
 
-async def connect(visit: Visit, topic: str, key: bytes | None, idle: list[Identity]) -> Producer:
+async def connect(connections: Connections, topic: str, key: bytes | None, idle: list[Identity]) -> Producer:
     """`idle` keeps producer ids between calls, since a broker remembers each one for a day."""
-    leaders = await visit.leaders(topic)
+    leaders = await connections.leaders(topic)
     partition = DefaultPartitioner()(key, sorted(leaders), [number for number in leaders if leaders[number]])
-    connection = await visit.connection(leaders[partition])
+    connection = await connections.to(leaders[partition])
     if idle:
         return Producer(topic, partition, key, connection, idle.pop(), idle)
     granted = await connection.send(InitProducerIdRequest(None, 0))

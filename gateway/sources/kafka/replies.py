@@ -16,7 +16,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from discovery import decode_reply, media
-from gateway.sources.kafka.cluster import Address, Visit, check
+from gateway.sources.kafka.cluster import Address, Connections, check
 from gateway.sources.kafka.records import Place
 from sidecar.token import HEADER
 
@@ -44,17 +44,17 @@ class Bookmark:
         return cls(**stored | {"offsets": {int(number): offset for number, offset in stored["offsets"].items()}})
 
 
-async def ends(visit: Visit, topic: str) -> dict[int, int]:
+async def ends(connections: Connections, topic: str) -> dict[int, int]:
     offsets: dict[int, int] = {}
-    for connection, partitions in await _by_leader(visit, topic):
+    for connection, partitions in await _by_leader(connections, topic):
         offsets |= await _offsets(connection, topic, partitions, _LATEST)
     return offsets
 
 
-async def find(visit: Visit, mark: Bookmark, places: tuple[Place, ...], seconds: float) -> bytes | None:
+async def find(connections: Connections, mark: Bookmark, places: tuple[Place, ...], seconds: float) -> bytes | None:
     """The reply's payload, if it is there within about this time. The bookmark moves past all other records."""
     until = time.monotonic() + seconds
-    leaders = await _by_leader(visit, mark.topic)
+    leaders = await _by_leader(connections, mark.topic)
     searches = [asyncio.create_task(_search(*leader, mark, places, until)) for leader in leaders]
     try:
         for search in asyncio.as_completed(searches):
@@ -67,11 +67,11 @@ async def find(visit: Visit, mark: Bookmark, places: tuple[Place, ...], seconds:
         await asyncio.gather(*searches, return_exceptions=True)
 
 
-async def _by_leader(visit: Visit, topic: str) -> list[tuple[Any, list[int]]]:
+async def _by_leader(connections: Connections, topic: str) -> list[tuple[Any, list[int]]]:
     led: dict[Address | None, list[int]] = {}
-    for partition, leader in (await visit.leaders(topic)).items():
+    for partition, leader in (await connections.leaders(topic)).items():
         led.setdefault(leader, []).append(partition)
-    return [(await visit.connection(leader), partitions) for leader, partitions in led.items()]
+    return [(await connections.to(leader), partitions) for leader, partitions in led.items()]
 
 
 async def _offsets(connection: Any, topic: str, partitions: list[int], which: int) -> dict[int, int]:
@@ -109,7 +109,7 @@ async def _search(
 
 
 def _records(part: dict[str, Any], topic: str, offset: int) -> Any:
-    """Without those of aborted transactions."""
+    """A partition's fetched records, without those of aborted transactions."""
     aborted = [(each["producer_id"], each["first_offset"]) for each in part["aborted_transactions"] or ()]
     place, batches = TopicPartition(topic, part["partition"]), MemoryRecords(part["message_set"] or b"")
     return PartitionRecords(place, batches, aborted, offset, None, None, True, READ_COMMITTED)
@@ -119,7 +119,7 @@ def _answers(record: Any, mark: Bookmark, places: tuple[Place, ...]) -> bool:
     headers = {name: (value or b"").decode(errors="replace") for name, value in record.headers}
     if mark.shares_topic and HEADER in headers:
         return False
-    # Parsing every stranger's reply would be slow.
+    # Parsing the replies to all other requests would be slow.
     mentions_id = mark.correlation_id.encode() in (record.value or b"")
     payload = decode_reply(media.JSON, record.value) if mentions_id else None
     return any(place.read(headers, payload) == mark.correlation_id for place in places)

@@ -43,7 +43,7 @@ class _Slot(NamedTuple):
 
 
 class MessageSignature(Signature):
-    """Raises Unusable for a message that no call could fill."""
+    """The arguments of one message. Raises Unusable for a message that no call could fill."""
 
     def __init__(self, shape: Shape, definitions: Definitions, bound: frozenset[str], others: Sequence[Topic]) -> None:
         self.shape, self._converted, self._others = shape, definitions, others
@@ -72,7 +72,7 @@ class MessageSignature(Signature):
         return self._converted
 
     def record(self, arguments: Mapping[str, Any], bound: Mapping[str, Any]) -> tuple[Record, dict[str, str]]:
-        """Also gives the channel's parameters. Raises InvalidArgument."""
+        """The record for these arguments, and the values of the channel's parameters. Raises InvalidArgument."""
         given: dict[str, Json] = {location: {} for location in ("field", "body", "header", "key", "path")}
         for argument, value in self._values(self.with_defaults(arguments), bound):
             given[argument.location][argument.name] = value

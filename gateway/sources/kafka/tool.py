@@ -24,7 +24,7 @@ from gateway.sources.examples import example_result
 from gateway.sources.interface import Action, Attempt, CallContext, Json, NotSent, Tool, begin_while_connected
 from gateway.sources.kafka import producer, replies
 from gateway.sources.kafka.catalog import METHOD, Answer, Message
-from gateway.sources.kafka.cluster import BROKEN, Cluster, Refused, Unreachable, Visit
+from gateway.sources.kafka.cluster import BROKEN, Cluster, Connections, Refused, Unreachable
 from gateway.sources.kafka.records import Record
 from gateway.sources.kafka.replies import Bookmark
 from gateway.sources.oauth import CredentialsError
@@ -41,7 +41,7 @@ class Client(Cluster):
         super().__init__(name, settings)
         self.producer_ids: list[producer.Identity] = []
         self.bookmarks: cachetools.LRUCache[str, Bookmark] = cachetools.LRUCache(10_000)
-        """By their first link. Without its entry, a poll only reads more."""
+        """How far each job's replies have been read, by its link. A poll that finds no entry only reads more."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -130,9 +130,9 @@ class Send:
         record = record.having(self.tool.message.correlation, call_id)
         key, value = None if record.key is None else record.key.encode(), json_bytes(record.payload)
         headers = [(name, text.encode()) for name, text in record.headers.items()]
-        async with client.visit() as visit:
-            job = await self._listen(visit, call_id)
-            ready = await producer.connect(visit, record.topic, key, client.producer_ids)
+        async with client.connections() as connections:
+            job = await self._listen(connections, call_id)
+            ready = await producer.connect(connections, record.topic, key, client.producer_ids)
             await begin_while_connected(context)
             if not ready.is_connected:
                 raise NotSent  # The leader may have changed by now, which would leave the write in doubt.
@@ -149,13 +149,13 @@ class Send:
         receipt = {"topic": record.topic, "partition": ready.partition, "offset": offset}
         return Attempt(Result("accepted", 202, receipt, job=job), health="up")
 
-    async def _listen(self, visit: Visit, call_id: str) -> Job | None:
+    async def _listen(self, connections: Connections, call_id: str) -> Job | None:
         if (topic := self.reply_topic) is None:
             return None
         # A later attempt keeps the first one's bookmark, since the first may be the one that is answered.
         if call_id not in self._marks:
             self._marks[call_id] = Bookmark(
-                topic, call_id, await replies.ends(visit, topic), topic == self.record.topic
+                topic, call_id, await replies.ends(connections, topic), topic == self.record.topic
             )
         return Job(time.time(), link=self._marks[call_id].link())
 
@@ -181,8 +181,8 @@ class Listen:
 
     async def _look(self, context: CallContext) -> Attempt:
         mark = self.client.bookmarks.setdefault(self.link, Bookmark.from_link(self.link))
-        async with self.client.visit() as visit:
-            payload = await replies.find(visit, mark, self.answer.places, _POLL_SECONDS)
+        async with self.client.connections() as connections:
+            payload = await replies.find(connections, mark, self.answer.places, _POLL_SECONDS)
         if payload is None:
             return Attempt(Result("accepted", 202))
         self.client.bookmarks.pop(self.link, None)
@@ -195,14 +195,14 @@ class Listen:
 
 
 async def _reporting(work: Awaitable[Attempt], context: CallContext) -> Attempt:
-    """Words what can go wrong before any record has left."""
+    """Turns what can go wrong before any record has left into an attempt."""
     try:
         return await work
     except CredentialsError as error:
         return without_credentials(context, error)
     except Refused as refusal:
         attempt = context.no_reply(f"cannot be called: its broker answered {refusal}")
-        return attempt if refusal.may_pass else replace(attempt, again="no")
+        return attempt if refusal.is_transient else replace(attempt, again="no")
     except Unreachable as error:
         return context.no_reply(f"has no broker that can be reached ({error})", "unreachable")
     except UnsupportedCodecError:

@@ -22,6 +22,7 @@ from gateway.network.trust import ssl_context, trusting
 from gateway.settings.base import SettingsError
 from gateway.settings.kubernetes import KubernetesSettings
 from gateway.settings.network import NetworkSettings
+from gateway.sources.interface import Json
 from gateway.sources.kubernetes.annotations import Annotated, annotated
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -30,12 +31,10 @@ _PATIENCE_SECONDS = 10
 # Short, since only the end of a watch shows that a silent connection is dead.
 _WATCH_SECONDS = (45, 60)
 _LARGEST_OBJECT = 4 * 1024**2
-
-Json = dict[str, Any]
-log = structlog.get_logger()
-
 _LONGEST_WAIT_SECONDS = 5
 _STEADY_SECONDS = 1
+
+log = structlog.get_logger()
 
 
 class ApiError(Exception):
@@ -188,7 +187,7 @@ class Namespace:
         return "ok" if self._listed else "loading"
 
     async def follow(self, api: Api) -> None:
-        version, setbacks = None, 0
+        version, failures = None, 0
         while True:
             started, failed = time.monotonic(), False
             try:
@@ -199,10 +198,10 @@ class Namespace:
                 version, failed = None, True
                 self._fail(error)
             if failed or time.monotonic() - started < _STEADY_SECONDS:
-                await asyncio.sleep(backoff(setbacks, base=0.1, cap=_LONGEST_WAIT_SECONDS))
-                setbacks += 1
+                await asyncio.sleep(backoff(failures, base=0.1, cap=_LONGEST_WAIT_SECONDS))
+                failures += 1
             else:
-                setbacks = 0
+                failures = 0
 
     async def _list(self, api: Api) -> str:
         """Only a whole list replaces what is known."""

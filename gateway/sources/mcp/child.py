@@ -16,7 +16,7 @@ from gateway.sources.mcp.link import Unanswered
 _GRACE_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 30
 _STEADY_SECONDS = 60
-# Its input ends when the gateway does, however that comes about.
+# A shell that ends the server's process group when its own input ends, as it does even if the gateway is killed.
 _GUARD = f'read _; kill -s TERM -- "-$0" && sleep {_GRACE_SECONDS} && kill -s KILL -- "-$0"'
 _NO_SECRETS = frozenset({"PATH", "PYTHONPATH", "LANG", "LC_ALL", "TZ", "NODE_ENV"})
 

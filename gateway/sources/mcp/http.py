@@ -23,7 +23,7 @@ from gateway.sources.mcp.link import (
     Refused,
     Sending,
     Unanswered,
-    heed,
+    handle_incoming,
     is_request,
     read_message,
     too_large,
@@ -36,7 +36,7 @@ _SESSION = "Mcp-Session-Id"
 _STREAM = "text/event-stream"
 # The specification asks for 404, and many servers answer 400.
 _SESSION_UNKNOWN = (400, 404)
-_FAREWELL_SECONDS = 1
+_CLOSING_SECONDS = 1
 
 
 @dataclass
@@ -93,7 +93,7 @@ class HttpLink:
         was_open, self.is_open = self.is_open, False
         if was_open and self._session:
             with contextlib.suppress(Unanswered, TimeoutError):
-                async with asyncio.timeout(_FAREWELL_SECONDS), self._exchange("DELETE", b"", {}):
+                async with asyncio.timeout(_CLOSING_SECONDS), self._exchange("DELETE", b"", {}):
                     pass
 
     async def _replies(
@@ -111,7 +111,7 @@ class HttpLink:
                 continue
             if "method" not in message:
                 yield message
-            elif reply := heed(message, self.on_change):
+            elif reply := handle_incoming(message, self.on_change):
                 # A call's result may still come, so it is not given up for this.
                 with contextlib.suppress(Unanswered):
                     await self.send(reply, headers)
@@ -162,17 +162,17 @@ class HttpLink:
     async def _refusal(
         self, response: aiohttp.ClientResponse, placed: list[credentials.Placed], secrets: list[str]
     ) -> Refused:
-        status, mendable = response.status, False
+        status, is_stale = response.status, False
         if SIDECAR_MARK not in response.headers:
             if status == 401:
-                mendable = self.client.credentials.forget(placed, self.user_token)
+                is_stale = self.client.credentials.forget(placed, self.user_token)
             elif status in _SESSION_UNKNOWN and self._session and response.method == "POST":
-                self.is_open, mendable = False, True
+                self.is_open, is_stale = False, True
         head = self.client.head_of(response)
         # The status stands, whatever becomes of the body.
         with contextlib.suppress(Unanswered, TimeoutError, aiohttp.ClientError):
             head = replace(head, body=await _whole(response, self.client.settings.max_reply_size))
-        return Refused(head.without(secrets), mendable=mendable)
+        return Refused(head.without(secrets), is_stale=is_stale)
 
 
 async def _payloads(response: aiohttp.ClientResponse, limit: int, paced_by: CallContext | None) -> AsyncIterator[bytes]:

@@ -17,7 +17,7 @@ from gateway.sources.interface import CallContext, Json
 from gateway.sources.responses import Response
 
 LARGEST_LISTING = 16 * 1024**2
-"""For all but the reply to a call, which has `max_reply_size`."""
+"""The limit on every message but the reply to a call, which has `max_reply_size`."""
 _CHANGES = ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged")
 
 
@@ -32,10 +32,10 @@ class Unanswered(Exception):
 class Refused(Unanswered):
     """An HTTP status came in place of a reply."""
 
-    def __init__(self, response: Response, *, mendable: bool) -> None:
+    def __init__(self, response: Response, *, is_stale: bool) -> None:
         super().__init__(f"answered {response.status}", "request_failed")
         self.response = response
-        self.mendable = mendable
+        self.is_stale = is_stale
         """The session or the access token was stale, and the next request gets a new one."""
 
 
@@ -60,17 +60,17 @@ class Answer:
 
 
 class Link(Protocol):
-    """One session's way to its server."""
+    """The transport of one session."""
 
     @property
     def is_open(self) -> bool: ...
 
     @property
     def can_go_stale(self) -> bool:
-        """Whether the server may have lost the session, or its life, without a sign."""
+        """Whether the server may have ended, or dropped the session, without a sign."""
 
     async def send(self, message: Json, headers: Mapping[str, str], call: Sending | None = None) -> Answer:
-        """Once, whatever happens. Only a request has an answer to wait for. Raises Unanswered and NotSent."""
+        """Sends the message at most once. Only a request has an answer to wait for. Raises Unanswered and NotSent."""
 
     async def listen(self, headers: Mapping[str, str]) -> None:
         """Take the server's own messages until it ends their stream. Raises Unanswered."""
@@ -91,12 +91,12 @@ def is_request(message: Json) -> bool:
 
 
 def read_message(data: bytes) -> Json | None:
-    """Its numbers keep their digits."""
+    """None if the data is no JSON-RPC message. Numbers keep their digits."""
     message = decode_reply("application/json", data)
     return message if isinstance(message, dict) and message.keys() & {"method", "result", "error"} else None
 
 
-def heed(message: Json, on_change: Callable[[], None]) -> Json | None:
+def handle_incoming(message: Json, on_change: Callable[[], None]) -> Json | None:
     """Act on a message that the server began, and give the reply if it needs one."""
     if message["method"] in _CHANGES:
         on_change()

@@ -38,7 +38,7 @@ _AFTER_RUNNING = re.compile(
 
 
 def judge_refusal(refusal: Refused, service: str, context: CallContext) -> Attempt:
-    """As for any HTTP service, but a status is never the tool's own word: neither a success nor its failure."""
+    """Judges as for any HTTP service, except that a 303 or a 500 does not tell what became of an MCP write."""
     attempt, status = refusal.response.as_attempt(service, context), refusal.response.status
     if context.writes and status in (303, 500):
         result = replace(attempt.result, outcome="unknown", error=f"The service {service} {refusal}.")

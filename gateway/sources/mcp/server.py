@@ -23,13 +23,13 @@ _MOST_USER_SESSIONS = 1000
 
 
 class Server:
-    """Sources share one across a change of settings, so that a child is not restarted for a new policy."""
+    """One server's sessions. Sources share them across a reload, so that a new policy does not restart a child."""
 
     def __init__(self, name: str, settings: McpService, issuer: Issuer | None) -> None:
         self.changed = asyncio.Event()
         """Set when the tools may have changed."""
         self._name, self._issuer, self._holders = name, issuer, 1
-        self._way = Launcher(settings.mcp) if isinstance(settings.mcp, Command) else Client(name, settings)
+        self._transport = Launcher(settings.mcp) if isinstance(settings.mcp, Command) else Client(name, settings)
         self._patience = max(settings.timeout, _LEAST_PATIENCE_SECONDS)
         self._own = _Slot()
         self._of_users = cachetools.LRUCache[str, _Slot](_MOST_USER_SESSIONS)
@@ -42,14 +42,14 @@ class Server:
         return await slot.get(lambda: self._open(user_token))
 
     async def checked_session(self, user_token: str | None) -> Session:
-        """For a write, which cannot be sent again if it finds its session gone. Raises Unanswered."""
-        return (await self._mending(user_token, Session.check))[0]
+        """A session known to be alive, since a write cannot be sent again if its session is gone. Raises Unanswered."""
+        return (await self._with_renewal(user_token, Session.check))[0]
 
     async def list_tools(self) -> tuple[Session, Listing]:
         """Raises Unanswered."""
         try:
             async with asyncio.timeout(self._patience):
-                return await self._mending(None, Session.list_tools)
+                return await self._with_renewal(None, Session.list_tools)
         except TimeoutError:
             raise Unanswered("did not answer in time") from None
 
@@ -63,10 +63,10 @@ class Server:
             try:
                 await asyncio.gather(*(slot.aclose() for slot in (self._own, *self._of_users.values())))
             finally:
-                if isinstance(self._way, Client):
-                    await self._way.aclose()
+                if isinstance(self._transport, Client):
+                    await self._transport.aclose()
 
-    async def _mending(self, user_token: str | None, use: Callable[[Session], Awaitable[T]]) -> tuple[Session, T]:
+    async def _with_renewal(self, user_token: str | None, use: Callable[[Session], Awaitable[T]]) -> tuple[Session, T]:
         """Use a session, and once more if that found it or its access token stale. Never for a tool's call."""
         session = None
         try:
@@ -74,22 +74,22 @@ class Server:
             return session, await use(session)
         except Unanswered as error:
             lost = session is not None and not session.link.is_open
-            if not lost and not (isinstance(error, Refused) and error.mendable):
+            if not lost and not (isinstance(error, Refused) and error.is_stale):
                 raise
         session = await self.session(user_token)
         return session, await use(session)
 
     async def _open(self, user_token: str | None) -> Session:
-        way = self._way
+        transport = self._transport
         link: Link = (
-            HttpLink(way, self._issuer, user_token, self.changed.set)
-            if isinstance(way, Client)
-            else StdioLink(self._name, await way.start(), self.changed.set)
+            HttpLink(transport, self._issuer, user_token, self.changed.set)
+            if isinstance(transport, Client)
+            else StdioLink(self._name, await transport.start(), self.changed.set)
         )
         try:
             async with asyncio.timeout(self._patience):
                 # No session is best over HTTP. An older child may end on a first request that it does not know.
-                return await open_session(link, stateless_first=isinstance(way, Client))
+                return await open_session(link, stateless_first=isinstance(transport, Client))
         except BaseException as error:
             await link.aclose()
             if isinstance(error, TimeoutError):

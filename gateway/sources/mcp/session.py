@@ -61,7 +61,7 @@ class Session:
         self._cancellations: set[asyncio.Task[None]] = set()
 
     async def list_tools(self) -> Listing:
-        """Not by the SDK, which refuses a whole list for one bad tool."""
+        """The SDK is not used for this, since it refuses a whole list for one bad tool."""
         tools, size, params = [], 0, Json()
         for _ in range(_MOST_PAGES):
             page = _result("tools/list", await self._ask("tools/list", params))
@@ -128,10 +128,10 @@ class Session:
 async def open_session(link: Link, *, stateless_first: bool) -> Session:
     """With no callbacks, the SDK offers neither sampling, elicitation nor roots. Raises Unanswered."""
     sdk = ClientSession(dispatcher=_Dispatcher(link), client_info=types.Implementation.model_validate(_CLIENT))
-    ways, failures = [sdk.initialize, sdk.discover], []
-    for way in reversed(ways) if stateless_first else ways:
+    handshakes, failures = [sdk.initialize, sdk.discover], []
+    for handshake in reversed(handshakes) if stateless_first else handshakes:
         try:
-            await way()
+            await handshake()
         except (Declined, Refused) as error:
             if isinstance(error, Refused) and error.response.status in (401, 403):
                 raise

@@ -89,7 +89,7 @@ class _Listener:
         self._server, self._poll = server, poll
         self._session: Session | None = None
         self._task: asyncio.Task[None] | None = None
-        self._short_lives = 0
+        self._short_streams = 0
 
     def follow(self, session: Session) -> None:
         if self._task is None or self._task.done() or session is not self._session:
@@ -106,6 +106,6 @@ class _Listener:
         with contextlib.suppress(Unanswered):
             await session.listen()
         # Where the server offers no stream, the pause soon grows to `poll`.
-        self._short_lives = self._short_lives + 1 if time.monotonic() - started < _STEADY_SECONDS else 0
-        await asyncio.sleep(backoff(self._short_lives, base=_SHORTEST_PAUSE_SECONDS, cap=self._poll))
+        self._short_streams = self._short_streams + 1 if time.monotonic() - started < _STEADY_SECONDS else 0
+        await asyncio.sleep(backoff(self._short_streams, base=_SHORTEST_PAUSE_SECONDS, cap=self._poll))
         self._server.changed.set()

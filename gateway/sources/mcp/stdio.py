@@ -16,7 +16,7 @@ from gateway.sources.mcp.link import (
     Answer,
     Sending,
     Unanswered,
-    heed,
+    handle_incoming,
     is_request,
     read_message,
     too_large,
@@ -47,8 +47,8 @@ class StdioLink:
         assert process.stdin and process.stdout and process.stderr
         self._service, self._child, self._on_change, self._input = service, child, on_change, process.stdin
         self._waiters: dict[str, _Waiter] = {}
-        self._closing, self._last_words = asyncio.Event(), ""
-        self._life = asyncio.create_task(self._live(process.stdout, process.stderr))
+        self._closing, self._last_line = asyncio.Event(), ""
+        self._supervisor = asyncio.create_task(self._supervise(process.stdout, process.stderr))
 
     @property
     def is_open(self) -> bool:
@@ -87,12 +87,12 @@ class StdioLink:
 
     async def aclose(self) -> None:
         self._closing.set()
-        await asyncio.shield(self._life)
+        await asyncio.shield(self._supervisor)
 
     def _ended(self) -> Unanswered:
         return Unanswered(f"has ended (exit status {self._child.process.returncode})", "tool_failed")
 
-    async def _live(self, output: asyncio.StreamReader, errors: asyncio.StreamReader) -> None:
+    async def _supervise(self, output: asyncio.StreamReader, errors: asyncio.StreamReader) -> None:
         readers = [asyncio.create_task(self._read(output)), asyncio.create_task(self._read_errors(errors))]
         try:
             await self._closing.wait()
@@ -105,7 +105,7 @@ class StdioLink:
                 _settle(waiter, self._ended())
         if by_itself:
             status = self._child.process.returncode
-            log.warning("an MCP server ended", service=self._service, status=status, last_line=self._last_words)
+            log.warning("an MCP server ended", service=self._service, status=status, last_line=self._last_line)
 
     async def _read(self, output: asyncio.StreamReader) -> None:
         try:
@@ -127,7 +127,7 @@ class StdioLink:
         if (message := read_message(line)) is None:
             self._log(line)
         elif "method" in message:
-            if (reply := heed(message, self._on_change)) and self.is_open:
+            if (reply := handle_incoming(message, self._on_change)) and self.is_open:
                 self._input.write(json_bytes(reply) + b"\n")
         elif waiter := self._waiters.get(str(message.get("id"))):
             _settle(waiter, message if len(line) <= waiter.limit else too_large(waiter.limit))
@@ -138,8 +138,8 @@ class StdioLink:
 
     def _log(self, line: bytes) -> None:
         if text := redacted_text(line.decode(errors="replace").rstrip(), self._child.secrets):
-            self._last_words = printable(shorten(text, _LONGEST_LOG_LINE))
-            log.info("an MCP server wrote", service=self._service, text=self._last_words)
+            self._last_line = printable(shorten(text, _LONGEST_LOG_LINE))
+            log.info("an MCP server wrote", service=self._service, text=self._last_line)
 
 
 def _settle(waiter: _Waiter, reply: Json | Unanswered) -> None:

@@ -51,7 +51,7 @@ class Service:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class McpTool(Tool):
-    """Its `path` is its name at the server."""
+    """One of a server's tools. Its `path` is its name at the server."""
 
     signature: ObjectSignature | WholeSignature
     method: str = METHOD
@@ -84,7 +84,7 @@ class McpAction:
 
     tool: McpTool
     arguments: Json
-    _mended: bool = False
+    _renewed: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -118,7 +118,7 @@ class McpAction:
             attempt = judge_refusal(error, self.tool.service.name, context)
         # Of the refusals of a write, only that of its access token is sure to come before the tool runs.
         is_safe = not context.writes or (error.response.status == 401 and not context.in_doubt)
-        if error.mendable and is_safe and not self._mended:
-            self._mended = True
+        if error.is_stale and is_safe and not self._renewed:
+            self._renewed = True
             return replace(attempt, again="wait", after=0)
         return attempt

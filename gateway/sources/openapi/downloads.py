@@ -26,7 +26,7 @@ def announces_file(head: Response) -> bool:
 
 
 def turned_out_binary(response: Response) -> bool:
-    """For a reply with no type, or with a wrong one."""
+    """Whether a reply is binary although its type, which may be missing or wrong, did not say so."""
     suspect = not response.content_type or b"\0" in response.body
     return response.status < 300 and suspect and read_reply(response.content_type, response.body).is_binary
 
@@ -34,7 +34,7 @@ def turned_out_binary(response: Response) -> bool:
 async def receive(
     head: Response, reply: aiohttp.ClientResponse, secrets: Sequence[str], context: CallContext, text_limit: int
 ) -> Response:
-    """Text within the limit is the result's body too, as it is when it comes as no attachment."""
+    """Stores the reply as a file. Text within the limit also becomes the result's body, as any other text does."""
     # An export with no rows is still a file, but an empty reply with only a type is not.
     is_named = disposition(head.headers.get("Content-Disposition", ""))[1] and reply.method != "HEAD"
     if not (first := await reply.content.readany()) and not (is_named and head.status == 200):

@@ -66,7 +66,7 @@ def next_page(first: discovery.Request, link: str, operation: discovery.Tool) ->
 def job_status(
     first: discovery.Request, link: str, operation: discovery.Tool, open_reads: Iterable[discovery.Tool]
 ) -> discovery.Request:
-    """The request that asks after a job. It keeps the first one's headers, but for those about its body."""
+    """The request for a job's status. It keeps the first request's headers, except those about its body."""
     path, query = _destination(first.url, link)
     _check_path(path, operation, (it for it in open_reads if it.method == "GET"))
     headers = tuple(pair for pair in first.headers if not pair[0].lower().startswith(("content-", "if-")))

@@ -118,7 +118,7 @@ class HttpAction:
 
     @cached_property
     def digest(self) -> str:
-        """That of the request with its keys sorted: a model that repeats a write may order them differently."""
+        """The digest of the request with its keys sorted: a model that repeats a write may order them differently."""
         request = self.request
         # In a path, another order can spell another operation's address, and is then refused.
         with contextlib.suppress(discovery.InvalidArgument):
