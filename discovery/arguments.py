@@ -101,6 +101,7 @@ def lay_out(
     credentials: frozenset[tuple[str, str]],
     warn: Callable[[str], None],
 ) -> Layout:
+    """The body's fields stand beside the parameters where they can, and otherwise the body is one argument."""
     definitions = converter.definitions
     listed = operation.parameters()
     parameters = _parameters(listed, template, credentials, warn)
@@ -109,33 +110,14 @@ def lay_out(
     if body and (stuck := bind(body.opaque, bound, definitions).names):
         raise Unusable(f"the bound argument {min(stuck)} cannot be set in a {body.media_type} body")
     core = definitions.core(body.schema) if body else {}
-    fields = body_fields(core) if body and body.kind in ("json", "form", "multipart", "xml") else None
-    if fields and body and body.kind == "xml" and "body" in map(plain_key, [*fields, *(p.name for p in parameters)]):
-        fields = None
-    if fields and not {plain_key(p.name) for p in parameters}.isdisjoint(map(plain_key, fields)):
-        fields = None
+    fields = _flattened(body, core, parameters) if body else None
     inner = [("field", name) for name in fields or ()] if fields is not None or not body else [("body", "body")]
     keys = argument_keys(inner + [(parameter.location, parameter.name) for parameter in parameters])
 
-    arguments = []
-    for key, parameter in zip(keys[len(inner) :], parameters, strict=True):
-        schema = definitions.core(converter.convert(parameter.schema, parameter=True))
-        if parameter.style.spreads or parameter.location == "querystring":
-            place = "query" if parameter.location == "querystring" else parameter.location
-            if reserved := frozenset(name for location, name in credentials if location == place):
-                schema = without(schema, reserved, definitions)
-        if parameter.description:
-            schema = schema | {"description": parameter.description}
-        span = _span(parameter, schema, template)
-        if span and span != ANY_SEGMENTS:
-            schema = schema | {"description": f"Form: {span}. {schema.get('description', '')}".strip()}
-        name = bound_name(bound, parameter.name, key, plain_key(parameter.name))
-        if not name and parameter.location == "header":
-            spellings = (parameter.name.lower(), key.lower())
-            name = next((other for other in sorted(bound) if other.lower() in spellings), None)
-        binding = bind(schema, frozenset() if name else bound, definitions)
-        argument = Argument(key, parameter.name, parameter.location, parameter.required, binding, parameter.style, name)
-        arguments.append(replace(argument, default=sent_default(argument), span=span))
+    arguments = [
+        _of_parameter(key, parameter, template, converter, bound, credentials)
+        for key, parameter in zip(keys[len(inner) :], parameters, strict=True)
+    ]
     rules: Json = {}
     if fields is not None:
         required = set(core.get("required", ()))
@@ -152,6 +134,44 @@ def lay_out(
     as_text = body and body.kind == "xml" and fields is not None and not any(a.bound for a in arguments if a.in_body)
     xml_text = Argument("body", "body", "body", False, Binding(_XML_TEXT, definitions)) if as_text else None
     return Layout(tuple(arguments), body, bool(declared and declared.required), rules, id_headers, xml_text)
+
+
+def _flattened(body: BodyFormat, core: Json, parameters: list[Parameter]) -> dict[str, Json] | None:
+    """The body's fields, or None if it has none that can stand beside these parameters without a clash of names."""
+    fields = body_fields(core) if body.kind in ("json", "form", "multipart", "xml") else None
+    if not fields:
+        return fields
+    own, others = set(map(plain_key, fields)), {plain_key(parameter.name) for parameter in parameters}
+    # An XML body can also be given as text, which takes the name `body`.
+    return None if own & others or (body.kind == "xml" and "body" in own | others) else fields
+
+
+def _of_parameter(
+    key: str,
+    parameter: Parameter,
+    template: Template,
+    converter: Converter,
+    bound: frozenset[str],
+    credentials: frozenset[tuple[str, str]],
+) -> Argument:
+    definitions = converter.definitions
+    schema = definitions.core(converter.convert(parameter.schema, parameter=True))
+    if parameter.style.spreads or parameter.location == "querystring":
+        place = "query" if parameter.location == "querystring" else parameter.location
+        if reserved := frozenset(name for location, name in credentials if location == place):
+            schema = without(schema, reserved, definitions)
+    if parameter.description:
+        schema = schema | {"description": parameter.description}
+    span = _span(parameter, schema, template)
+    if span and span != ANY_SEGMENTS:
+        schema = schema | {"description": f"Form: {span}. {schema.get('description', '')}".strip()}
+    name = bound_name(bound, parameter.name, key, plain_key(parameter.name))
+    if not name and parameter.location == "header":
+        spellings = (parameter.name.lower(), key.lower())
+        name = next((other for other in sorted(bound) if other.lower() in spellings), None)
+    binding = bind(schema, frozenset() if name else bound, definitions)
+    argument = Argument(key, parameter.name, parameter.location, parameter.required, binding, parameter.style, name)
+    return replace(argument, default=sent_default(argument), span=span)
 
 
 def _span(parameter: Parameter, schema: Json, template: Template) -> str | None:

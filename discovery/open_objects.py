@@ -5,8 +5,7 @@ from typing import Any
 
 from discovery.arguments import Argument, Layout
 from discovery.binding import bind
-from discovery.bundle import Bundle
-from discovery.references import Json, Node, Resolver
+from discovery.references import Json, Node, resolver_of
 from discovery.replies import ReplySchemas, Response
 from discovery.request import normal_value
 from discovery.schemas import Converter
@@ -40,8 +39,8 @@ class WholeSignature(Signature):
 
 
 def signature_of(schema: Json, bound: frozenset[str], warn: Callable[[str], None]) -> ObjectSignature | WholeSignature:
-    """Flat, unless that would lose a rule or a way to call. Raises Unusable."""
-    resolver = _resolver(schema)
+    """The properties as arguments, or the whole object as one if that keeps a rule or a key. Raises Unusable."""
+    resolver = resolver_of(schema)
     converter = Converter(resolver, "readOnly", warn)
     core = converter.definitions.core(converter.convert(resolver.root))
     fields, extra = core.get("properties", {}), core.get("additionalProperties", False)
@@ -53,9 +52,5 @@ def signature_of(schema: Json, bound: frozenset[str], warn: Callable[[str], None
 
 def response_of(schema: Json) -> Response:
     """A JSON reply that this schema describes."""
-    resolver = _resolver(schema)
+    resolver = resolver_of(schema)
     return Response(200, "application/json", Node({"schema": schema}, resolver.root.base), ReplySchemas(resolver))
-
-
-def _resolver(schema: Json) -> Resolver:
-    return Resolver(Bundle("file:///schema", {"file:///schema": schema}))

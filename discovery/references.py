@@ -106,3 +106,8 @@ class Resolver:
             else:
                 raise Unusable(f"the reference {shown} leads nowhere")
         return Node(value, address)
+
+
+def resolver_of(schema: Json) -> Resolver:
+    """A resolver for a JSON Schema that stands alone, in no document."""
+    return Resolver(Bundle("file:///schema", {"file:///schema": schema}))

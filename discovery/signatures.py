@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from discovery import compact
 from discovery.arguments import Argument, Layout
 from discovery.binding import Binding, bound_name, bound_value
-from discovery.bundle import Bundle
 from discovery.names import argument_keys, plain_key
 from discovery.pacing import give_way
-from discovery.references import Json, Resolver, mapping, sequence, text
+from discovery.references import Json, mapping, resolver_of, sequence, text
 from discovery.request import normal_value
 from discovery.schemas import Converter
 from discovery.shapes import Definitions
@@ -99,7 +98,7 @@ class ObjectSignature(Signature):
     """The properties of a JSON Schema for an object, as arguments."""
 
     def __init__(self, schema: Json, bound: frozenset[str] = frozenset()) -> None:
-        resolver = Resolver(Bundle("file:///schema", {"file:///schema": schema}))
+        resolver = resolver_of(schema)
         converter = Converter(resolver, "readOnly", lambda _warning: None)
         self._converted = definitions = converter.definitions
         core = definitions.core(converter.convert(resolver.root))

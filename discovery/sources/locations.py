@@ -85,6 +85,7 @@ def _is_postman(fields: dict[str, Any]) -> bool:
 
 
 def find(source: str, loader: Loader, remembered: Found | None) -> Found:
+    """Where the document is: where it was last time, at `source`, where a viewer's page says, or at a usual place."""
     first = remembered.address if remembered else source
     loaded = loader.load(first, named=True)
     fault = fault_of(loaded, first)
