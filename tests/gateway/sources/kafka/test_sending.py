@@ -163,8 +163,8 @@ async def test_the_rest_of_a_half_written_record_is_dropped(relay, bank):
         seen.append(len(data))
 
     with contextlib.suppress(TimeoutError):
-        async with Cluster("k", KafkaService(**bank.settings)).visit() as visit:
-            ready = await producer.connect(visit, PAYMENTS, None, [])
+        async with Cluster("k", KafkaService(**bank.settings)).connections() as connections:
+            ready = await producer.connect(connections, PAYMENTS, None, [])
             relay.watch, (link,) = stop_reading, relay.links
             await asyncio.wait_for(ready.append(bytes(size), []), 0.05)
     link.client.transport.resume_reading()
