@@ -10,6 +10,7 @@ _SPACE = f"[{_SPACES}]"
 _ODD_SPACE = "has a no-break or full-width space; use a plain one"
 _FENCE = "is a Markdown fence; remove it, and any text outside it"
 _COMMENT = "is a comment of a kind that neither JSON nor YAML has; remove it"
+_BARE_VARIABLE = 'has a variable inside braces or brackets; put the whole value in quotes, as in "${NAME}"'
 
 _FENCE_LINE = re.compile(r"^(?:```|~~~)", re.MULTILINE)
 _YAML_LINES = {
@@ -41,6 +42,12 @@ def in_yaml(text: str, line: int) -> tuple[int, str] | None:
             if re.match(pattern, written):
                 return number, cause
     return None
+
+
+def in_flow(text: str, line: int, column: int) -> tuple[int, str] | None:
+    """The same for an error at the brace of `${NAME}`, which ends an unquoted value inside `{...}` or `[...]`."""
+    written = "".join(text.split("\n", line)[line - 1 : line])
+    return (line, _BARE_VARIABLE) if written[: column + 1].endswith("${") else None
 
 
 def in_json(text: str, position: int) -> str | None:

@@ -50,7 +50,7 @@ def parse_yaml(text: str, name: str, strict: bool) -> tuple[Any, Repeats]:
         mark, start = error.problem_mark, error.context_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         context = f" ({error.context} from line {start.line + 1})" if start and error.context else ""
-        if mark and (likely := slips.in_yaml(text, mark.line + 1)):
+        if mark and (likely := slips.in_flow(text, mark.line + 1, mark.column) or slips.in_yaml(text, mark.line + 1)):
             parser_says = f"invalid YAML at line {mark.line + 1}: {error.problem}"
             raise SourceError(f"{name}: line {likely[0]} {likely[1]} ({parser_says})") from None
         raise SourceError(f"{name}{place}: invalid YAML: {error.problem}{context}") from None
