@@ -64,6 +64,7 @@ async def get_approval(context: RequestContext) -> Response:
 async def decide(context: RequestContext) -> Response:
     body, name, approvals = await context.body(DecisionRequest), context.path("call_id"), context.gateway.approvals
     caller, verdict = context.caller(body.user_id), Verdict(body.approved, body.reason)
+    chat.check_stream_query(context)
     if name.startswith(PLAN_PREFIX):
         cursor, decided = await approvals.decide_plan(caller, "api", name, verdict, body.left_out, body.only)
     elif body.left_out or body.only:

@@ -11,7 +11,7 @@ from gateway.api import views
 from gateway.api.http import Body, Reason, RequestContext, Route, accepted_or_problem, json_response, problem_document
 from gateway.api.markdown import StreamedMarkdown, json_block
 from gateway.api.sse import EventStream, event, retell
-from gateway.domain.errors import Problem
+from gateway.domain.errors import OutcomeUnknown, Problem
 from gateway.domain.identity import Caller
 from gateway.models.adapter import is_json
 from gateway.models.types import Reasoning, Text
@@ -36,6 +36,7 @@ from gateway.runs.updates import (
 )
 from gateway.settings.auth import Identifier
 from gateway.store.conversations import conversation_key
+from gateway.store.database import StoreUnavailable
 
 Named = tuple[str, views.Json]
 
@@ -59,6 +60,16 @@ class StreamQuery(Body):
     markdown: bool = False
 
 
+def check_stream_query(context: RequestContext) -> None:
+    """Routes that end in `answer` call this before they begin any work. A later 422 would hide a write."""
+    if context.wants_stream:
+        _stream_query(context)
+
+
+def _stream_query(context: RequestContext) -> StreamQuery:
+    return context.query(StreamQuery, only_known=True)
+
+
 async def chat(context: RequestContext) -> Response:
     body = await context.body(ChatRequest)
     scope = context.scope("chat", context.path("agent"), body.conversation_id, body.user_id)
@@ -69,20 +80,16 @@ async def chat(context: RequestContext) -> Response:
         attachments=body.files or (),
         reason=body.reason,
         page=body.context,
-        seen=context.query(StreamQuery, only_known=True).after,
+        seen=_stream_query(context).after,
     )
     return await answer(context, await branches.moved_on(context.gateway.conversations.store, cursor))
 
 
 async def answer(context: RequestContext, cursor: Cursor) -> Response:
     if context.wants_stream:
-        if (after := context.query(StreamQuery, only_known=True).after) is None:
+        if (after := _stream_query(context).after) is None:
             return EventStream(stream(context, cursor))
-        scope = cursor.scope or cursor.conversation.scope
-        key = conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")
-        if (key, after) != (cursor.key, cursor.conversation.seq):
-            cursor = replace(await load(context.gateway.conversations.store, key, after), scope=scope)
-        return EventStream(stream(context, cursor, until="end"))
+        return EventStream(stream(context, await _rewound(context, cursor, after), until="end"))
     conversation = await context.gateway.conversations.rest(cursor)
     reply = views.reply(conversation, context.file_link, context.caller())
     if problem := views.failure(conversation, reply):
@@ -90,11 +97,24 @@ async def answer(context: RequestContext, cursor: Cursor) -> Response:
     return json_response(reply)
 
 
+async def _rewound(context: RequestContext, cursor: Cursor, after: int) -> Cursor:
+    """The conversation at the client's last event, even if the request's own work is in a branch."""
+    scope = cursor.scope or cursor.conversation.scope
+    key = conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")
+    if (key, after) == (cursor.key, cursor.conversation.seq):
+        return cursor
+    try:
+        return replace(await load(context.gateway.conversations.store, key, after), scope=scope)
+    except StoreUnavailable:
+        # The request is already stored, so its client must not be told to try again.
+        raise OutcomeUnknown(scope) from None
+
+
 def stream(
     context: RequestContext, cursor: Cursor, text_shown: int = 0, until: Until = "rest"
 ) -> AsyncGenerator[bytes]:
     narrator, viewer = Narrator(cursor.conversation.seq, text_shown), context.caller()
-    markdown = _Markdown(cursor.conversation.latest) if context.query(StreamQuery, only_known=True).markdown else None
+    markdown = _Markdown(cursor.conversation.latest) if _stream_query(context).markdown else None
 
     def word(updates: Iterable[Update]) -> list[bytes]:
         updates = markdown.following(updates) if markdown else updates

@@ -60,8 +60,10 @@ class RequestContext:
         """`userId`, from the body or the query, counts only from a caller that acts for users."""
         if not self.verified.acts_for_users:
             return self.verified
-        if user_id is None and self.http.scope["query_string"]:
-            user_id = validated(_Acting, {"userId": self.http.query_params.get("userId")}).user_id
+        # The query is checked even if the body names the user, so that it is never refused after a write has begun.
+        if self.http.scope["query_string"]:
+            in_query = validated(_Acting, {"userId": self.http.query_params.get("userId")}).user_id
+            user_id = user_id or in_query
         return replace(self.verified, user=user_id, acts_for_users=False) if user_id else self.verified
 
     def tenants(self, only: str | None = None) -> frozenset[str] | None:

@@ -46,6 +46,7 @@ async def submit(context: RequestContext) -> Response:
     except (ValueError, RecursionError) as error:
         raise Problem(422, "invalid_request", f"The body is not JSON: {error}.") from None
     scope, steps = context.scope("rest", user_id=body.user_id), [(step.tool, step.arguments) for step in body.steps]
+    chat.check_stream_query(context)
     with tools.as_problem():
         cursor = await context.gateway.plans.submit(scope, steps, body.atomic, body.reason, context.request_key)
     return await answer(context, cursor)
@@ -86,6 +87,7 @@ async def cancel(context: RequestContext) -> Response:
 
 async def resume(context: RequestContext) -> Response:
     body = await context.body(ResumeRequest, may_be_empty=True)
+    chat.check_stream_query(context)
     with tools.as_problem():
         cursor = await context.gateway.plans.resume(context.scope("rest"), context.path("plan_id"), body.left_out)
     return await answer(context, cursor)
