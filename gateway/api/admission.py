@@ -55,4 +55,8 @@ def check_local(request: Request, listed_origins: Collection[str]) -> None:
     if not is_loopback(re.sub(r":\d+$", "", host)) or (request.client and not is_loopback(request.client.host)):
         raise Problem(403, "not_local", "With no `auth` in its settings, the gateway serves loopback only.")
     if origin is not None and origin not in (f"{request.url.scheme}://{host}", *listed_origins):
-        raise Problem(403, "foreign_origin", "A page from another origin may not use this gateway: see `cors_origins`.")
+        raise foreign_origin()
+
+
+def foreign_origin() -> Problem:
+    return Problem(403, "foreign_origin", "A page from another origin may not use this gateway: see `cors_origins`.")

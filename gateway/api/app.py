@@ -19,6 +19,7 @@ from gateway.api import (
     erasure,
     experiments,
     files,
+    health,
     mcp,
     openai,
     operations,
@@ -57,6 +58,7 @@ _DOORS = (
     cases,
     files,
     user_memory,
+    health,
     operations,
     execution_log,
     rollouts,
@@ -170,7 +172,7 @@ class _Endpoint:
 
 
 def _cut_short(context: RequestContext | None, arrival: capacity.Arrival, why: str) -> Problem:
-    """The reason goes on from "The gateway"."""
+    """The problem for a request that could not be finished. `why` completes the sentence "The gateway ..."."""
     if context and arrival.work:
         return context.problem(OutcomeUnknown(arrival.work))
     return capacity.overloaded(f"The gateway {why}. Try again.")

@@ -75,7 +75,7 @@ async def decide(context: RequestContext) -> Response:
 
 
 async def _answer(context: RequestContext, caller: Caller, cursor: Cursor, decided: set[str]) -> Response:
-    """As the held request would have been answered."""
+    """Answer a decision as the request that was held would have been answered."""
     scope, calls = cursor.conversation.scope, cursor.conversation.calls
     is_requester = policy.is_requester(caller, scope.caller)
     if scope.agent is None or scope.door == "rest":
@@ -85,7 +85,12 @@ async def _answer(context: RequestContext, caller: Caller, cursor: Cursor, decid
         return await plans.answer(context, cursor, None if is_requester else theirs)
     if is_requester:
         return await chat.answer(context, cursor)
-    # Someone else's approver learns what became of these calls, and nothing more of the conversation.
+    return await _answer_another_approver(context, cursor, decided)
+
+
+async def _answer_another_approver(context: RequestContext, cursor: Cursor, decided: set[str]) -> Response:
+    """An approver who did not ask learns what became of the decided calls, and nothing more of the conversation."""
+    scope = cursor.conversation.scope
     exchange = (await context.gateway.conversations.rest(cursor)).exchange
     ended = [call for call in exchange.calls if (call.undoes or call.id) in decided and call.result]
     found = (plan for step in exchange.steps for plan in plans_in(step.calls))

@@ -6,7 +6,6 @@ from pydantic import Field
 from starlette.responses import Response
 
 from gateway.api.http import Body, RequestContext, Route, json_response, validated
-from gateway.auth.callers import check_reaches
 from gateway.domain.text import moment
 from gateway.settings.auth import Identifier
 from gateway.store import feedback
@@ -16,7 +15,7 @@ _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class ComplaintsQuery(Body):
-    """Whose, and how many."""
+    """Which tenant's bad ratings to list, and how many."""
 
     tenant: Identifier | None = None
     limit: Annotated[int, Field(ge=1, le=500)] = 50
@@ -31,7 +30,7 @@ class CaseQuery(Body):
 
 async def rated_bad(context: RequestContext) -> Response:
     query = context.query(ComplaintsQuery, only_known=True)
-    check_reaches(context.verified, tenant := query.tenant or context.verified.tenant)
+    tenant = context.tenant(query.tenant)
     rows = [
         {
             "id": each.id,
@@ -51,7 +50,7 @@ async def as_case(context: RequestContext) -> Response:
     from gateway.evaluation.recording import case_of
 
     query, caller, gateway = validated(CaseQuery, dict(context.http.query_params)), context.verified, context.gateway
-    check_reaches(caller, tenant := query.tenant or caller.tenant)
+    tenant = context.tenant(query.tenant)
     user = query.user_id or caller.user
     key = conversation_key(tenant, user, context.path("id"))
     may_read = tenant == caller.tenant and (user == caller.user or caller.acts_for_users)

@@ -5,7 +5,6 @@ from starlette.responses import Response
 
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.app.erasure import Erasure
-from gateway.auth.callers import check_reaches
 from gateway.settings.auth import Identifier
 
 # Every tenant's requests wait while the store is rewritten.
@@ -22,7 +21,7 @@ class ErasureRequest(Body):
 
 async def erase(context: RequestContext) -> Response:
     body, gateway = await context.body(ErasureRequest), context.gateway
-    check_reaches(context.verified, tenant := body.tenant or context.verified.tenant)
+    tenant = context.tenant(body.tenant)
     erasure = Erasure(gateway.runner, gateway.files, gateway.settings, tenant, body.user)
     await gateway.pipeline.executions.flush()
     reply = {"user": body.user, "tenant": tenant, "erased": not body.dry_run}

@@ -10,7 +10,6 @@ from discovery import exact_json
 from gateway.api.http import Body, RequestContext, Route, json_response
 from gateway.api.usage import Since
 from gateway.api.views import Json
-from gateway.auth.callers import check_reaches
 from gateway.calls.masks import Masker
 from gateway.domain.errors import not_found
 from gateway.domain.experiments import Counts, Drop, Rating, Trial, of_group
@@ -44,8 +43,7 @@ class RatingRequest(Body):
 
 async def compare_versions(context: RequestContext) -> Response:
     database, query = context.gateway.database, context.query(TotalsQuery, only_known=True)
-    tenant = query.tenant or context.verified.tenant
-    check_reaches(context.verified, tenant)
+    tenant = context.tenant(query.tenant)
     tallies = await feedback.tallies(database, tenant, query.since)
     counted = _by_version(await context.gateway.experiments.totals.read(Selection([tenant], query.since)))
     for tally in tallies:

@@ -1,13 +1,12 @@
 """Uploading, downloading and deleting a user's files."""
 
 import re
-from collections.abc import AsyncIterator
 from urllib.parse import quote
 
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from gateway.api import views
-from gateway.api.http import RequestContext, Route, json_response
+from gateway.api.http import RequestContext, Route, download_response, json_response
 from gateway.api.multipart import Upload
 from gateway.domain.errors import not_found
 from gateway.domain.files import File
@@ -27,25 +26,15 @@ async def upload(context: RequestContext) -> Response:
 
 async def download(context: RequestContext) -> Response:
     file = await _find(context)
-    chunks = context.gateway.files.chunks(file)
-    first = await anext(chunks, b"")  # A failure here can still be told in the status.
-
-    async def content() -> AsyncIterator[bytes]:
-        if context.http.method != "HEAD":
-            yield first
-            async for chunk in chunks:
-                yield chunk
-
     plain_name = re.sub(r'[^ -~]|["\\%]', "_", file.name)
     headers = {
         "Content-Type": "application/octet-stream" if _ACTIVE.search(file.type) else file.content_type,
         "Content-Length": str(file.size),
         "Content-Disposition": f"attachment; filename=\"{plain_name}\"; filename*=UTF-8''{quote(file.name, safe='')}",
-        "X-Content-Type-Options": "nosniff",
         "Content-Security-Policy": "sandbox; default-src 'none'",
         "Cache-Control": "private, no-store",
     }
-    return StreamingResponse(content(), headers=headers)
+    return await download_response(context.http, context.gateway.files.chunks(file), headers)
 
 
 async def delete(context: RequestContext) -> Response:

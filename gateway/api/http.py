@@ -1,15 +1,15 @@
 """Reading requests and writing replies, the same way on every door."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from gateway.api.admission import Access
 from gateway.app.gateway import Gateway
@@ -23,8 +23,10 @@ from gateway.domain.trace import continue_trace
 from gateway.settings.auth import Identifier
 from gateway.settings.root import Settings
 from gateway.store.database import StoreUnavailable
+from gateway.store.executions import instant
 
 _ROOM_SECONDS = 20
+"""How long a large body waits for its share of the memory that is kept for bodies."""
 
 
 def store_down(error: StoreUnavailable) -> Problem:
@@ -40,6 +42,9 @@ class Body(BaseModel):
 
 Reason = Annotated[str, Field(max_length=2000)]
 """A person's words on a call, for whoever asked for it or must approve it."""
+
+Instant = Annotated[float, BeforeValidator(instant)]
+"""Unix time, from a date and time or from how long ago."""
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -66,12 +71,15 @@ class RequestContext:
             user_id = user_id or in_query
         return replace(self.verified, user=user_id, acts_for_users=False) if user_id else self.verified
 
+    def tenant(self, named: str | None) -> str:
+        """The one tenant that an operator's route covers: the one that was named, or the caller's own."""
+        tenant = named or self.verified.tenant
+        check_reaches(self.verified, tenant)
+        return tenant
+
     def tenants(self, only: str | None = None) -> frozenset[str] | None:
-        """Those that an operator's route covers: the one that was asked for, or the caller's. None stands for all."""
-        if only is None:
-            return self.verified.tenants
-        check_reaches(self.verified, only)
-        return frozenset([only])
+        """The tenants that an operator's route covers: `only` that one, or all the caller's. None stands for all."""
+        return self.verified.tenants if only is None else frozenset([self.tenant(only)])
 
     def scope(
         self, door: str, agent: str | None = None, conversation: str | None = None, user_id: str | None = None
@@ -85,6 +93,7 @@ class RequestContext:
         return str(self.http.path_params[name])
 
     def query(self, model: type[M], only_known: bool = False) -> M:
+        """A parameter that the model lacks is refused, or with `only_known` ignored. `caller` reads `userId`."""
         given = {key: value for key, value in self.http.query_params.items() if key != "userId"}
         return validated(model, {key: given[key] for key in given if key in model.model_fields or not only_known})
 
@@ -166,6 +175,19 @@ def _invalid(error: ValidationError) -> Problem:
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(json_bytes(value), status, headers, "application/json")
+
+
+async def download_response(request: Request, chunks: AsyncIterator[bytes], headers: Mapping[str, str]) -> Response:
+    """The first chunk is read now, so that a failure can still set the status. A later one breaks the connection."""
+    first = await anext(chunks, b"")
+
+    async def content() -> AsyncIterator[bytes]:
+        if request.method != "HEAD":
+            yield first
+            async for chunk in chunks:
+                yield chunk
+
+    return StreamingResponse(content(), headers={**headers, "X-Content-Type-Options": "nosniff"})
 
 
 def problem_document(problem: Problem) -> dict[str, Any]:

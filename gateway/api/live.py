@@ -1,4 +1,4 @@
-"""Streams that stay open, for a page that must always show what is so."""
+"""Streams that stay open, so that a page can keep a conversation or the list of approvals up to date."""
 
 import asyncio
 import contextlib
@@ -53,7 +53,9 @@ async def _branch(context: RequestContext, key: str) -> bytes:
 
 async def approvals(context: RequestContext, caller: Caller) -> AsyncGenerator[bytes]:
     """The waiting calls and the latest decided ones, at first and after each change."""
-    gateway, tenant, told, watched = context.gateway, caller.tenant, b"", frozenset[str]()
+    gateway, tenant = context.gateway, caller.tenant
+    told = b""
+    watched: frozenset[str] = frozenset()
     theirs = [approvals_topic(tenant), approvals_topic(tenant, caller.user)]
     topics = [ALL_APPROVALS, *([approvals_topic(tenant, of_all=True)] if caller.acts_for_users else theirs)]
     # One change can wake every stream of a tenant, and they must not all ask the store at once.
@@ -77,7 +79,7 @@ async def approvals(context: RequestContext, caller: Caller) -> AsyncGenerator[b
 
 
 def stream(context: RequestContext, chunks: AsyncGenerator[bytes]) -> EventStream:
-    """It ends once its credential no longer gives the same rights. Asking costs far less than opening it again."""
+    """The stream ends once its credential no longer gives the same rights. A check costs less than reconnecting."""
     check_at = time.monotonic() + _CHECK_SECONDS
 
     async def may_go_on() -> bool:

@@ -1,19 +1,17 @@
 """The execution log and its audit records, for the operators of their tenants."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from pydantic.alias_generators import to_camel
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
-from gateway.api.http import Body, RequestContext, Route, json_response
+from gateway.api.http import Body, Instant, RequestContext, Route, download_response, json_response
 from gateway.domain.text import moment
 from gateway.settings.auth import Identifier
-from gateway.store.executions import Execution, KindFilter, Selection, common_errors, instant, latest, pages
+from gateway.store.executions import Execution, KindFilter, Selection, common_errors, latest, pages
 from gateway.store.export import MEDIA_TYPES, Format, export
 
-_Instant = Annotated[float, BeforeValidator(instant)]
 _NAMES = {
     column: to_camel(column) for column in Execution._fields if column not in ("seals", "previous", "conversation")
 }
@@ -21,7 +19,7 @@ _NAMES["caller"] = "user"
 
 
 class Filters(Body):
-    """Those of `toolway log`."""
+    """The same filters as `toolway log` has."""
 
     tenant: Identifier | None = None
     user: Identifier | None = None
@@ -32,8 +30,8 @@ class Filters(Body):
     trace: Identifier | None = None
     fingerprint: Identifier | None = None
     kind: KindFilter = "all"
-    since: _Instant = 0
-    until: _Instant | None = None
+    since: Instant = 0
+    until: Instant | None = None
 
     def selection(self, context: RequestContext) -> Selection:
         columns = self.model_dump(include={"approver", "agent", "tool", "outcome", "trace", "fingerprint"})
@@ -91,21 +89,13 @@ async def errors(context: RequestContext) -> Response:
 async def download(context: RequestContext) -> Response:
     query = context.query(ExportQuery)
     pieces = export(pages(context.gateway.database, query.selection(context), query.limit), query.format)
-    first = await anext(pieces)  # A failure here can still be told in the status. A later one breaks the connection.
-
-    async def content() -> AsyncIterator[bytes]:
-        if context.http.method != "HEAD":
-            yield first
-            async for piece in pieces:
-                yield piece
-
     headers = {
+        "Content-Type": MEDIA_TYPES[query.format],
         "Content-Disposition": f'attachment; filename="toolway-log.{query.format}"',
-        "X-Content-Type-Options": "nosniff",
         "Cache-Control": "no-store",
         "X-Accel-Buffering": "no",
     }
-    return StreamingResponse(content(), headers=headers, media_type=MEDIA_TYPES[query.format])
+    return await download_response(context.http, pieces, headers)
 
 
 ROUTES = [

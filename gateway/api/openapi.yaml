@@ -24,10 +24,14 @@ paths:
     get:
       operationId: listApprovals
       summary: List the held calls that the caller can see
+      description: >-
+        Pending calls come in the order in which they expire. Decided calls come by `updatedAt`, the latest first.
+        With `live`, the reply is a stream that sends an `approvals` event at once and after each change. The event's
+        `pending` is a page of up to 1,000 calls, and its `decided` is a page of the latest 50.
       parameters:
         - &live {$ref: "#/components/parameters/live"}
         - {name: status, in: query, schema: {enum: [pending, decided], default: pending}}
-        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
+        - {name: limit, in: query, description: "The most calls on a page, up to 1,000.", schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
         - {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
         - &user {$ref: "#/components/parameters/userId"}
       responses:
@@ -40,6 +44,10 @@ paths:
                 required: [approvals]
                 properties:
                   approvals: &approvals {type: array, items: &approval {$ref: "#/components/schemas/Approval"}}
+                  undos:
+                    type: array
+                    description: The calls that undo steps of the atomic plans on this page. `undoes` is the step's call id.
+                    items: {type: object, required: [id, name, undoes, step, outcome]}
                   next: {type: string}
             text/event-stream: {}
         default: *problem
@@ -58,7 +66,9 @@ paths:
     post:
       operationId: decide
       summary: Approve or deny a held call, or those of a plan
-      description: An API key needs `approve` in its settings.
+      description: >-
+        To approve, an API key needs `approve` in its settings. A call that no longer waits gives 409 with the code
+        `already_decided`, and `approval` says how it ended. A call whose time ran out gives 410 with the code `expired`.
       parameters: [*after, *markdown]
       requestBody:
         required: true
@@ -195,10 +205,14 @@ paths:
     get:
       operationId: downloadFile
       summary: Download one of the caller's files
+      description: >-
+        Anyone but the file's owner gets 404. The content always comes with `Content-Disposition: attachment` and
+        `X-Content-Type-Options: nosniff`, so a browser never shows it as a page.
       responses: {"200": {description: "The content, as an attachment.", content: {"*/*": {}}}, default: *problem}
     delete:
       operationId: deleteFile
       summary: Delete one of the caller's files
+      description: Anyone but the file's owner gets 404.
       responses: {"204": {description: It is gone.}, default: *problem}
   /v1/memory:
     get:
@@ -499,7 +513,10 @@ paths:
     get:
       operationId: listTools
       summary: List the caller's tools, best match first
-      parameters: [{name: q, in: query, schema: *text}, {name: limit, in: query, schema: {type: integer, minimum: 1}}, *user]
+      parameters:
+        - {name: q, in: query, description: Words to search for. The start of a word is enough., schema: *text}
+        - {name: limit, in: query, description: "By default 20 with `q`, and all the tools without it.", schema: {type: integer, minimum: 1}}
+        - *user
       responses:
         "200":
           description: The tools.

@@ -7,7 +7,7 @@ parameters:
   planId: {name: planId, in: path, required: true, schema: *text}
   after: {name: after, in: query, description: The last event that the client has., schema: {type: integer, minimum: 0}}
   markdown: {name: markdown, in: query, description: Add `markdown` events., schema: {type: boolean}}
-  live: {name: live, in: query, description: Answer with events for some minutes., schema: {type: boolean}}
+  live: {name: live, in: query, description: Answer with a stream of events that stays open., schema: {type: boolean}}
   userId: {name: userId, in: query, schema: {type: string, minLength: 1, maxLength: 256}}
   idempotencyKey: {name: Idempotency-Key, in: header, description: A repeat gets the first answer., schema: *text}
 responses:

@@ -1,15 +1,13 @@
 """For operators: how each replacement tool has done beside the tool that it replaces."""
 
 import time
-from typing import Annotated
 
-from pydantic import BeforeValidator
 from starlette.responses import Response
 
-from gateway.api.http import Body, RequestContext, Route, json_response
+from gateway.api.http import Body, Instant, RequestContext, Route, json_response
 from gateway.api.views import Json
 from gateway.settings.auth import Identifier
-from gateway.store.executions import Selection, instant
+from gateway.store.executions import Selection
 from gateway.store.tool_figures import MOST_CALLS, Sample, figures, latest_calls
 
 _USUAL_PERIOD_SECONDS = 7 * 86400
@@ -19,7 +17,7 @@ class RolloutsQuery(Body):
     """Whose calls to count, and since when."""
 
     tenant: Identifier | None = None
-    since: Annotated[float, BeforeValidator(instant)] | None = None
+    since: Instant | None = None
 
 
 async def rollouts(context: RequestContext) -> Response:

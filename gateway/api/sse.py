@@ -45,7 +45,7 @@ async def retell(
 
 
 def _alarm(seconds: float) -> asyncio.Future[None]:
-    """It rings at most a fifteenth early. Streams share a few timers, since a timer costs more than a keep-alive."""
+    """A future that is done in `seconds`, or up to a fifteenth sooner. Streams share timers, which are costly."""
     loop, now = asyncio.get_running_loop(), time.monotonic()
     due = (now + seconds) // (step := seconds / 15 or 0.001) * step
     if (key := (loop, due)) not in _alarms:
@@ -72,7 +72,7 @@ class EventStream(Response):
         headers: Mapping[str, str] | None = None,
         may_go_on: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
-        """With `may_go_on`, it is a stream that stays open. That is asked at each keep-alive, and those are fewer."""
+        """A stream that stays open has `may_go_on`, which can end it at any keep-alive. It sends fewer keep-alives."""
         self._chunks, self._may_go_on = chunks, may_go_on
         self.init_headers({"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no", **(headers or {})})
 
@@ -94,25 +94,25 @@ class EventStream(Response):
                 pass
 
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        tasks = [asyncio.create_task(relay()), asyncio.create_task(until_disconnect())]
+        relaying, client_gone = asyncio.create_task(relay()), asyncio.create_task(until_disconnect())
         pause = LIVE_KEEP_ALIVE_SECONDS if self._may_go_on else KEEP_ALIVE_SECONDS
         alarm = _alarm(pause)
-        for task in tasks:
+        for task in (relaying, client_gone):
             task.add_done_callback(lambda _: _ring(alarm))
         try:
             while True:
                 await alarm
-                if tasks[0].done() or tasks[1].done():
+                if relaying.done() or client_gone.done():
                     break
                 alarm = _alarm(pause)
                 if self._may_go_on and not await self._may_go_on():
-                    tasks[0].cancel()
+                    relaying.cancel()
                     break
                 await write(b": keep-alive\n\n")
-            if tasks[0].done():
-                tasks[0].result()
-            if tasks[0].done() or not tasks[1].done():
+            if relaying.done():
+                relaying.result()
+            if relaying.done() or not client_gone.done():
                 await send({"type": "http.response.body", "body": b""})
         finally:
-            for task in tasks:
-                task.cancel()
+            relaying.cancel()
+            client_gone.cancel()

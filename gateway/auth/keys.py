@@ -77,15 +77,11 @@ class KeyRing:
         self._fault = ""
 
     def sign(self, claims: Mapping[str, Any], expires_at: float | None = None) -> str:
-        if time.monotonic() - self._checked_at >= CHECK_SECONDS:
-            self._reload()
-        return _signing(self._keys, time.time()).signer.sign(claims, expires_at)
+        return _signing(self._current(), time.time()).signer.sign(claims, expires_at)
 
     def secrets_keys(self) -> list[bytes]:
         """For secret arguments. A rotation keeps the first, since a call may be held for longer than a key signs."""
-        if time.monotonic() - self._checked_at >= CHECK_SECONDS:
-            self._reload()
-        return [key.secrets_key for key in self._keys]
+        return [key.secrets_key for key in self._current()]
 
     def jwks(self) -> dict[str, Any]:
         # Reread the file each time: another replica may have just signed with a new key.
@@ -94,6 +90,11 @@ class KeyRing:
         keys = [key for key in self._keys if state(key, self._keys, now) != "retired"]
         keys += [key for key, until in self._removed.values() if now < until]
         return {"keys": list({key.signer.kid: key.signer.public_jwk() for key in keys}.values())}
+
+    def _current(self) -> list[Key]:
+        if time.monotonic() - self._checked_at >= CHECK_SECONDS:
+            self._reload()
+        return self._keys
 
     def _reload(self) -> None:
         self._checked_at, now = time.monotonic(), time.time()

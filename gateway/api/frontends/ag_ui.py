@@ -1,15 +1,15 @@
 """AG-UI, for CopilotKit and `@ag-ui/client`: its requests and routes."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import ConfigDict, StrictBool
 from starlette.responses import Response
 
 from gateway.api.attachments import from_base64, from_url
 from gateway.api.frontends.ag_ui_events import AgUiWriter, interrupts, messages
 from gateway.api.frontends.submissions import Message, Submission, submit
 from gateway.api.frontends.threads import named_thread, standing
-from gateway.api.http import Body, RequestContext, Route, json_response, validated
+from gateway.api.http import Body, Reason, RequestContext, Route, json_response, validated
 from gateway.api.sse import EventStream
 from gateway.domain.errors import Problem
 from gateway.domain.files import Attachment
@@ -69,7 +69,7 @@ class AgUiDecision(Body):
     """Nothing else is allowed: a person who sends edited arguments has not approved the held ones."""
 
     approved: StrictBool
-    reason: Annotated[str, Field(max_length=2000)] | None = None
+    reason: Reason | None = None
 
 
 class AgUiResume(_Open):

@@ -11,7 +11,7 @@ from gateway.api.attachments import from_url
 from gateway.api.frontends.ai_sdk_events import UIMessageWriter, messages
 from gateway.api.frontends.submissions import Message, Submission, retelling, submit
 from gateway.api.frontends.threads import find_thread, named_thread
-from gateway.api.http import Body, RequestContext, Route, json_response
+from gateway.api.http import Body, Reason, RequestContext, Route, json_response
 from gateway.api.sse import EventStream
 from gateway.domain.errors import Problem
 from gateway.runs.approvals import Verdict
@@ -27,7 +27,7 @@ class UIApproval(_Open):
 
     id: str
     approved: StrictBool | None = None
-    reason: Annotated[str, Field(max_length=2000)] | None = None
+    reason: Reason | None = None
 
 
 class UIPart(_Open):

@@ -3,6 +3,7 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
+from gateway.api.admission import foreign_origin
 from gateway.api.http import RequestContext, Route, json_response, link
 from gateway.api.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, envelope
 from gateway.api.mcp.server import Server
@@ -19,7 +20,7 @@ async def serve(context: RequestContext) -> Response:
     listed = origin in settings.cors_origins or origin == settings.public_origin
     # The scheme is left out, as TLS usually ends at a proxy.
     if origin and origin.partition("://")[2] != headers.get("host") and not listed:
-        raise Problem(403, "foreign_origin", "A page from another origin may not use this gateway: see `cors_origins`.")
+        raise foreign_origin()
     if "mcp" not in gateway.doors:
         gateway.doors["mcp"] = Server(gateway)
     server: Server = gateway.doors["mcp"]

@@ -112,17 +112,17 @@ def _request_key(meta: Json) -> str | None:
 
 async def _resumed(context: RequestContext, scope: Scope, call: Call, call_id: str) -> Cursor:
     now = await context.gateway.conversations.repeats.direct_call(scope, call_id)
-    if now is None or (now.conversation.calls[0].name, now.conversation.calls[0].arguments) != (
-        call.name,
-        call.arguments,
-    ):
-        raise RpcError(INVALID_PARAMS, "This requestState does not belong to this call.")
-    return now
+    if now is not None:
+        stored = now.conversation.calls[0]
+        if (stored.name, stored.arguments) == (call.name, call.arguments):
+            return now
+    raise RpcError(INVALID_PARAMS, "This requestState does not belong to this call.")
 
 
 async def _see_through(
     context: RequestContext, scope: Scope, cursor: Cursor, elicitation: Elicitation, progress: Progress | None
 ) -> Json:
+    """Wait for a stored call to rest, ask the client's user for any approval that they may give, and word the end."""
     conversations, approvals, caller = context.gateway.conversations, context.gateway.approvals, scope.caller
     is_new = cursor.run is not None
     if not is_new:

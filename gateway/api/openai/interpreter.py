@@ -49,6 +49,7 @@ class Interpreter:
     chat: Chat
 
     async def take(self, request_key: str | None, is_retry: bool) -> Answer:
+        """`end` is the exchange that the client's history ends with, and `before` one that this same request began."""
         end = await self.places.end_of(self.chat)
         if approval := APPROVAL.fullmatch(self.chat.message.strip()):
             return await self._approve(approval[1], end)
@@ -134,10 +135,12 @@ class Interpreter:
             conversation, earlier = end.place.conversation, instructions if end.place.system != system else ()
         else:
             conversation, earlier = None, (*instructions, *chat.history)
+        # Only a key that the client chose is also the request's name. Any other was derived from the messages.
+        request_key = digest(key, conversation)
         cursor = await self.gateway.conversations.ask(
             replace(self.scope, conversation=conversation),
             chat.message,
-            request_key=(str if key == name else Derived)(digest(key, conversation)),
+            request_key=request_key if key == name else Derived(request_key),
             message_id=chat.message_id,
             earlier=earlier,
             attachments=chat.attachments,

@@ -1,32 +1,21 @@
-"""No route shows one user's work to another, or lets them touch it."""
+"""No route shows one user's work to another user of their tenant. test_tenant_isolation.py is about other tenants."""
 
 import re
-
-import pytest
 
 from gateway.api.app import ROUTES
 from tests.support.scripted_model import call
 
 OWNER = {"key": "owner", "user": "u", "tenant": "acme", "approve": True}
-STRONG = {"approve": True, "roles": ["manager", "operator"]}
+STRANGER = {"key": "stranger", "user": "v", "tenant": "acme", "approve": True}
 OPEN = {"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/widget.js"}
 UNDO = {"tool": "pay", "arguments": {"to": "{{ account_id }}"}}
 SERVICE = {"approval": {"roles": "manager"}, "tools": {"close_account": {"approval": "never", "undo": UNDO}}}
-STRANGERS = {
-    "the same name in another tenant": {"user": "u", "tenant": "other", "act_for_users": True, **STRONG},
-    "another user of the tenant": {"user": "v", "tenant": "acme", "approve": True},
-}
+# Requests that name the owner or their conversation.
+BODIES = [{"approved": True, "userId": "u"}, {"userMessage": "Go on", "conversationId": "c", "userId": "u"}, {}]
 
 
-def bodies(call_id):
-    """For each door, a request that names the owner's conversation or call."""
-    return [{"approved": True, "userId": "u"}, {"userMessage": "Go on", "conversationId": "c", "userId": "u"}, {}]
-
-
-@pytest.mark.parametrize("stranger", STRANGERS)
-async def test_every_route_keeps_strangers_out(world, stranger):
-    keys = [OWNER, {"key": "stranger", **STRANGERS[stranger]}]
-    gateway = await world.start(auth={"api_keys": keys}, service=SERVICE)
+async def test_every_route_keeps_strangers_out(world):
+    gateway = await world.start(auth={"api_keys": [OWNER, STRANGER]}, service=SERVICE)
     owner, other = await world.client(gateway, "owner"), await world.client(gateway, "stranger")
     world.model.add(call("pay", {"to": "private payee"}), *["Hello"] * 50)
     call_id = (await owner.chat("private message"))["pendingToolCalls"][0]["id"]
@@ -47,7 +36,7 @@ async def test_every_route_keeps_strangers_out(world, stranger):
         ):
             names = {"agent": "default", "name": "list_payments", "file": "app.js", "comparison_id": "c"}
             path = route.path.format(plan_id=plan_id, **names, **ids)
-            for body in bodies(call_id) if route.method == "POST" else [None]:
+            for body in BODIES if route.method == "POST" else [None]:
                 response = await other.request(route.method, path, json=body, params={"userId": "u"})
                 assert "private" not in response.text, path
                 assert response.status_code != 500, path
