@@ -54,7 +54,7 @@ export function chat(client, options) {
   const toEnd = timeline ? null : followEnd(scroller, column);
   const memory = userMemory(client);
   let hasBegun = false;
-  let wasBusy = false;
+  let restedAt = session.conversation.lastId;
 
   function say(message, key) {
     complain(null);
@@ -63,7 +63,7 @@ export function chat(client, options) {
   }
 
   function draw() {
-    const { exchanges, running } = session.conversation;
+    const { exchanges, running, lastId } = session.conversation;
     const isWorking = running && !session.problem;
     if (!isWorking && hasFocus(stop)) composer.input.focus();
     working.hidden = !isWorking;
@@ -71,8 +71,11 @@ export function chat(client, options) {
     link.hidden = !session.problem;
     link.textContent = session.problem?.inDoubt ? t.reconnecting : (session.problem?.message ?? "");
     memory.element.hidden = timeline || !remembers(session.agent);
-    if (wasBusy && !session.busy) memory.refresh();
-    wasBusy = session.busy;
+    // A whole answer can come between two frames, so the last event tells whether there was one.
+    if (!session.busy && lastId !== restedAt) {
+      restedAt = lastId;
+      memory.refresh();
+    }
     transcript.draw();
     composer.draw(session.busy, exchanges.at(-1));
     if (exchanges.length && !hasBegun) onbegin(session.agent);

@@ -29,7 +29,7 @@ export class Composer {
 
   /** Send keeps its place while it cannot be used, so a double click hits nothing else. */
   draw(isBusy, latest) {
-    this.button.setAttribute("aria-disabled", (this.isBusy = isBusy));
+    this.#setBusy(isBusy);
     const attempt = this.#attempt;
     if (attempt && latest?.userMessage === attempt.text && latest.traceId !== attempt.follows) {
       // It did arrive, though its answer did not.
@@ -47,7 +47,8 @@ export class Composer {
     const isRetry = this.#attempt?.text === text && this.#attempt.files === files.join();
     const attempt = isRetry ? this.#attempt : { text, files: files.join(), key: randomId(), follows: this.latest?.traceId };
     const putBack = this.attachments.take();
-    [this.#attempt, this.isBusy] = [attempt, true];
+    this.#attempt = attempt;
+    this.#setBusy(true);
     if (this.input.value === text) this.input.value = "";
     this.draft.set({ text, attempt });
     this.input.focus();
@@ -61,6 +62,11 @@ export class Composer {
       this.complain(error);
     }
     this.#save();
+  }
+
+  #setBusy(isBusy) {
+    this.isBusy = isBusy;
+    this.button.setAttribute("aria-disabled", isBusy);
   }
 
   #save() {

@@ -23,7 +23,10 @@ async def say(page, text):
 
 
 async def go(page, view):
-    await page.locator("nav a", has_text=view).click()
+    """Returns once the view is drawn. Until then, a check could pass or act on the view before it."""
+    link = page.locator("nav a", has_text=view)
+    await link.click()
+    await expect(link).to_have_attribute("aria-current", "page")
 
 
 async def lose_reply(route):

@@ -133,6 +133,8 @@ async def test_key_sign_in_and_a_tool_by_keyboard_under_a_prefix(world, visit):
         await expect(page.get_by_role("alert")).to_contain_text("not valid")
         await keyboard.type("right-key\n")
         await expect(page.locator("nav a")).to_have_text(["Chat", "Approvals", "History", "Tools", "Usage"])
+        # The chat takes the focus once it has loaded, which is later than the navigation.
+        await expect(page.locator(".composer textarea")).to_be_focused()
         await tab_to(page, page.get_by_role("link", name="Tools"), "Shift+Tab")
         await keyboard.press("Enter")
         await tab_to(page, page.locator(".row", has_text="POST /payments"))

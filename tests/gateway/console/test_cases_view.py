@@ -19,8 +19,9 @@ async def test_a_conversation_rated_bad_is_saved_and_run(world, visit, locale, w
     page = await visit(f"{client.url}/#/cases", locale=locale, viewport={"width": width, "height": 800})
     await expect(page.locator(".complaint .past-title")).to_have_text(MARKUP)
     texts = []
-    for place in ("cases", "history/c/local"):
+    for place, content in (("cases", ".complaint"), ("history/c/local", ".changes")):
         await page.goto(f"{client.url}/#/{place}")
+        await expect(page.locator(content)).to_be_visible()  # Both views have the button.
         await tab_to(page, button(page, save))
         async with page.expect_download() as saving:
             await page.keyboard.press("Enter")

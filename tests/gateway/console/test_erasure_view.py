@@ -21,7 +21,6 @@ async def test_an_operator_previews_confirms_and_erases(world, visit, tmp_path):
         await each.keyboard.press("Enter")
         await expect(each.locator("main h2")).to_contain_text("<b>ada")
         assert await violations(each) == []
-        await each.screenshot(path=tmp_path / f"{len(label)}.png")
     await expect(button(page, "Erase for good")).to_be_disabled()
     assert await count(client, "conversations") == 1
     await page.get_by_label("again").fill("<b>ada")

@@ -30,8 +30,8 @@ async def test_chat_approve_and_open_each_view(world):
         views = {"Approvals": "Nothing is waiting", "History": "Pay Bo", "Tools": "get_account", "Services": "Healthy"}
         for view, text in views.items():
             await page.click("nav a", view)
+            await page.wait_until(f"document.querySelector('h1').textContent === '{view}'")
             await page.wait_for_text(text)
-            assert await page.evaluate("document.querySelector('h1').textContent") == view
         assert not page.faults
 
 

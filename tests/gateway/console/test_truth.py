@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 
 import pytest
 from playwright.async_api import expect
@@ -40,7 +41,7 @@ async def test_markdown_is_rendered_while_it_streams_and_loads_nothing(world, vi
     pause.set()
     await expect(page.locator(".changes")).to_have_text("Nothing was changed.")
     await button(page, "Copy the answer").click()
-    assert await page.evaluate("navigator.clipboard.readText()") == table + rest
+    assert await eventually(lambda: page.evaluate("navigator.clipboard.readText()")) == table + rest
     await expect(button(page, "Bad answer")).to_have_accessible_description(re.compile("staff read"))
     await expect(page.locator(".rating-notice")).to_be_empty()
     await button(page, "Bad answer").click()
@@ -98,7 +99,9 @@ async def test_the_chat_recovers_from_an_outage_and_shows_what_was_held_meanwhil
         await client.gateway.runner.drain(0)
     await expect(page.locator(".link-state")).to_contain_text("Reconnecting")
     await expect(page.locator(".offline")).to_contain_text("Reconnecting")
-    await asyncio.sleep(5)
+    tries = []
+    page.on("requestfailed", lambda request: tries.append(request.url))
+    await eventually(lambda: sum("/events?" in url for url in tries) >= 2)  # The page must not give up.
     await world.start(on_port=port)
     await button(page, "Approve").click()
     await expect(page.locator(".said").last).to_have_text("Paid.")
@@ -115,7 +118,8 @@ async def test_a_second_tab_keeps_up_and_one_that_cannot_withdraws_nothing(world
     second = await visit(first.url)
     await expect(second.locator(".agent")).to_have_text("Hello.")
     await say(first, "More")
-    await expect(second.locator(".changes")).to_have_count(2)
+    for page in (first, second):
+        await expect(page.locator(".changes")).to_have_count(2)
     await second.route("**/events?*", lambda route: route.abort())
     await second.evaluate("dispatchEvent(new Event('online'))")
     await say(first, "Pay")
@@ -186,9 +190,11 @@ async def test_a_requester_talks_on_while_a_manager_decides_elsewhere(world, vis
     await expect(clerk.locator(".changes").first).to_contain_text("Changed: pay")
 
 
-async def test_approvals_follow_what_is_settled_elsewhere_and_can_be_read_back(world, visit):
-    tools = {"close_account": {"approval": {"expires": "4s"}}, **UNDOABLE["tools"]}
-    client = await world.start(service={"tools": tools})
+async def test_approvals_follow_what_is_settled_elsewhere_and_can_be_read_back(world, visit, monkeypatch):
+    real_time, skipped = time.time, 0
+    monkeypatch.setattr(time, "time", lambda: real_time() + skipped)  # Before the store opens, which keeps this clock.
+    tools = {"close_account": {"approval": {"expires": "10m"}}, **UNDOABLE["tools"]}
+    client = await world.start(service={"tools": tools}, approval_expiry="1d")
     page = await visit(f"{client.url}/#/approvals")
     denied, late = [await client.tool("pay", to=to) for to in ("denied", "late")]
     plan = await submit(client, *(pay(str(number)) for number in range(60)))
@@ -197,15 +203,11 @@ async def test_approvals_follow_what_is_settled_elsewhere_and_can_be_read_back(w
     await expect(page.locator(".count")).to_have_text("4")
     await client.decide(denied, False, reason="Wrong payee")
     await approve(client, plan)
+    skipped = 601
+    await client.gateway.approvals.expire()
     await expect(page.locator(".call > * > .call-head > .badge, .call > .call-head > .badge")).to_have_text(
         ["Denied", "Needs approval", "Done", "Expired"]
     )
-
-    async def expiry_is_stored():
-        return "close_account" in (await client.get("/v1/approvals?status=decided")).text
-
-    # The page goes by the clock, but past decisions are listed in the order in which they were stored.
-    await eventually(expiry_is_stored, 30)
 
     async def overtake(route):
         await client.decide(late, False)
@@ -284,6 +286,7 @@ async def test_its_requester_cancels_a_plan_that_a_manager_has_set_running(world
     page = await sign_in(await visit(f"{client.url}/#/{view}"), "clerk")
     approving = asyncio.create_task(manager.decide(step["planId"]))
     await expect(page.locator(".plan")).to_contain_text("1 of 3 done")
+    await eventually(lambda: len(world.bank.writes) == 2)  # A cancel that came sooner would withdraw the second too.
     await button(page, "Cancel the rest").click()
     await eventually(lambda: all(run.cancelled for run in client.gateway.runner._live.values()))
     gate.set()

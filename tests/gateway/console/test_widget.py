@@ -60,10 +60,14 @@ async def test_a_token_is_renewed_and_another_users_starts_afresh(world, visit, 
     async def end_the_token():
         await made.gateway.database.run(lambda transaction: transaction.change("DELETE FROM browser_tokens"))
 
-    await say(page, "First")
-    await expect(page.locator(".changes")).to_be_visible()
+    async def say_until_followed(text):
+        """After an answer the widget opens its stream again, and that request must not be the one to find no token."""
+        async with page.expect_response(lambda response: "/events?" in response.url and response.ok):
+            await say(page, text)
+
+    await say_until_followed("First")
     await end_the_token()
-    await say(page, "Second")
+    await say_until_followed("Second")
     await expect(page.locator(".said")).to_have_text(["First", "One.", "Second", "Two."])
 
     made.user = "bo"
