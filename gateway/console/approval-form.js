@@ -9,7 +9,7 @@ import { t } from "./words.js";
 const USUAL_HEADERS = ["Accept", "Content-Type"];
 
 /** `compact` is for a row of a plan. */
-export function requestBlock({ method, url, headers, body }, compact) {
+function requestBlock({ method, url, headers, body }, compact) {
   const head = Object.entries(headers ?? {}).filter(([name]) => !compact || !USUAL_HEADERS.includes(name));
   const lines = head.map(([name, value]) => `\n${name}: ${value}`).join("");
   return h(

@@ -6,7 +6,7 @@ import { exact } from "./exact.js";
 import { saveAs } from "./files.js";
 import { empty, header, moment, problemBox } from "./parts.js";
 import { refreshing } from "./refreshing.js";
-import { locale, t } from "./words.js";
+import { inPageLanguage, t } from "./words.js";
 
 const MOST = 100;
 const en = {
@@ -21,7 +21,7 @@ const zh = {
   about: "用户在这些对话中给出了差评。保存的用例已脱敏，且不含密码等机密。运行命令：",
   more: `仅列出最近的 ${MOST} 条。`,
 };
-const words = /^zh/i.test(locale) ? zh : en;
+const words = inPageLanguage(en, zh);
 
 /** A failure is shown in `status`. */
 export function saveCaseButton(id, userId, status) {

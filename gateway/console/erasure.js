@@ -3,8 +3,9 @@
 import { request } from "./api.js";
 import { fill, h } from "./dom.js";
 import { exact } from "./exact.js";
+import { count, figure } from "./figures.js";
 import { header, problemBox } from "./parts.js";
-import { locale, t } from "./words.js";
+import { t } from "./words.js";
 
 export function erasureView({ me }) {
   const field = (value) => h("input", { value, required: true, maxlength: 256, autocomplete: "off" });
@@ -20,17 +21,16 @@ export function erasureView({ me }) {
   }
 
   function preview({ user, tenant, found }) {
-    const some = Object.entries(found).filter(([, count]) => count);
+    const some = Object.entries(found).filter(([, amount]) => amount);
     if (!some.length) return h("p", exact(t.erase.nothing(user)));
     const [again, go] = [field(""), h("button.primary", { disabled: true }, t.erase.go)];
     again.addEventListener("input", () => (go.disabled = again.value !== user));
     const done = ({ vacuumed }) => h("p", exact(t.erase.done(user)), " ", !vacuumed && t.erase.traces);
-    const figure = ([name, count]) => h("div.figure", h("div.label", t.erase.found[name]), h("div", count.toLocaleString(locale)));
     return h(
       "form.card.stack.service",
       { onsubmit: (event) => (event.preventDefault(), send({ user, tenant }, done)) },
       h("h2", exact(`${user} · ${tenant}`)),
-      h("div.figures", some.map(figure)),
+      h("div.figures", some.map(([name, amount]) => figure(t.erase.found[name], count(amount)))),
       h("p", t.erase.warning),
       h("label.stack", t.erase.confirm, again),
       h("div", go),

@@ -1,6 +1,6 @@
 // The words of Experiments. They are apart from the others, which the widget has to carry.
 
-import { locale } from "./words.js";
+import { inPageLanguage } from "./words.js";
 
 const en = {
   period: "Period",
@@ -102,4 +102,4 @@ const zh = {
   noComparisons: "没有可显示的对比。",
 };
 
-export const words = /^zh/i.test(locale) ? zh : en;
+export const words = inPageLanguage(en, zh);

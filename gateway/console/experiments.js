@@ -2,6 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { words } from "./experiments-words.js";
+import { filterField } from "./figures.js";
 import { header } from "./parts.js";
 import { rolloutsSection } from "./rollouts.js";
 import { shadowsSection, versionsSection } from "./shadows.js";
@@ -23,8 +24,7 @@ export function experimentsView({ me, signal }) {
     fill(content, SECTIONS.map((section) => section({ me, query, signal: AbortSignal.any([signal, leaving.signal]) })));
   }
 
-  const field = (label, control) => h("label.field", h("span.label", label), control);
-  const choices = h("div.usage-choices", { onchange: show }, field(words.period, days), field(words.tenant, tenant));
+  const choices = h("div.usage-choices", { onchange: show }, filterField(words.period, days), filterField(words.tenant, tenant));
   show();
   return h("div.page", header(t.experiments), h("div.column.stack", choices, content));
 }

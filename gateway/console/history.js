@@ -4,7 +4,8 @@ import { request } from "./api.js";
 import { timelineView } from "./chat-views.js";
 import { h } from "./dom.js";
 import { exact } from "./exact.js";
-import { badge, empty, header, moment } from "./parts.js";
+import { when } from "./figures.js";
+import { badge, empty, header } from "./parts.js";
 import { refreshing } from "./refreshing.js";
 import { t } from "./words.js";
 
@@ -26,7 +27,7 @@ function row({ id, userId, title, excerpt, agent, state, updatedAt }, me) {
       "div.past-facts.muted.small",
       userId !== me.user && h("span.past-user", exact(t.ofUser(userId))),
       h("span", agent),
-      h("time", { datetime: updatedAt }, moment(updatedAt)),
+      when(updatedAt),
     ),
     state !== "idle" && badge(["failed", "awaiting_approval"].includes(state) ? state : "running"),
   );

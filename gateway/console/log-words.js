@@ -1,6 +1,6 @@
 // The words of the Log view. They are apart from the others, so that the widget does not carry them.
 
-import { locale } from "./words.js";
+import { inPageLanguage } from "./words.js";
 
 const en = {
   filters: "Filters",
@@ -62,4 +62,4 @@ const zh = {
   nothingHint: "每次写操作和审批决定都会记录在这里。读操作见“所有调用”。",
 };
 
-export const words = /^zh/i.test(locale) ? zh : en;
+export const words = inPageLanguage(en, zh);

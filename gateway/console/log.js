@@ -3,6 +3,7 @@
 import { ApiError, client, request } from "./api.js";
 import { fill, h } from "./dom.js";
 import { exact, preview } from "./exact.js";
+import { count, filterField } from "./figures.js";
 import { saveAs } from "./files.js";
 import { words } from "./log-words.js";
 import { badge, duration, empty, folded, header, labelled, problemBox } from "./parts.js";
@@ -15,7 +16,6 @@ const TEXTS = ["input", "repairs", "output", "error", "removed"];
 
 const clock = new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "medium" });
 const when = (iso) => h("time", { datetime: iso }, clock.format(new Date(iso)));
-const count = (number) => number.toLocaleString(locale);
 const outcomeName = (outcome) => words.outcomes[outcome] ?? t.status[outcome];
 const outcomeBadge = (outcome) => (words.outcomes[outcome] ? h("span.badge", words.outcomes[outcome]) : badge(outcome));
 
@@ -61,7 +61,7 @@ function clusters({ errors, counted, more }, choose) {
 }
 
 function filterForm(...actions) {
-  const field = (name, control) => h("label.field", h("span.label", words.fields[name]), control);
+  const field = (name, control) => filterField(words.fields[name], control);
   const typed = (name) => field(name, h("input", { name, maxlength: 256, autocapitalize: "off", spellcheck: "false" }));
   const chosen = (name, pairs) => field(name, h("select", { name }, pairs.map(([value, text]) => h("option", { value }, text))));
   const any = ["", words.any];

@@ -1,4 +1,4 @@
-// Keeps a view true while it is open.
+// Keeps a view up to date by loading it again every few seconds.
 
 import { fill, h } from "./dom.js";
 import { stringify } from "./json.js";

@@ -2,10 +2,11 @@
 
 import { h } from "./dom.js";
 import { exact } from "./exact.js";
+import { count, NONE, percent } from "./figures.js";
 import { duration } from "./parts.js";
 import { refreshing } from "./refreshing.js";
-import { card, count, get, named, NONE, percent, table } from "./shadows.js";
-import { locale } from "./words.js";
+import { card, get, named, totalsTable } from "./shadows.js";
+import { inPageLanguage } from "./words.js";
 
 const en = {
   title: "Tool rollouts",
@@ -33,7 +34,7 @@ const zh = {
   median: "耗时中位数",
   p95: "95% 耗时",
 };
-const words = /^zh/i.test(locale) ? zh : en;
+const words = inPageLanguage(en, zh);
 
 const time = (milliseconds) => (milliseconds === null ? NONE : duration(Math.round(Number(milliseconds))));
 const COLUMNS = {
@@ -52,7 +53,7 @@ function rollout(found) {
     { "data-key": title },
     h("h3", exact(title)),
     h("p.muted.small", notes.filter(Boolean).join(" ")),
-    table(title, COLUMNS, rows, ["tool", ...Object.keys(COLUMNS)].map((key) => words[key])),
+    totalsTable(title, COLUMNS, rows, ["tool", ...Object.keys(COLUMNS)].map((key) => words[key])),
   );
 }
 

@@ -3,17 +3,15 @@
 import { request } from "./api.js";
 import { h } from "./dom.js";
 import { exact } from "./exact.js";
-import { badge, bullets, empty, header, moment } from "./parts.js";
+import { count, figure, NONE, when } from "./figures.js";
+import { badge, bullets, empty, header } from "./parts.js";
 import { refreshing } from "./refreshing.js";
-import { locale, t } from "./words.js";
+import { t } from "./words.js";
 
 const SHOWN = 8;
 
-const count = (number) => number.toLocaleString(locale);
-const figure = (label, ...value) => h("div.figure", h("div.label", label), h("div", value));
 const toned = (tone, status) => h(`span.badge.${tone}`, t.status[status]);
 const mockBadge = () => toned("mock", "mock");
-const when = (iso) => h("time", { datetime: iso }, moment(iso));
 
 function finding(tone, title, lines) {
   const given = lines.filter(Boolean);
@@ -49,7 +47,7 @@ function serviceBadge({ status, mock, breaker, lastCall }) {
 
 function lastCallFacts({ mock, lastCall }) {
   if (mock) return t.neverSent;
-  return lastCall ? [t.lastOutcome[lastCall.outcome], h("div.muted.small", when(lastCall.at))] : "–";
+  return lastCall ? [t.lastOutcome[lastCall.outcome], h("div.muted.small", when(lastCall.at))] : NONE;
 }
 
 const tenantFigure = (service) => ([tenant, calls]) =>
@@ -87,7 +85,7 @@ const serviceCard = ([name, service]) =>
       figure(t.tools, count(service.tools)),
       figure(t.skipped, count(service.skipped.length)),
       figure(t.lastCall, lastCallFacts(service)),
-      figure(t.lastChange, service.changedAt ? when(service.changedAt) : "–"),
+      figure(t.lastChange, service.changedAt ? when(service.changedAt) : NONE),
     ),
     Object.keys(service.tenants ?? {}).length > 0 &&
       h("div.figures", Object.entries(service.tenants).map(tenantFigure(service))),
@@ -122,7 +120,7 @@ const archiveCard = ({ status, error, lastPass }) =>
     t.archive,
     badge(status),
     finding("bad", t.archiveFault, [error]),
-    h("div.figures", figure(t.lastPass, lastPass ? when(lastPass) : "–")),
+    h("div.figures", figure(t.lastPass, lastPass ? when(lastPass) : NONE)),
   );
 
 function report(health) {

@@ -1,4 +1,4 @@
-// Keeps a conversation level with the gateway, and sends what its user does.
+// Keeps a conversation in step with the gateway, and sends what its user does.
 
 import { Calls } from "./calls.js";
 import { approvalPath, conversationPath } from "./client.js";

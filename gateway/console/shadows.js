@@ -4,14 +4,11 @@ import { request } from "./api.js";
 import { fill, h } from "./dom.js";
 import { exact } from "./exact.js";
 import { words } from "./experiments-words.js";
+import { count, figure, NONE, percent, table } from "./figures.js";
 import { stringify } from "./json.js";
 import { badge, duration, loadInto, moment, problemBox } from "./parts.js";
 import { refreshing } from "./refreshing.js";
-import { locale } from "./words.js";
 
-export const NONE = "–";
-export const count = (value) => Math.round(value).toLocaleString(locale);
-export const percent = (share) => share.toLocaleString(locale, { style: "percent", maximumFractionDigits: 1 });
 const part = (some, all) => (all ? `${percent(some / all)} (${count(some)}/${count(all)})` : NONE);
 const ANSWERS = {
   completion: (row) => part(row.completed, row.messages),
@@ -28,21 +25,19 @@ export const get = (path, query, signal) => request(`${path}?${new URLSearchPara
 export const card = (title, ...content) => h("section.card.service.stack", h("h2", title), content);
 export const named = (agent, detail) => [exact(agent), detail && h("span.muted", " · ", exact(detail))];
 
-export function table(title, columns, rows, labels = ["agent", ...Object.keys(columns)].map((key) => words[key])) {
-  const heads = labels.map((label) => h("th", { scope: "col" }, label));
-  const line = ([name, row]) => h("tr", h("th", { scope: "row" }, name), Object.values(columns).map((cell) => h("td", cell(row))));
-  return h("div.usage-table", { tabindex: 0, role: "region", "aria-label": title }, h("table", h("thead", h("tr", heads)), h("tbody", rows.map(line))));
+/** `columns` has a function for each column, and each row is a name and the totals that those functions read. */
+export function totalsTable(title, columns, rows, labels = ["agent", ...Object.keys(columns)].map((key) => words[key])) {
+  return table(title, labels, rows.map(([name, totals]) => [name, ...Object.values(columns).map((cell) => cell(totals))]));
 }
 
 export function versionsSection({ query, signal }) {
   const rows = (totals) => totals.map((row) => [named(row.agent, row.promptVersion), row]);
-  const draw = ({ totals }) => (totals.length ? table(words.versions, VERSIONS, rows(totals)) : h("p.muted", words.noMessages));
+  const draw = ({ totals }) => (totals.length ? totalsTable(words.versions, VERSIONS, rows(totals)) : h("p.muted", words.noMessages));
   return card(words.versions, refreshing((signal) => get("v1/feedback", query, signal), draw, signal).element);
 }
 
 function pair({ agent, candidate, share, compared, agreed, real, shadow, ratings, dropped }) {
   const title = `${agent} → ${candidate}`;
-  const figure = (label, value) => h("div.figure", h("div.label", label), h("div", value));
   const drops = Object.entries(dropped).filter(([, amount]) => amount);
   return h(
     "div.pair.stack",
@@ -54,7 +49,7 @@ function pair({ agent, candidate, share, compared, agreed, real, shadow, ratings
       figure(words.agreement, part(agreed, compared)),
       Object.entries(ratings).map(([name, amount]) => figure(words.ratings[name], count(amount))),
     ),
-    table(title, ANSWERS, [[named(words.real, agent), real], [named(words.shadow, candidate), shadow]]),
+    totalsTable(title, ANSWERS, [[named(words.real, agent), real], [named(words.shadow, candidate), shadow]]),
     drops.length > 0 && h("p.muted.small", words.dropped(drops.map(([why, amount]) => `${words.drops[why]} ${count(amount)}`))),
   );
 }

@@ -18,6 +18,8 @@ import { toolsView } from "./tools.js";
 import { usageView } from "./usage.js";
 import { t } from "./words.js";
 
+const OPERATOR_VIEWS = { services: servicesView, log: logView, experiments: experimentsView, cases: casesView, erasure: erasureView };
+
 function place() {
   try {
     const [, name, id = "", user = ""] = location.hash.split("/").map(decodeURIComponent);
@@ -31,11 +33,7 @@ function place() {
 export function showShell(me, signOut, signal) {
   const views = new Map([["chat", chatView], ["approvals", approvalsView], ["history", historyView]]);
   if (me.kind !== "browser") views.set("tools", toolsView).set("usage", usageView);
-  if (me.operator) views.set("services", servicesView);
-  if (me.operator) views.set("log", logView);
-  if (me.operator) views.set("experiments", experimentsView);
-  if (me.operator) views.set("cases", casesView);
-  if (me.operator) views.set("erasure", erasureView);
+  if (me.operator) for (const [name, view] of Object.entries(OPERATOR_VIEWS)) views.set(name, view);
   const link = (name) => h("a", { href: `#/${name}`, title: t[name] }, icon(name), h("span", t[name]));
   const links = new Map([...views.keys()].map((name) => [name, link(name)]));
   const [state, count, main] = [new State(signal), h("span.count"), h("main")];

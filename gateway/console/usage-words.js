@@ -1,6 +1,6 @@
 // The words of Usage. They are apart from the others, which the widget has to carry.
 
-import { locale } from "./words.js";
+import { inPageLanguage } from "./words.js";
 
 const en = {
   choose: { days: "Period", measure: "Chart", by: "Group by", purpose: "Used for" },
@@ -60,4 +60,4 @@ const zh = {
   renews: (when) => `${when} 恢复`,
 };
 
-export const words = /^zh/i.test(locale) ? zh : en;
+export const words = inPageLanguage(en, zh);

@@ -3,6 +3,7 @@
 import { request } from "./api.js";
 import { h } from "./dom.js";
 import { exact } from "./exact.js";
+import { count, figure, filterField, table } from "./figures.js";
 import { empty, header, moment } from "./parts.js";
 import { refreshing } from "./refreshing.js";
 import { chart, dayName, lastDays } from "./usage-chart.js";
@@ -10,7 +11,6 @@ import { words } from "./usage-words.js";
 import { locale, t } from "./words.js";
 
 const MOST_ROWS = 50;
-const count = (value) => Number(value).toLocaleString(locale);
 const money = (value) => {
   const digits = Number(value) < 1 ? 6 : 2;
   return Number(value).toLocaleString(locale, { minimumFractionDigits: 2, maximumFractionDigits: digits });
@@ -27,11 +27,9 @@ const nameOf = ({ key, group, tenant }, me) => [
   tenant && tenant !== me.tenant && h("span.muted.small", " · ", exact(tenant)),
 ];
 
-function table(title, first, rows, name) {
-  const cells = (row) => Object.entries(COLUMNS).map(([key, format]) => h("td", format(row[key])));
-  const heads = [first, ...Object.keys(COLUMNS).map((key) => words[key])].map((text) => h("th", { scope: "col" }, text));
-  const body = rows.map((row) => h("tr", h("th", { scope: "row" }, name(row)), cells(row)));
-  return h("div.usage-table", { tabindex: 0, role: "region", "aria-label": title }, h("table", h("thead", h("tr", heads)), h("tbody", body)));
+function usageTable(title, first, rows, name) {
+  const cells = (row) => Object.entries(COLUMNS).map(([key, format]) => format(row[key]));
+  return table(title, [first, ...Object.keys(COLUMNS).map((key) => words[key])], rows.map((row) => [name(row), ...cells(row)]));
 }
 
 function budget(standing, me) {
@@ -60,7 +58,7 @@ function report({ usage, more, total, days, budgets, chosen }, me) {
   const byDay = new Map(days.map((row) => [row.day, measure(row)]));
   const points = lastDays(chosen.days).map((day) => [day, byDay.get(day) ?? 0]);
   const [title, grouped] = [words.byDay(words[chosen.measure]), words.grouped(words.by[chosen.by])];
-  const figures = Object.entries(COLUMNS).map(([key, format]) => h("div.figure", h("div.label", words[key]), h("div", format(total[key]))));
+  const figures = Object.entries(COLUMNS).map(([key, format]) => figure(words[key], format(total[key])));
   const note = (text) => h("p.muted.small", text);
   return [
     section(
@@ -68,11 +66,11 @@ function report({ usage, more, total, days, budgets, chosen }, me) {
       title,
       h("div.figures", figures),
       chart(title, points, format),
-      h("details", h("summary", words.asTable), table(title, words.day, days, (row) => dayName(row.day))),
+      h("details", h("summary", words.asTable), usageTable(title, words.day, days, (row) => dayName(row.day))),
       total.estimatedCalls > 0 && note(words.estimated(count(total.estimatedCalls))),
       total.unpricedCalls > 0 && note(words.unpriced(count(total.unpricedCalls))),
     ),
-    section("groups", grouped, table(grouped, words.by[chosen.by], usage, (row) => nameOf(row, me)), more && note(words.more(MOST_ROWS))),
+    section("groups", grouped, usageTable(grouped, words.by[chosen.by], usage, (row) => nameOf(row, me)), more && note(words.more(MOST_ROWS))),
     standings,
   ];
 }
@@ -91,7 +89,7 @@ export function usageView({ me, signal }) {
   const choose = (name) => (event) => ((choices[name] = event.target.value.trim()), refresh());
   function choice(name, values, word) {
     const options = values.map((value) => h("option", { value, selected: value === choices[name] }, word(value)));
-    return h("label.field", h("span.label", words.choose[name]), h("select", { onchange: choose(name) }, options));
+    return filterField(words.choose[name], h("select", { onchange: choose(name) }, options));
   }
   const controls = h(
     "div.usage-choices",
@@ -99,7 +97,7 @@ export function usageView({ me, signal }) {
     choice("measure", Object.keys(MEASURES), (name) => words[name]),
     choice("by", me.operator ? ["user", "tenant", "agent", "model"] : ["agent", "model"], (name) => words.by[name]),
     me.operator && choice("purpose", ["answer", "shadow"], (name) => words.purposes[name]),
-    me.operator && h("label.field", h("span.label", words.by.tenant), h("input", { onchange: choose("tenant"), placeholder: words.allTenants })),
+    me.operator && filterField(words.by.tenant, h("input", { onchange: choose("tenant"), placeholder: words.allTenants })),
   );
   return h("div.page", header(t.usage), h("div.column.stack", controls, element));
 }

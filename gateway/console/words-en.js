@@ -13,7 +13,6 @@ export default {
   local: "This machine",
   localHint: "No sign-in is set up",
   retry: "Try again",
-  refresh: "Refresh",
   showMore: "Show more",
   showAll: "Show all",
   unreachable: "No answer came from the gateway.",
@@ -163,7 +162,6 @@ export default {
   trace: (id) => `Trace ${id}`,
   tokens: ({ inputTokens, cachedInputTokens, outputTokens, estimated }) =>
     `${estimated ? "about " : ""}${inputTokens} tokens in (${cachedInputTokens} cached), ${outputTokens} out`,
-  directCall: "Direct call",
   resume: "Continue",
   delete: "Delete",
   confirmDelete: "Delete this conversation? Its writes are not undone.",

@@ -15,7 +15,6 @@ export default {
   local: "本机",
   localHint: "未设置登录",
   retry: "重试",
-  refresh: "刷新",
   showMore: "显示更多",
   showAll: "显示全部",
   unreachable: "未收到网关的响应。",
@@ -165,7 +164,6 @@ export default {
   trace: (id) => `追踪 ID ${id}`,
   tokens: ({ inputTokens, cachedInputTokens, outputTokens, estimated }) =>
     `${estimated ? "约 " : ""}输入 ${inputTokens} 词元（缓存命中 ${cachedInputTokens}），输出 ${outputTokens} 词元`,
-  directCall: "直接调用",
   resume: "继续对话",
   delete: "删除",
   confirmDelete: "删除此对话？已执行的写操作不会撤销。",

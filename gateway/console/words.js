@@ -5,4 +5,5 @@ import zh from "./words-zh.js";
 
 const asked = [document.documentElement.lang, ...navigator.languages];
 export const locale = asked.find((language) => /^(en|zh)(-[a-z]+)*$/i.test(language)) ?? "en";
-export const t = /^zh/i.test(locale) ? zh : en;
+export const inPageLanguage = (english, chinese) => (/^zh/i.test(locale) ? chinese : english);
+export const t = inPageLanguage(en, zh);

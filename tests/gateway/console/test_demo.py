@@ -37,7 +37,7 @@ async def test_the_shops_page_shows_a_write_of_its_widget_and_the_undo(demo, vis
     await say(page, "Refund 5 on order 43")
     await button(page, "Approve").click()
     await expect(refunded).to_have_text("5.00")
-    # The page hears of the write before the answer has ended, and an undo is refused until then.
+    # The shop's table shows the write while the chat is still drawing its answer.
     await expect(page.locator(".changes")).to_be_visible()
     assert await violations(page) == []
     await button(page, "Undo").click()
