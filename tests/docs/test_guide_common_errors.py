@@ -7,6 +7,8 @@ import socket
 
 import pytest
 from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
 from gateway.cli import main
 from openapi_samples import shop
@@ -46,6 +48,15 @@ def a_variable_breaks_the_yaml(folder):
     return with_settings(folder, "auth: {bearer: ${SHOP_TOKEN}}")
 
 
+def a_line_is_indented_wrongly(folder):
+    return with_settings(folder, "tools:\n      get_order: {}\n       cancel_order: {}")
+
+
+def a_bound_argument_does_not_fit(folder):
+    with_settings(folder, "base_url: http://127.0.0.1:1\n    bind: {customer_id: user}")
+    return ["call", "shop", "get_customer"]
+
+
 def a_tools_settings_match_nothing(folder):
     return with_settings(folder, "tools: {shop_cancel_order: {timeout: 5s}}")
 
@@ -55,7 +66,7 @@ def the_document_names_no_server(folder):
 
 
 COMMANDS = [a_variable_is_not_set, a_variable_breaks_the_yaml, a_tools_settings_match_nothing]
-COMMANDS += [the_document_names_no_server]
+COMMANDS += [a_line_is_indented_wrongly, a_bound_argument_does_not_fit, the_document_names_no_server]
 
 
 @pytest.mark.parametrize("cause", COMMANDS)
@@ -84,6 +95,11 @@ async def the_data_folder_is_taken(world):
 async def the_document_is_not_there(world):
     async with serving(Starlette()) as url:
         return (await run_toolway(world.folder, "tools", f"{url}/swagger.json")).err
+
+
+async def the_document_needs_a_token(world):
+    async with serving(Starlette(routes=[Route("/openapi.json", Response(status_code=401))])) as url:
+        return (await run_toolway(world.folder, "init", f"{url}/openapi.json", "--config", "new.yaml")).err
 
 
 def detail(response, status):
@@ -165,6 +181,13 @@ async def the_key_may_not_approve(world):
     return detail(await backend.decide(await backend.tool("pay", to="a")), 403)
 
 
+async def the_approver_lacks_a_role(world):
+    async with serving(shop.create_app(None, past_refunds=1)) as url:
+        services = {"shop": {"openapi": f"{url}/openapi.json", "approval": [{"roles": ["manager"]}]}}
+        async with world.running(0, services=services) as gateway:
+            return detail(await gateway.decide(await gateway.tool("shop_cancel_order", order_id=42)), 403)
+
+
 async def the_held_call_is_gone(world):
     gateway = await world.start()
     world.model.add(call("pay", {"to": "a"}), "Nothing was paid.")
@@ -201,7 +224,7 @@ async def no_room_for_more_work(world):
     return detail(second, 503)
 
 
-PROCESSES = [the_port_is_taken, the_data_folder_is_taken, the_document_is_not_there]
+PROCESSES = [the_port_is_taken, the_data_folder_is_taken, the_document_is_not_there, the_document_needs_a_token]
 REQUESTS = [
     the_model_cannot_be_reached,
     the_model_is_not_found,
@@ -215,6 +238,7 @@ REQUESTS = [
     the_signing_key_is_unknown,
     the_sidecar_cannot_fetch_the_keys,
     the_key_may_not_approve,
+    the_approver_lacks_a_role,
     the_held_call_is_gone,
     the_approval_has_expired,
     the_rate_limit,
