@@ -128,7 +128,6 @@ class Site:
 
 
 async def add_up_a_file(client, conversation):
-    """The file is too large to be kept in memory while it arrives."""
     file = await upload(client, "rows.csv", b"amount,note\n" + (b"2," + b"x" * 1000 + b"\n") * 2000, "text/csv")
     code = f'sum(int(row["amount"]) for row in read_rows("file:{file["id"]}"))'
     [script] = (await client.chat(asking("run_code", code=code), conversation, files=[file["id"]]))["toolCalls"]

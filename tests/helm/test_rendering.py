@@ -146,7 +146,7 @@ def test_resources_follow_the_workers_and_scripts_unless_they_are_given(each_hel
 
 def test_the_grace_period_outlasts_the_drain(helm):
     objects, closing = helm.render("toolway", FIRST), 10  # For connections, MCP programs and the last spans.
-    _, pause = objects.containers["gateway"]["lifecycle"]["preStop"]["exec"]["command"]
+    pause = dict(flag.split("=") for flag in objects.containers["gateway"]["args"])["--shutdown-delay"]
     assert objects.template["spec"]["terminationGracePeriodSeconds"] >= int(pause) + DRAIN_SECONDS + closing
 
 
@@ -162,7 +162,8 @@ def test_the_first_charts_values_still_render_as_they_did(each_helm):
     objects = each_helm.render("toolway", values | FIRST | {"workers": None, "secretFiles": None})
     container = objects.containers["gateway"]
     assert container["resources"] == values["resources"]
-    assert container["args"] == ["--config=/etc/toolway/toolway.yaml", "--host=0.0.0.0", "--port=8080"]
+    assert container["args"][:3] == ["--config=/etc/toolway/toolway.yaml", "--host=0.0.0.0", "--port=8080"]
+    assert container["args"][3:] == ["--shutdown-delay=5"]
 
 
 def test_settings_and_files_arrive_as_written(each_helm):

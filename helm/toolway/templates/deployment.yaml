@@ -58,6 +58,8 @@ spec:
             - --config=/etc/toolway/toolway.yaml
             - {{ printf "--host=%s" .Values.host | quote }}
             - --port={{ .Values.port }}
+            # Not a preStop pause, which would leave clients on the connections that they keep open.
+            - --shutdown-delay=5
             {{- if gt (int .Values.workers) 1 }}
             - --workers={{ .Values.workers }}
             {{- end }}
@@ -91,9 +93,6 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 3
-          lifecycle:
-            preStop:
-              exec: {command: [sleep, "5"]}
           resources:
             {{- include "toolway.resources" . | nindent 12 }}
           securityContext:
