@@ -35,7 +35,7 @@ from gateway.runs.updates import (
     Update,
 )
 from gateway.settings.auth import Identifier
-from gateway.store.conversations import conversation_key
+from gateway.store.conversations import scope_key
 from gateway.store.database import StoreUnavailable
 
 Named = tuple[str, views.Json]
@@ -100,7 +100,7 @@ async def answer(context: RequestContext, cursor: Cursor) -> Response:
 async def _rewound(context: RequestContext, cursor: Cursor, after: int) -> Cursor:
     """The conversation at the client's last event, even if the request's own work is in a branch."""
     scope = cursor.scope or cursor.conversation.scope
-    key = conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")
+    key = scope_key(scope)
     if (key, after) == (cursor.key, cursor.conversation.seq):
         return cursor
     try:

@@ -22,7 +22,7 @@ from gateway.runs import events as ev
 from gateway.runs.answers import schemas_for
 from gateway.runs.comparisons import Side, ending
 from gateway.runs.feed import Recorded
-from gateway.store.conversations import conversation_key
+from gateway.store.conversations import scope_key
 from gateway.store.experiments import Origin, Totals
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Experiments:
         agent, caller = settings.agent(state.scope.agent), state.scope.caller
         if (wanted := agent.shadow) is None or random.random() >= wanted.share:
             return None
-        key = conversation_key(caller.tenant, caller.user, state.scope.conversation or "")
+        key = scope_key(state.scope)
         requested = next((it for it in state.exchange.asked.answer_schemas if it != agent.answer_schema), None)
         candidate, origin = settings.agent(wanted.agent), Origin(key, state.seq, record.at)
         shadow = Shadow(wanted.agent, state, origin, Replies(), schemas_for(candidate, requested))

@@ -21,6 +21,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from gateway.domain.text import moment
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
 from sidecar.token import Signer, digest
@@ -162,17 +163,13 @@ def read_keys(path: Path) -> list[Key]:
 
 
 def _seconds(text: str) -> float:
-    moment = datetime.fromisoformat(text)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    given = datetime.fromisoformat(text)
+    return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
 
 
 def file_text(keys: Sequence[Key]) -> str:
     blocks = "".join(
-        f"Signs-From: {timestamp(key.signs_from)}\n{key.pem}\n" if math.isfinite(key.signs_from) else f"{key.pem}\n"
+        f"Signs-From: {moment(key.signs_from)}\n{key.pem}\n" if math.isfinite(key.signs_from) else f"{key.pem}\n"
         for key in keys
     )
     return blocks + "".join(f"Secrets-Key: {key.inherited.hex()}\n" for key in keys if key.inherited)

@@ -15,7 +15,7 @@ from gateway.domain.files import File
 from gateway.domain.secrets import Secrets
 from gateway.domain.text import json_text
 from gateway.sources.interface import Json
-from gateway.store.conversations import conversation_key
+from gateway.store.conversations import scope_key
 from gateway.store.database import StoreUnavailable
 
 if TYPE_CHECKING:
@@ -171,6 +171,6 @@ class NestedCalls:
             self._shown.append(made)
         if self.progress:
             self.progress(self.outer_id, made, self._count)
-        key = scope.conversation and conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation)
+        key = scope.conversation and scope_key(scope)
         self.pipeline.record(scope, replace(call, writes=writes), key, self.outer_id)
         return made

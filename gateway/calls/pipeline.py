@@ -34,8 +34,7 @@ from gateway.calls.job_replies import with_job
 from gateway.calls.jobs import JobFollower
 from gateway.calls.masks import Masker, has_placeholder
 from gateway.calls.nested import NestedCalls, Progress
-from gateway.calls.prepared import Prepared as Prepared
-from gateway.calls.prepared import with_placeholders
+from gateway.calls.prepared import Prepared, with_placeholders
 from gateway.calls.results import packed, shape, with_page
 from gateway.calls.stand_ins import StandIns
 from gateway.catalog import facts, policy

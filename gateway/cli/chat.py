@@ -37,7 +37,7 @@ from gateway.runs.state import Conversation
 from gateway.runs.updates import CallAccepted, CallEnded, Narrator, Notice, Rested
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Settings
-from gateway.store.conversations import conversation_key
+from gateway.store.conversations import scope_key
 
 
 def chat(
@@ -83,7 +83,7 @@ async def _chat(settings: Settings, scope: Scope, dev: bool) -> int:
         status = await unless_stopped(stop_signal(), _converse(gateway, scope))
         if status is None:
             # Nothing may run, or wait for approval, behind the back of someone who has left.
-            key = conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")
+            key = scope_key(scope)
             for call in (await gateway.conversations.cancel(key)).calls:
                 if call.outcome == "unknown":
                     complain(f"it is unknown whether {call.name} took effect", "interrupted")

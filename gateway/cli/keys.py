@@ -12,6 +12,7 @@ import typer
 from gateway.auth import keys as ring
 from gateway.cli import options
 from gateway.cli.terminal import say
+from gateway.domain.text import moment
 from gateway.settings.base import SettingsError
 
 
@@ -57,5 +58,5 @@ def keys(
     held = ring.read_keys(path)
     say(str(path))
     for key in held:
-        start = f"  signs from {ring.timestamp(key.signs_from)}" if math.isfinite(key.signs_from) else ""
+        start = f"  signs from {moment(key.signs_from)}" if math.isfinite(key.signs_from) else ""
         say(f"  {key.signer.kid}  {ring.state(key, held, time.time())}{start}")

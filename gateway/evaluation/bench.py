@@ -29,7 +29,7 @@ from gateway.runs.state import Exchange
 from gateway.settings.base import SettingsError
 from gateway.settings.budgets import BudgetSettings
 from gateway.settings.root import Settings
-from gateway.store.conversations import conversation_key
+from gateway.store.conversations import scope_key
 
 
 @dataclass(frozen=True)
@@ -118,8 +118,7 @@ class Bench:
                 error = problem.detail
             except asyncio.CancelledError:
                 # Or the gateway would wait for the model's answer before it closes.
-                who = scope.caller.tenant, scope.caller.user
-                await self.gateway.conversations.cancel(conversation_key(*who, scope.conversation or ""))
+                await self.gateway.conversations.cancel(scope_key(scope))
                 raise
             finally:
                 del self._notes[scope.stand_in]

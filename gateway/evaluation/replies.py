@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gateway.calls.failures import judge_reply
-from gateway.calls.pipeline import Prepared
+from gateway.calls.prepared import Prepared
 from gateway.catalog.entries import Entry
 from gateway.domain.calls import Call, Page, Result
 from gateway.evaluation.cases import Reply

@@ -16,7 +16,7 @@ from gateway.runs import events as ev
 from gateway.runs.run import Cursor, Run, load
 from gateway.runs.runner import Runner
 from gateway.runs.state import Conversation
-from gateway.store.conversations import Conflict, ConversationStore, RequestRow, branch_key, conversation_key
+from gateway.store.conversations import Conflict, ConversationStore, RequestRow, branch_key, scope_key
 
 _REPORT_TOKENS, _LEAST_TOKENS = 4000, 50
 
@@ -53,8 +53,7 @@ async def report(runner: Runner, key: str) -> None:
     ended = (await load(store, key)).conversation
     if ended.latest is None or not ended.has_ended or not (name := ended.exchange.asked.branch):
         return
-    caller = ended.scope.caller
-    now = await load(store, conversation_key(caller.tenant, caller.user, ended.scope.conversation or ""))
+    now = await load(store, scope_key(ended.scope))
     if not now.conversation.at_rest:
         return
     if now.conversation.latest:

@@ -30,7 +30,7 @@ from gateway.runs.runner import RACES, Runner, Until
 from gateway.runs.state import Conversation, Exchange, exchanges
 from gateway.runs.visible_text import matches_any, visible_text
 from gateway.settings.agents import AgentSettings
-from gateway.store.conversations import Conflict, RequestRow, branch_key, conversation_key
+from gateway.store.conversations import Conflict, RequestRow, branch_key, conversation_key, scope_key
 from gateway.store.database import StoreUnavailable
 
 NO_MODEL = (
@@ -306,8 +306,7 @@ class Conversations:
         self, scope: Scope, add: Callable[[Run], None], key: str | None = None, content: str = "", branch: str = ""
     ) -> Cursor:
         """Start a run with the events that `add` gives it, unless a request with this key already has."""
-        owner = scope.caller.tenant, scope.caller.user
-        log = branch_key(branch) if branch else conversation_key(*owner, scope.conversation or "")
+        log = branch_key(branch) if branch else scope_key(scope)
         for _ in range(RACES):
             # Keep this order: a copy of the request that commits in between is then seen, or conflicts.
             now = await load(self.store, log)

@@ -9,7 +9,7 @@ from typing import Any
 from discovery import exact_json
 from gateway.domain.calls import Scope
 from gateway.runs.run import Run, load
-from gateway.store.conversations import ConversationStore, conversation_key
+from gateway.store.conversations import ConversationStore, scope_key
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class StoredResults:
         run = self._unstored.get(scope.stand_in)
         if run and (own := [text for call, text in run.whole_results if call_id in (None, call)]):
             return own[-1]
-        return await self.store.whole_result(_key(scope), call_id)
+        return await self.store.whole_result(scope_key(scope), call_id)
 
     async def body(self, scope: Scope, call_id: object) -> Any:
         """Whole, whether or not it was cut."""
@@ -41,13 +41,9 @@ class StoredResults:
             raise TypeError("result_of takes the id of a call")
         if (text := await self.whole(scope, call_id)) is not None:
             return await asyncio.to_thread(exact_json.loads, text)
-        now = (self._unstored.get(scope.stand_in) or await load(self.store, _key(scope))).conversation
+        now = (self._unstored.get(scope.stand_in) or await load(self.store, scope_key(scope))).conversation
         for exchange in filter(None, (now.latest, *reversed(now.past))):
             for call in reversed(exchange.calls):
                 if call.id == call_id and call.result and call.outcome in ("done", "accepted") and not call.result.cut:
                     return call.result.body
         raise LookupError("No call with this id has a result in this conversation.")
-
-
-def _key(scope: Scope) -> str:
-    return conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")

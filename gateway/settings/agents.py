@@ -53,8 +53,8 @@ class Fallback(Section):
     rules: bool = False
     """As a last resort, the user gets the list of what the rules can do."""
     recent_answer: Seconds | None = None
-    """The user gets their own earlier answer to the same question, if it is no older than this and came from reads
-    alone."""
+    """The user gets their own earlier answer to the same question, page and files, if it is no older than this and came
+    from reads alone."""
     reply: ReplyText | None = None
     """The user gets the text of this template."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gateway.domain.calls import Scope
 from gateway.domain.plans import Tally
 from gateway.domain.text import digest, printable
 from gateway.domain.usage import UsageRecord
@@ -45,6 +46,11 @@ class Conflict(Exception):
 
 def conversation_key(tenant: str, user: str, conversation_id: str) -> str:
     return digest(tenant, user, conversation_id)
+
+
+def scope_key(scope: Scope) -> str:
+    """Of the conversation in which this scope acts."""
+    return conversation_key(scope.caller.tenant, scope.caller.user, scope.conversation or "")
 
 
 def branch_key(branch_id: str) -> str:

@@ -82,7 +82,7 @@ class Completion:
         source, told = self._answer.source, list(self._answer.opening)
         # An approval need not repeat the format of the message that it belongs to.
         state, place = source.conversation if isinstance(source, Cursor) else source, self._answer.place
-        goes_on = state and state.phase not in ("idle", "failed") and place and place.seq == state.exchange.seq
+        goes_on = state and not state.has_ended and place and place.seq == state.exchange.seq
         if state and (goes_on or state is source):
             self._in_json |= bool(state.exchange.asked.answer_schemas)
         if told:

@@ -9,7 +9,7 @@ from gateway.app.settings_file import check_settings, settings_faults
 from gateway.calls import jobs
 from gateway.calls.job_replies import judge_poll
 from gateway.catalog.companions import void_waits
-from gateway.cli.check import read_sources
+from gateway.cli.sources import read_sources
 from gateway.domain.calls import Result
 from gateway.settings import templates
 from gateway.settings.base import SettingsError
