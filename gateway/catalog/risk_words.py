@@ -27,8 +27,9 @@ ACTS = DELETES | _set("""
     create add insert save edit modify cancel reset revoke approve reject enable disable activate deactivate send resend
     submit publish unpublish restart reboot shutdown terminate kill suspend resume pause execute unsubscribe subscribe
     logout logoff signout unlock assign unassign rename upsert regenerate rotate flush invalidate withdraw confirm
+    freeze unfreeze unblock unban unbind unlink renew redeem
     创建 新建 新增 添加 保存 编辑 修改 更改 取消 撤销 作废 重置 驳回 启用 禁用 停用 激活 发送 提交 重启 终止 暂停
-    退订 注销 退出 登出 解锁 绑定 解绑 下单 上架 下架 领取
+    退订 注销 退出 登出 解锁 绑定 解绑 下单 上架 下架 领取 冻结 解冻 挂失 封禁 解封 拉黑 销户 开户 续费 核销
 """)
 MAY_ACT = _set("""
     update set start stop run trigger sync refresh reload lock close move import upload install deploy refund transfer
