@@ -62,7 +62,11 @@ async def fetch_json(
                 response, body = await _send(request, *await asyncio.to_thread(_route, section, url))
                 if method == "POST" or not response.has_redirect_location:
                     return JsonReply(response.status_code, _members(body))
-                url = str(request.url.join(response.headers["location"]))
+                target = request.url.join(response.headers["location"])
+                if request.url.scheme == "https" and target.scheme == "http":
+                    # Anyone on the path could then supply a provider's keys.
+                    raise FetchError("it redirects from HTTPS to plain HTTP")
+                url = str(target)
     except TimeoutError:
         raise FetchError(f"no answer within {seconds:g} s") from None
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError):

@@ -4,11 +4,13 @@ import ssl
 from pathlib import Path
 
 import pytest
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, RedirectResponse
 
 from discovery.sources import web
 from gateway.app.settings_file import load_settings
+from gateway.network.fetch import FetchError, fetch_json
 from gateway.settings.base import SettingsError
+from gateway.settings.network import NetworkSettings, Outbound
 from tests.support.bank import Bank
 from tests.support.certificates import Authority
 from tests.support.scripted_model import call
@@ -27,6 +29,14 @@ async def test_one_ca_serves_all_traffic(world, company, authority):
     user = await world.client(await world.start(**settings, network={"ca": authority.file}), token)
     world.model.add(call("list_payments"), "Done")
     assert [made["outcome"] for made in (await user.chat("Look"))["toolCalls"]] == ["done"]
+
+
+async def test_keys_are_not_followed_from_tls_to_plain_http(host, authority):
+    section = Outbound().on(NetworkSettings(ca=authority.file))
+    plain = await host(JSONResponse({"keys": []}), "keys.inside.test")
+    assert (await fetch_json(section, await host(RedirectResponse(plain), "login.inside.test"), 30)).status == 200
+    with pytest.raises(FetchError, match="from HTTPS to plain HTTP"):
+        await fetch_json(section, await host(RedirectResponse(plain), "login.inside.test", authority), 30)
 
 
 async def test_each_kind_of_traffic_refuses_another_ca_and_says_so(world, company, authority, tmp_path):
