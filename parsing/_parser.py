@@ -22,7 +22,9 @@ _TEXT_TYPES = frozenset({"string", "null"})
 class Parser:
     """Reads one call. Get it from `Schema.parser`."""
 
-    def __init__(self, shapes: Shapes, validator: Draft202012Validator, strict: bool, long_decimals: bool) -> None:
+    def __init__(
+        self, shapes: Shapes, validator: Draft202012Validator, strict: bool, long_decimals: bool = False
+    ) -> None:
         self._reader = _GuidedReader(shapes, validator, strict, long_decimals)
 
     def feed(self, text: str) -> None:
