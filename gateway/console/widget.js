@@ -14,6 +14,9 @@ import { empty, problemBox } from "./parts.js";
 import { locale, t } from "./words.js";
 
 const script = document.currentScript ?? document.querySelector('script[src*="widget.js"]');
+// A browser does not tell a page that CORS refused it, and only a developer should read of settings.
+const isDeveloper = ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname);
+const notConnected = t.notConnected + (isDeveloper ? t.checkOrigins(location.origin) : "");
 const isTyping = ({ key, ctrlKey, metaKey }) => key !== "Escape" && key !== "Tab" && !ctrlKey && !metaKey;
 
 class ToolwayChat extends HTMLElement {
@@ -157,7 +160,7 @@ class ToolwayChat extends HTMLElement {
     const complain = (error) => {
       // The page's own backend may have failed to give a token just once.
       const retry = !error.inDoubt && this.#source && h("button", { onclick: () => this.#start() }, t.retry);
-      fill(this.#root, h("div.column.foot", problemBox(error.inDoubt ? t.reconnecting : error.message, retry)));
+      fill(this.#root, h("div.column.foot", problemBox(error.inDoubt ? notConnected : error.message, retry)));
       return error.inDoubt;
     };
     [this.#user, this.#hadFocus] = [undefined, this.matches(":focus-within")];

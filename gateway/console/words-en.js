@@ -16,6 +16,8 @@ export default {
   showMore: "Show more",
   showAll: "Show all",
   unreachable: "No answer came from the gateway.",
+  notConnected: "The chat cannot be reached. Trying again…",
+  checkOrigins: (origin) => ` Is the gateway running, with ${origin} in its cors_origins?`,
   reconnecting: "The connection was lost, so this may be out of date. Reconnecting…",
   problem: (_, detail) => detail,
 

@@ -18,6 +18,8 @@ export default {
   showMore: "显示更多",
   showAll: "显示全部",
   unreachable: "未收到网关的响应。",
+  notConnected: "无法连接到对话服务，正在重试…",
+  checkOrigins: (origin) => `请确认网关正在运行，且 cors_origins 中包含 ${origin}。`,
   reconnecting: "连接已断开，显示的内容可能已过时。正在重新连接…",
   problem: problem,
 

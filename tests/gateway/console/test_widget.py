@@ -157,3 +157,9 @@ async def test_enter_that_picks_a_chinese_word_sends_nothing(world, visit, host)
     await keyboard.send("Input.insertText", {"text": "你好"})
     await page.keyboard.press("Enter")
     await expect(page.locator(".said")).to_have_text(["你好", "好"])
+
+
+async def test_a_developer_is_told_of_an_origin_that_is_not_listed(visit, host):
+    made = await host('<toolway-chat token="TOKEN"></toolway-chat>')
+    page = await visit(other := made.url.replace("127.0.0.1", "localhost"))
+    await expect(page.get_by_text(f"with {other} in its cors_origins")).to_be_visible()
