@@ -49,6 +49,11 @@ class Tool(Signature):
         return origin + path if origin else None
 
     @property
+    def base_path(self) -> str:
+        """The path of the server's URL, which a document can give without a host."""
+        return self._recipe.address.path
+
+    @property
     def _layout(self) -> Layout:
         return self._recipe.layout
 

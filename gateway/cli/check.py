@@ -60,6 +60,8 @@ async def _check(settings: Settings, strict: bool) -> None:
                 say(f"  skipped {operation.method} {operation.path}: {operation.reason}")
             for warning in tools.warnings:
                 say(f"  warning: {warning}")
+            if settings.auth is None and (stuck := _needing_roles(tools)):
+                say(f"  warning: these need an approver with a role, but with no `auth` nobody has one: {', '.join(stuck)}")
             if name in settings.services:
                 for line in _about_bindings(settings.services[name], tools):
                     say(f"  {line}")
@@ -77,6 +79,14 @@ async def _check(settings: Settings, strict: bool) -> None:
             raise SettingsError(faults)
     if failed:
         raise typer.Exit(1)
+
+
+def _needing_roles(tools: ServiceTools) -> list[str]:
+    return [
+        entry.name
+        for entry in tools.entries
+        if not isinstance(entry.approval, str) and any(rule.roles for rule in entry.approval)
+    ]
 
 
 def _about_bindings(settings: ServiceSettings, tools: ServiceTools) -> Iterator[str]:

@@ -46,7 +46,10 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file and its schema.")] = False,
     config: Annotated[Path, typer.Option(envvar="TOOLWAY_CONFIG", help="The file to write.")] = _USUAL,
 ) -> None:
-    """Write a settings file to start from, which points out the operations that look risky."""
+    """Write a settings file to start from, which points out the operations that look risky.
+
+    A --base-url that ends at its host or port gets the document's base path. End it with a slash to do without one.
+    """
     if not force and os.path.lexists(config):
         raise SettingsError(f"{config} exists: replace it with --force, or name another file with --config")
     if not force and config == _USUAL:
@@ -61,9 +64,10 @@ def init(
     if config.exists() and os.path.exists(service["openapi"]) and config.samefile(service["openapi"]):
         raise SettingsError(f"{config} is the document itself: name another file with --config")
     literal = service | {"openapi": as_written(service["openapi"])}
-    # In the new file's folder, so that the fetch is signed with the key that other commands will find there.
-    settings = check_settings(data | {"services": {given: literal}}, config.absolute().parent, "the command line")
-    tools = asyncio.run(read_catalog(settings)).services[given]
+    tools = _read(data, given, literal, config)
+    if base_url and not urlsplit(base_url).path:
+        at_own_address = _read(data, given, literal | {"base_url": None}, config)
+        literal["base_url"] = base_url + as_written(_base_path(at_own_address))
 
     name = given if options.source_name(source, ()) else service_name(tools.title, service["openapi"])
     unset: dict[str, str] = {}
@@ -76,6 +80,16 @@ def init(
     if force or not os.path.lexists(config.with_name(SCHEMA_FILE)):
         _write(config.with_name(SCHEMA_FILE), schema_text(), force)
     _report(draft, len(tools.entries), config, unset)
+
+
+def _read(data: dict[str, Any], name: str, service: dict[str, Any], config: Path) -> ServiceTools:
+    # In the new file's folder, so that the fetch is signed with the key that other commands will find there.
+    settings = check_settings(data | {"services": {name: service}}, config.absolute().parent, "the command line")
+    return asyncio.run(read_catalog(settings)).services[name]
+
+
+def _base_path(tools: ServiceTools) -> str:
+    return next((it.tool.signature.base_path for it in tools.entries if isinstance(it.tool, HttpTool)), "")
 
 
 def _reference_to(name: str) -> str:
@@ -92,7 +106,8 @@ def _draft(name: str, service: dict[str, Any], model: dict[str, Any], tools: Ser
         schemes = {}  # Another `auth` could not be turned on beside it.
     risky = [(entry.tool, risks) for entry in entries if (risks := risks_of(entry))]
     lacks_address = any(entry.tool.lacks_address for entry in entries)
-    return Draft(name, tools.title, service, model, lacks_address, schemes, risky, owners(entries), tools.skipped)
+    guess = f"http://127.0.0.1:8000{as_written(_base_path(tools))}" if lacks_address else None
+    return Draft(name, tools.title, service, model, guess, schemes, risky, owners(entries), tools.skipped)
 
 
 def service_name(title: str, location: str) -> str:
@@ -136,7 +151,9 @@ def _write(path: Path, text: str, force: bool) -> None:
 
 def _report(draft: Draft, tools: int, config: Path, unset: dict[str, str]) -> None:
     say(f"Wrote {config} for the service {draft.name}: {tools} tools, {len(draft.skipped)} skipped.")
-    say(f"Beside it, {SCHEMA_FILE} lets an editor complete and check the keys.")
+    if address := draft.service.get("base_url"):
+        say(f"Calls go to {address}.")
+    say(f"The file {SCHEMA_FILE} lets an editor complete and check the keys.")
     counts = {title: len(draft.group(kind)) for kind, (title, _) in GROUPS.items()}
     counts["Arguments that seem to name the user or the tenant"] = len(draft.owners)
     if any(counts.values()):
@@ -145,8 +162,8 @@ def _report(draft: Draft, tools: int, config: Path, unset: dict[str, str]) -> No
             if count:
                 say(f"  {count:>4}  {title}")
     steps = [f"Set {name} to the URL that you gave as {flag}. It may hold a secret." for name, flag in unset.items()]
-    if draft.lacks_address:
-        steps.append("Set `base_url` in the file: the document names no server.")
+    if draft.guessed_address:
+        steps.append("Set `base_url` in the file: the document names no host.")
     if draft.schemes:
         steps.append("Turn on the service's `auth` in the file, if it needs credentials.")
     if not draft.model:

@@ -50,7 +50,8 @@ class Draft:
     title: str
     service: Json
     model: Json
-    lacks_address: bool
+    guessed_address: str | None
+    """A `base_url` to suggest, if the document names no host."""
     schemes: Mapping[str, SecurityScheme]
     risky: Sequence[tuple[Tool, Sequence[Risk]]]
     owners: Sequence[Owner]
@@ -92,9 +93,9 @@ def settings_text(draft: Draft, most: int | None = MOST_LISTED) -> str:
 def _service(draft: Draft, most: int | None) -> Iterator[str]:
     for key, value in draft.service.items():
         yield _on(key, value) + ("    # Nothing is put before the tools' names." if key == "prefix" else "")
-    if draft.lacks_address:
-        yield from _remark("The document names no server, so no call can be sent until you give the address here.")
-        yield _off("base_url", "http://127.0.0.1:8000")
+    if draft.guessed_address:
+        yield from _remark("The document names no host, so no call can be sent until you give the address here.")
+        yield _off("base_url", draft.guessed_address)
     if choices := list(_credentials(draft)):
         yield ""
         yield from _remark("The document asks for credentials. Turn on one line, and set its environment variables.")
@@ -171,6 +172,7 @@ def _credentials(draft: Draft) -> Iterator[Json]:
 
 
 def _model(model: Json) -> Iterator[str]:
+    yield from _remark("Add `context_window` if the model takes more or fewer than 8192 tokens.")
     if model:
         yield _on("default", model)
     else:

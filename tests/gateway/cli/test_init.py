@@ -91,6 +91,24 @@ def test_the_file_passes_as_it_is_and_holds_only_the_get_that_acts(toolway):
     jsonschema.Draft7Validator(json.loads(Path(named).read_text())).validate(read_file(SETTINGS))
 
 
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [("http://bank:81", "http://bank:81/api/v1"), ("http://bank/v2",) * 2, ("http://bank/",) * 2, (None, None)],
+)
+def test_the_documents_base_path_is_kept_unless_another_is_given(toolway, given, written):
+    Path("api.json").write_text(json.dumps(document() | {"servers": [{"url": "/api/v1"}]}))
+    toolway("init", "api.json", *(["--base-url", given] if given else []))
+    assert read_file(SETTINGS)["services"]["bank"].get("base_url") == written
+    assert ('#base_url: "http://127.0.0.1:8000/api/v1"' in SETTINGS.read_text()) == (not given)
+
+
+def test_check_warns_of_an_approver_who_cannot_sign_in(toolway):
+    toolway("init", "api.json")
+    assert "no `auth`" not in toolway("check").stdout
+    SETTINGS.write_text(SETTINGS.read_text().replace("#post_transfers:", "post_transfers:"))
+    assert "with no `auth` nobody has one: post_transfers" in toolway("check").stdout
+
+
 def test_any_one_suggestion_can_be_turned_on(toolway, check_each_suggestion):
     toolway("init", "api.json")
     assert '#auth: {api_key: "${BANK_API_KEY}"}' in SETTINGS.read_text()
