@@ -6,6 +6,7 @@ import contextlib
 import pytest
 from playwright.async_api import expect
 
+from tests.support.browser import chromium
 from tests.support.console import button, card, say
 from tests.support.host_page import host_page
 from tests.support.plans import NEVER
@@ -159,7 +160,9 @@ async def test_enter_that_picks_a_chinese_word_sends_nothing(world, visit, host)
     await expect(page.locator(".said")).to_have_text(["你好", "好"])
 
 
-async def test_a_developer_is_told_of_an_origin_that_is_not_listed(visit, host):
+async def test_a_developer_is_told_of_an_origin_that_is_not_listed(host):
     made = await host('<toolway-chat token="TOKEN"></toolway-chat>')
-    page = await visit(other := made.url.replace("127.0.0.1", "localhost"))
-    await expect(page.get_by_text(f"with {other} in its cors_origins")).to_be_visible()
+    async with chromium() as browser:  # `visit` would fail the test for the browser's own complaint.
+        page = await browser.new_page(locale="en-US")
+        await page.goto(other := made.url.replace("127.0.0.1", "localhost"))
+        await expect(page.get_by_text(f"with {other} in its cors_origins")).to_be_visible()
