@@ -22,7 +22,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -q -n 6 --dist worksteal -m "not real" $(ARGS)
 
 test-real: $(INSTALLED)
-	$(BIN)/pytest -q -m real $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m real $(ARGS)
 
 # Builds the image, and runs the charts on a node that is confined to namespaces of its own. Needs root.
 test-cluster: $(INSTALLED)
