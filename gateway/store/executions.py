@@ -226,11 +226,6 @@ async def latest(database: Database, wanted: Selection, limit: int, before: Plac
     return await _page(database, wanted, limit, before, back=True)
 
 
-async def find_executions(database: Database, equal: Mapping[str, str], since: float, limit: int) -> list[Execution]:
-    """The latest calls with these values in these columns, oldest first."""
-    return (await latest(database, Selection(equal, since, kind="calls"), limit))[::-1]
-
-
 async def pages(database: Database, wanted: Selection, limit: int | None = None) -> AsyncIterator[list[Execution]]:
     """All the rows, or the latest `limit` of them, oldest first. No transaction stays open between two pages."""
     after: Place | None = None

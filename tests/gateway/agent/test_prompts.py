@@ -5,7 +5,7 @@ import json
 import pytest
 
 import gateway
-from gateway.app import settings_file
+from gateway.app import reloading
 from gateway.settings.base import SettingsError
 from tests.support.files import upload
 from tests.support.harness import Client
@@ -107,7 +107,7 @@ async def test_no_fallback_hides_a_write(world):
 
 
 async def test_the_settings_file_is_followed_and_a_bad_one_changes_nothing(world, monkeypatch):
-    monkeypatch.setattr(settings_file, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(reloading, "_POLL_SECONDS", 0.01)
     path = world.folder / "toolway.yaml"
     path.write_text(json.dumps(world.settings(agent={"prompt": "Old"})))
     app = gateway.create_app(path)

@@ -14,8 +14,8 @@ from gateway.domain.calls import Result
 from gateway.settings import templates
 from gateway.settings.base import SettingsError
 from gateway.settings.tools import Wait
-from gateway.store.executions import find_executions
 from tests.support.doors import CHAT_DOORS, DOORS, ask_to_pay, paying, told
+from tests.support.executions import find_executions
 from tests.support.jobs import WAIT, accepted, job, waiting
 from tests.support.mcp_client import ERAS, connected
 from tests.support.scripted_model import call

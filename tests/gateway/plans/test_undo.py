@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse
 
 from gateway.app.settings_file import check_settings
 from gateway.settings.base import SettingsError
-from gateway.store.executions import find_executions
+from tests.support.executions import find_executions
 from tests.support.jobs import accepted, job, waiting
 from tests.support.plans import NEVER, UNDO, UNDOABLE, approve, pay, ref, sent, standings, submit
 from tests.support.scripted_model import call

@@ -11,8 +11,8 @@ from gateway.calls import pipeline
 from gateway.runs import steps
 from gateway.sources.openapi.tool import HttpTool
 from gateway.store.database import StoreUnavailable
-from gateway.store.executions import find_executions
 from tests.support.doors import CHAT_DOORS, DOORS, ask_to_pay, paying, told
+from tests.support.executions import find_executions
 from tests.support.mcp_client import modern_call
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually

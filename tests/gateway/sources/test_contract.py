@@ -7,12 +7,12 @@ import jwt
 import pytest
 from playwright.async_api import expect
 
-from gateway.store.executions import find_executions
 from tests.support.browser import chromium
 from tests.support.commands import run_toolway
 from tests.support.console import button, card
 from tests.support.contract_banks import KINDS, contract_bank
 from tests.support.evaluation import evaluated, failures
+from tests.support.executions import find_executions
 from tests.support.harness import merged
 from tests.support.plans import NEVER, approve, ref, standings, submit
 from tests.support.scripted_model import call

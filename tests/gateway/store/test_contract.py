@@ -14,10 +14,11 @@ from gateway.store.approvals import ApprovalRow
 from gateway.store.browser_tokens import BrowserTokens
 from gateway.store.changes import ChangeLog, recent_changes
 from gateway.store.conversations import Batch, Conflict, ConversationStore, EventRow, Heading, RequestRow
-from gateway.store.executions import Selection, common_errors, execution, find_executions
+from gateway.store.executions import Selection, common_errors, execution
 from gateway.store.opening import open_store
 from gateway.store.retention import delete_old
 from gateway.store.schema import MIGRATIONS
+from tests.support.executions import find_executions
 
 HEADING = Heading("租户", "u", "c", "default", "100% 'quoted' ?")
 

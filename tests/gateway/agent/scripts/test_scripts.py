@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from starlette.responses import JSONResponse, Response
 
-from gateway.store.executions import find_executions
 from tests.support import mcp_client
+from tests.support.executions import find_executions
 from tests.support.scripted_model import call
 from tests.support.sockets import eventually
 
