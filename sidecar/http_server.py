@@ -79,6 +79,10 @@ class BoundedHttp(HttpToolsProtocol):
         super().on_message_begin()
         self._in_head, self._heard_at = True, self.loop.time()
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._in_head:  # uvicorn would add trailers to the headers, where they pass for part of the head.
+            super().on_header(name, value)
+
     def on_headers_complete(self) -> None:
         self._room = MAX_HEAD_BYTES
         if len(self.url) > MAX_TARGET_BYTES or len(self.headers) > MAX_HEADERS:
