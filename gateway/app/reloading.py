@@ -12,6 +12,7 @@ from pydantic import SecretStr
 from gateway.app.variables import content_of
 from gateway.settings.base import SettingsError
 from gateway.settings.root import Reader, Settings
+from sidecar.capacity.shortage import shortage_in
 
 _Apply = Callable[[Settings], Awaitable[None]]
 log = structlog.get_logger()
@@ -40,7 +41,10 @@ class SettingsFile:
         edited_at = retry_at = 0.0
         while tried:
             await asyncio.sleep(_POLL_SECONDS)
-            before, seen = seen, await asyncio.to_thread(_contents, tried)
+            try:
+                before, seen = seen, await asyncio.to_thread(_contents, tried)
+            except OSError:
+                continue  # The process has run out of something, and the files may be as they were.
             # Wait until two reads agree: a half-written file can be valid and yet lack its policy.
             if seen == before and (seen != tried or (self._may_fit_later and time.monotonic() > retry_at)):
                 edited_at = edited_at if seen == tried else time.monotonic()
@@ -77,7 +81,7 @@ class SettingsFile:
             valid = True
             await apply(settings)
         except Exception as error:  # Loading hooks runs the operator's code.
-            self._may_fit_later |= valid
+            self._may_fit_later |= valid or bool(shortage_in(error))
             return error.faults if isinstance(error, SettingsError) else (f"{type(error).__name__}: {error}",)
         return ()
 

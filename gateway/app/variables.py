@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.settings.base import path_from
+from sidecar.capacity.shortage import shortage_in
 
 # A path cannot start with a dash, since `${file:-text}` is the variable `file` with a default.
 _VARIABLE = re.compile(
@@ -20,7 +21,9 @@ def content_of(path: Path) -> bytes:
     """Empty for whatever is not a readable file, such as a pipe, which could block."""
     try:
         return path.read_bytes() if path.is_file() else b""
-    except OSError:
+    except OSError as error:
+        if shortage_in(error):  # That says nothing of the file.
+            raise
         return b""
 
 
