@@ -147,9 +147,12 @@ class _Endpoint:
                 return
             raise
         except Exception as error:
-            log.exception("a request failed", route=route and route.path)
-            failed = Problem(500, "internal", "The gateway failed; its log has the cause.")
-            response = word(_cut_short(context, arrival, lack) if (lack := shortage_in(error)) else failed)
+            if lack := shortage_in(error):
+                log.warning("a request failed", route=route and route.path, cause=f"the gateway {lack}")
+                response = word(_cut_short(context, arrival, lack))
+            else:
+                log.exception("a request failed", route=route and route.path)
+                response = word(Problem(500, "internal", "The gateway failed; its log has the cause."))
         if gateway and arrival.retry_after:
             gateway.metrics.shed.inc()
             response.headers.update(arrival.retry_after)  # MCP words a refused call as a result.

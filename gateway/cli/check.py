@@ -61,9 +61,7 @@ async def _check(settings: Settings, strict: bool) -> None:
             for warning in tools.warnings:
                 say(f"  warning: {warning}")
             if settings.auth is None and (stuck := _needing_roles(tools)):
-                say(
-                    f"  warning: these need an approver with a role, but with no `auth` nobody has one: {', '.join(stuck)}"
-                )
+                say(f"  warning: these need an approver's role, and with no `auth` nobody has one: {', '.join(stuck)}")
             if name in settings.services:
                 for line in _about_bindings(settings.services[name], tools):
                     say(f"  {line}")
