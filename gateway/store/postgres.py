@@ -232,7 +232,9 @@ class Postgres:
         except StoreUnavailable as error:
             if not (self._membership and self._membership.pooled):
                 raise
-            self._membership.close()
+            # The thread that still waits must not join again, or it would take the only connection from itself.
+            membership, self._membership = self._membership, None
+            membership.close()
             raise SettingsError(
                 f"store: the pooler gave no second connection ({error}). "
                 "Each replica keeps one for itself, so the pool must be larger than the number of replicas"

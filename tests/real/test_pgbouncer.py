@@ -1,6 +1,7 @@
 """Gateways whose store is behind a real PgBouncer."""
 
 import asyncio
+import threading
 
 import psycopg
 import pytest
@@ -9,6 +10,7 @@ from gateway.app.settings_file import load_settings
 from gateway.settings.base import SettingsError
 from gateway.store.database import StoreUnavailable
 from gateway.store.opening import open_store
+from gateway.store.postgres import Postgres
 
 pytestmark = pytest.mark.real
 
@@ -62,7 +64,12 @@ async def test_a_replica_counts_for_as_long_as_it_lives_and_no_longer(postgres):
         ({"pool_mode": "statement"}, StoreUnavailable, "statement pooling mode"),
     ],
 )
-async def test_a_pool_that_cannot_work_is_refused_at_the_start(postgres, pooling, error, cause):
+async def test_a_pool_that_cannot_work_is_refused_at_the_start(postgres, pooling, error, cause, monkeypatch):
+    def join_on_a_new_connection(database, alone, join=Postgres.join):
+        database._local = threading.local()  # As when the work falls to another thread, which is the harder case.
+        return join(database, alone)
+
+    monkeypatch.setattr(Postgres, "join", join_on_a_new_connection)
     with postgres.behind_pgbouncer(**pooling) as url, pytest.raises(error, match=cause):
         async with open_store(load_settings({"store": url}), serving=True):
             pass
