@@ -10,12 +10,14 @@ import argparse
 import asyncio
 import collections
 import contextlib
+import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import uvloop
@@ -27,7 +29,7 @@ from sidecar.capacity.gate import BURST_SECONDS
 from sidecar.capacity.shortage import raise_file_limit
 from sidecar.token import Signer, request_claims
 
-CLIENTS, CHUNKS, PAUSES = 200, 30, (0.01, 0.05)
+ROUNDS, CLIENTS, CHUNKS, PAUSES = 5, 200, 30, (0.01, 0.05)
 MOST_PROBE_SECONDS, LEAST_SHARE, MOST_OPEN = 1, 0.8, 6000
 Send = Callable[[str], Awaitable[str]]
 """Sends one request as a tenant, and names how it ended."""
@@ -109,7 +111,22 @@ async def arrive(phase: Phase, send: Send, tenant: str, rate: float, tasks: set[
         await asyncio.sleep(0.01)
 
 
+class Round(NamedTuple):
+    share: float
+    """The work done in the flood, against the peak just before it."""
+    is_sound: bool
+    """Whether every probe was quick, and the quiet tenant was always served."""
+
+
 async def measure(name: str, server: Program, send: Send, probed: str, seconds: float) -> bool:
+    """A machine's speed drifts between a peak and its flood, so the median round counts."""
+    rounds = [await one_round(name, server, send, probed, seconds) for _ in range(ROUNDS)]
+    share = statistics.median(each.share for each in rounds)
+    print(f"{name}: a median of {share:.0%}, and at most {server.megabytes('VmHWM'):.0f} MB", flush=True)
+    return share > LEAST_SHARE and all(each.is_sound for each in rounds)
+
+
+async def one_round(name: str, server: Program, send: Send, probed: str, seconds: float) -> Round:
     calm, flood, probes, going = Phase(), Phase(), list[float](), True
 
     async def client(start: float) -> None:
@@ -137,7 +154,7 @@ async def measure(name: str, server: Program, send: Send, probed: str, seconds: 
     print(f"  the flood: { ({end: count for (who, end), count in flood.ends.items() if who == 'flood'}) }")
     print(f"  the quiet tenant: {quiet}")
     is_responsive = max(probes) < MOST_PROBE_SECONDS and not probes_failed
-    return is_responsive and rate > LEAST_SHARE * peak and set(quiet) == {"done"}
+    return Round(rate / peak, is_responsive and set(quiet) == {"done"})
 
 
 async def main(folder: Path, store: str | None, seconds: float) -> bool:
@@ -180,7 +197,7 @@ async def main(folder: Path, store: str | None, seconds: float) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", help="the URL of an empty PostgreSQL database")
-    parser.add_argument("--seconds", type=float, default=12)
+    parser.add_argument("--seconds", type=float, default=6)
     options = parser.parse_args()
     raise_file_limit()
     with tempfile.TemporaryDirectory() as scratch:

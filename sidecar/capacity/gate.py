@@ -5,6 +5,7 @@ of CoDel: a burst may queue, but a queue that does not go away is kept short.
 """
 
 import asyncio
+import math
 import random
 import time
 from collections import defaultdict, deque
@@ -15,10 +16,14 @@ from typing import NamedTuple
 from sidecar.capacity.delay import LoopDelay
 
 BURST_SECONDS = 5.0
+# Pressure can grow this much further, so that a moment's relief does not let a long queue build up again.
+_MARGIN_SECONDS = 2.0
 _TARGET_DELAY_SECONDS = 0.05
 _STANDING_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 0.5
 # What was admitted costs nothing until later turns, so only a few may begin in each.
 _ADMITTED_IN_A_TURN = 16
+# Refusing a whole backlog in one turn would hold up the probes.
+_SHED_IN_A_TURN = 64
 _RETRY_SECONDS = 0.005
 # Waits are timed by a clock that skips most of a stall.
 _LONGEST_STEP_SECONDS = 0.2
@@ -39,6 +44,8 @@ class _Waiter(NamedTuple):
 @dataclass
 class _Queue:
     waiters: deque[_Waiter] = field(default_factory=deque)
+    announced: int = 0
+    """How many requests have been read in this turn of the loop. They can join only in the next."""
     served: float = 0
     """How many of its waiters were admitted lately. The count halves each second."""
 
@@ -48,16 +55,17 @@ class _Queue:
         return _LONGEST_WAIT_SECONDS if len(self.waiters) > _FEW else BURST_SECONDS
 
     @property
-    def is_full(self) -> bool:
-        """At the rate at which it has moved lately, one more would wait for over a third of a second."""
-        return len(self.waiters) > max(_FEW, self.served / 4)
+    def room(self) -> float:
+        """How many more can join and wait under a third of a second, at the rate at which it has moved lately."""
+        return max(_FEW + 1, self.served / 4) - len(self.waiters)
 
 
 class Gate:
     """Each party, such as a tenant, has a queue of its own, and whoever was served least lately goes first.
 
     `is_backed_up` tells of a backlog that the loop's delay does not show. `least_rate` requests a second begin
-    however late the loop is, since the cause may be a crowded machine, or the refusals themselves.
+    however late the loop is, since the cause may be a crowded machine, or the refusals themselves. With
+    `most_waiting` in the queues, shedding begins without waiting for the burst to end.
     """
 
     def __init__(
@@ -65,10 +73,12 @@ class Gate:
         burst_seconds: Callable[[], float] = lambda: BURST_SECONDS,
         is_backed_up: Callable[[], bool] = lambda: False,
         least_rate: float = 10,
+        most_waiting: float = math.inf,
     ) -> None:
         self.delay = LoopDelay()
         self.waiting = 0
         self._burst_seconds, self._is_backed_up, self._least_rate = burst_seconds, is_backed_up, least_rate
+        self._most_waiting = most_waiting
         self._queues = defaultdict[Hashable, _Queue](_Queue)
         self._room, self._admitted_at = _ADMITTED_IN_A_TURN, 0.0
         self._next_turn: asyncio.Handle | None = None
@@ -97,18 +107,22 @@ class Gate:
         if not self.waiting:
             now = time.monotonic()
             self._pressure, self._stepped_at = max(0.0, self._pressure - (now - self._stepped_at)), now
-        if self.sheds(party):
+        if self.waiting >= self._most_waiting:
+            self._pressure = self._burst_seconds() + _MARGIN_SECONDS
+        queue, self._joined = self._queue_of(party), self._clock
+        if self.is_shedding and queue.room <= 0:
             return False
         waiter = _Waiter(self._clock, asyncio.get_running_loop().create_future())
-        self._queue_of(party).waiters.append(waiter)
+        queue.waiters.append(waiter)
         self.waiting += 1
         self._schedule()
         return await waiter.admitted
 
     def sheds(self, party: Hashable) -> bool:
-        """Whether work that has just arrived is shed without waiting."""
-        self._joined = self._clock
-        return self.is_shedding and self._queue_of(party).is_full
+        """While the gate `is_shedding`, whether a request that has only just been read can be refused at once."""
+        queue, self._joined = self._queue_of(party), self._clock
+        queue.announced += 1
+        return queue.announced > queue.room
 
     def _queue_of(self, party: Hashable) -> _Queue:
         if party not in self._queues and len(self._queues) >= _MOST_QUEUES:
@@ -139,11 +153,16 @@ class Gate:
             queue.served += 1
             self._answer(queue, True)
         if self.is_shedding:
-            for queue in self._queues.values():
-                while self._wait_in(queue) > queue.patience:
-                    self._answer(queue, False)
+            self._shed_overdue()
         if self.waiting or self._room < _ADMITTED_IN_A_TURN:
             self._schedule()
+
+    def _shed_overdue(self) -> None:
+        left = _SHED_IN_A_TURN
+        for queue in self._queues.values():
+            while left and self._wait_in(queue) > queue.patience:
+                self._answer(queue, False)
+                left -= 1
 
     def _step(self) -> None:
         now = time.monotonic()
@@ -152,9 +171,10 @@ class Gate:
         stands = any(self._wait_in(queue) > _STANDING_SECONDS for queue in self._queues.values())
         # A queue that nobody joins is going away by itself, and gets longer to do so.
         growth = step if self._clock < self._joined + _LONGEST_WAIT_SECONDS else step / 3
-        # The margin keeps a moment's relief from letting a long queue build up again.
-        self._pressure = min(max(0.0, self._pressure + (growth if stands else -step)), self._burst_seconds() + 2)
+        most = self._burst_seconds() + _MARGIN_SECONDS
+        self._pressure = min(max(0.0, self._pressure + (growth if stands else -step)), most)
         for party, queue in list(self._queues.items()):
+            queue.announced = 0
             queue.served *= 0.5 ** (step / _HALF_LIFE_SECONDS)
             if not queue.waiters and queue.served < 1:
                 del self._queues[party]

@@ -49,7 +49,7 @@ class Proxy:
         self._outcomes = Counter("toolway_sidecar_upstream", "Requests passed on", ["outcome"], registry=self._metrics)
         self._shed = self._verdicts.labels("overloaded")
         self.upstream = Upstream(upstream, timeout, self._on_outcome)
-        self.gate = Gate(least_rate=200)
+        self.gate = Gate(least_rate=200, most_waiting=1000)
         delay = Gauge("toolway_sidecar_loop_delay_seconds", "How late the event loop is", registry=self._metrics)
         delay.set_function(lambda: self.gate.delay.seconds)
         self._guarded = AgentContextMiddleware(self._relay, on_verdict=self._on_verdict, **checks)

@@ -59,6 +59,8 @@ class Exchange:
             for helper in (self._watcher, self._uploader):
                 if helper is not None:
                     helper.cancel()
+            # A cancelled task leads back here through its traceback. That cycle would keep the whole request alive.
+            self._watcher = self._uploader = None
         if self._client_left:
             return "client_left"
         if self._replying:

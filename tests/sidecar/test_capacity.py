@@ -65,6 +65,17 @@ async def test_a_queue_that_stands_takes_no_more_but_another_tenants_does():
     assert await quiet and sum(await asyncio.gather(*flood)) == 17
 
 
+async def test_a_queue_at_its_bound_sheds_before_the_burst_is_over():
+    is_stuck = True
+    gate = Gate(is_backed_up=lambda: is_stuck, most_waiting=40)
+    flood = [asyncio.create_task(passes(gate, "flood")) for _ in range(50)]
+    quiet = asyncio.create_task(passes(gate, "quiet"))
+    await asyncio.sleep(0)
+    assert [each.result() for each in flood if each.done()] == [False] * 10
+    is_stuck = False
+    assert await quiet
+
+
 @pytest.mark.parametrize(
     ("cause", "words"),
     [

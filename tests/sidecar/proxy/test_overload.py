@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 
 import httpx
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from sidecar.capacity.gate import Gate
 from sidecar.proxy.app import Proxy
 from sidecar.proxy.connections import Connections, Unreachable
+from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.server import SERVER_OPTIONS
 from tests.sidecar.proxy.process import sidecar_process
 from tests.sidecar.proxy.wire import END, OK, answering, raw_service, sent
@@ -65,10 +67,23 @@ async def test_a_full_queue_is_refused_at_the_head_and_its_body_is_never_read_as
 async def test_a_refusal_at_the_head_never_overtakes_an_earlier_reply(flooded, issuer, monkeypatch):
     client, _ = flooded
     monkeypatch.setattr(Gate, "enter", lambda gate: False)
+    monkeypatch.setattr(Gate, "wait", lambda gate, party: asyncio.sleep(0, False))
     token = issuer.headers("GET", "/", tenant="acme")["X-Agent-Context"].encode()
     call = b"GET / HTTP/1.1\r\nX-Agent-Context: %b" % token + END
     async with sent(client, b"GET /health HTTP/1.1" + END + call) as (reader, _):
         assert (await reader.readuntil(b"HTTP/1.1 503")).startswith(b"HTTP/1.1 200")
+
+
+async def test_a_relayed_request_leaves_nothing_for_the_garbage_collector(front):
+    """Collecting such cycles took a quarter of a flooded proxy's time."""
+    async with front(answering(OK), mode="optional") as client:
+        gc.collect()
+        gc.disable()
+        try:
+            assert (await client.get("/")).text == "ok"
+            await eventually(lambda: not any(type(each) is Exchange for each in gc.get_objects()))
+        finally:
+            gc.enable()
 
 
 async def test_a_key_stays_free_when_the_proxy_lacks_a_port(front, issuer, tmp_path, monkeypatch):
