@@ -25,6 +25,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks import orders
 from benchmarks.measuring import ROOT, Program, running
+from benchmarks.sidecar import CALL, IDENTITY
 from sidecar.capacity.gate import BURST_SECONDS
 from sidecar.capacity.shortage import raise_file_limit
 from sidecar.token import Signer, request_claims
@@ -173,7 +174,7 @@ async def main(folder: Path, store: str | None, seconds: float) -> bool:
             unused[tenant].append(token)
         return end
 
-    claims = {"iss": "toolway", "aud": "shop", "sub": "u", **request_claims("GET", "/orders/42", [], b"")}
+    claims = IDENTITY | CALL | request_claims("GET", "/orders/42", [], b"")
     unused = collections.defaultdict[str, collections.deque[str]](collections.deque)
     keys = [{"key": f"{orders.KEY}-{tenant}", "user": "u", "tenant": tenant} for tenant in ("flood", "quiet")]
     settings = {"auth": {"api_keys": keys}, **({"store": store} if store else {})}

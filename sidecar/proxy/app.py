@@ -5,8 +5,8 @@
 """
 
 import asyncio
-import json
 import logging
+import re
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -36,6 +36,7 @@ from sidecar.token import HEADER
 logger = logging.getLogger("sidecar.proxy")
 
 _OWN_ROUTES, _TOKEN = "/_sidecar/", HEADER.lower().encode()
+_TENANT = re.compile(rb'"tenant": ?"([^"]*)"')
 _record: ContextVar[dict[str, object]] = ContextVar("request_record")
 
 
@@ -155,10 +156,12 @@ class Proxy:
 def _tenant(headers: RawHeaders) -> str | None:
     """The tenant that the token claims, unverified. It only picks a queue, and shedding exists to save verifying."""
     try:
-        token = dict(headers)[_TOKEN]
-        return str(json.loads(base64url_decode(token.split(b".")[1]).decode()).get("tenant"))
-    except (LookupError, ValueError, AttributeError, RecursionError):
+        claims = base64url_decode(dict(headers)[_TOKEN].split(b".")[1])
+    except (LookupError, ValueError):
         return None
+    # Parsing the claims would be a large part of what a refusal costs.
+    named = _TENANT.search(claims)
+    return named[1].decode(errors="replace") if named else ""
 
 
 def _note(**facts: object) -> None:
