@@ -45,6 +45,9 @@ async def send_message(http: aiohttp.ClientSession, url: str, conversation: str,
     body, began = {"userMessage": "look up my order", "conversationId": conversation}, time.monotonic()
     async with http.post(f"{url}/v1/agents/default/chat", json=body) as response:
         events = [json.loads(line[6:]) async for line in response.content if line.startswith(b"data: ")]
+    if response.status == 503:  # It asks again at once, which is harder on the gateway than obeying `Retry-After`.
+        tally.outcomes["shed"] += 1
+        return
     if not events or events[-1]["type"] != "done":
         tally.faults[f"no answer, status {response.status}"] += 1
         return

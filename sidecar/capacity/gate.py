@@ -103,18 +103,15 @@ class Gate:
         return True
 
     async def wait(self, party: Hashable) -> bool:
-        """False if the work is shed."""
+        """False if the work is shed. That is never at once, which slows down a client that asks again at once."""
         if not self.waiting:
             now = time.monotonic()
             self._pressure, self._stepped_at = max(0.0, self._pressure - (now - self._stepped_at)), now
         if self.waiting >= self._most_waiting:
             self._pressure = self._burst_seconds() + _MARGIN_SECONDS
-        queue, self._joined = self._queue_of(party), self._clock
-        if self.is_shedding and queue.room <= 0:
-            return False
         waiter = _Waiter(self._clock, asyncio.get_running_loop().create_future())
-        queue.waiters.append(waiter)
-        self.waiting += 1
+        self._queue_of(party).waiters.append(waiter)
+        self.waiting, self._joined = self.waiting + 1, self._clock
         self._schedule()
         return await waiter.admitted
 

@@ -59,21 +59,25 @@ async def test_a_queue_that_stands_takes_no_more_but_another_tenants_does():
     flood = [asyncio.create_task(passes(gate, "flood")) for _ in range(30)]
     quiet = asyncio.create_task(passes(gate, "quiet"))
     await asyncio.sleep(0)
-    assert [each.result() for each in flood if each.done()] == [False] * 13
-    assert (gate.sheds("flood"), gate.sheds("quiet")) == (True, False)
+    assert not any(each.done() for each in flood)
+    assert gate.sheds("flood")
+    assert [gate.sheds("quiet") for _ in range(17)] == [False] * 16 + [True]
     is_stuck = False
-    assert await quiet and sum(await asyncio.gather(*flood)) == 17
+    assert await quiet
+    await asyncio.gather(*flood)
 
 
 async def test_a_queue_at_its_bound_sheds_before_the_burst_is_over():
     is_stuck = True
     gate = Gate(is_backed_up=lambda: is_stuck, most_waiting=40)
-    flood = [asyncio.create_task(passes(gate, "flood")) for _ in range(50)]
-    quiet = asyncio.create_task(passes(gate, "quiet"))
+    flood = [asyncio.create_task(passes(gate)) for _ in range(40)]
     await asyncio.sleep(0)
-    assert [each.result() for each in flood if each.done()] == [False] * 10
+    assert not gate.is_shedding
+    flood.append(asyncio.create_task(passes(gate)))
+    await asyncio.sleep(0)
+    assert gate.is_shedding
     is_stuck = False
-    assert await quiet
+    await asyncio.gather(*flood)
 
 
 @pytest.mark.parametrize(
