@@ -4,8 +4,8 @@ import { parse } from "./json.js";
 import { moment } from "./parts.js";
 import { t } from "./words.js";
 
-// The gateway sends a comment at least every 25 seconds, so a longer silence means that the connection is dead.
-const SILENCE_MS = 40_000;
+// The gateway sends a comment at least every 50 seconds, so a longer silence means that the connection is dead.
+const SILENCE_MS = 65_000;
 
 /** A problem document as a sentence in the page's language. */
 export function problemText(body) {
