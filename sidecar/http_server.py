@@ -138,7 +138,10 @@ class BoundedHttp(HttpToolsProtocol):
                 self._refuse(408, "request_timeout", f"The request stalled for {self.client_timeout:g} seconds.")
             else:
                 self.transport.close()
-        self._timer = self.loop.call_later(min(left + 0.01, self.client_timeout / 4), self._watch)
+        # Thousands of idle streams can be open, and looking at each so often would cost as much as their keep-alives.
+        is_idle_stream = not unsent and not self._in_body and self.cycle and self.cycle.response_started
+        pause = self.client_timeout if is_idle_stream else self.client_timeout / 4
+        self._timer = self.loop.call_later(min(left + 0.01, pause), self._watch)
 
     def _waits_for_client(self) -> bool:
         if self._ignoring or self.flow.read_paused or self.timeout_keep_alive_task:

@@ -16,7 +16,7 @@ from gateway.runs.updates import Narrator, Update
 from gateway.store.database import StoreUnavailable
 
 KEEP_ALIVE_SECONDS = 15.0
-# Keep-alives are nearly all that an idle stream costs, and most proxies allow a minute of silence.
+# Keep-alives are half of what an idle stream costs, and most proxies allow a minute of silence.
 LIVE_KEEP_ALIVE_SECONDS = 50.0
 RESTING = b""
 """Comes when a followed conversation rests, and when a branch of it may have moved. It is not sent."""
