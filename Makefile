@@ -21,8 +21,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 6 --dist worksteal -m "not real" $(ARGS)
 
+# The real model needs both cores, so its tests run alone. Status 5 means that ARGS chose none of a group.
 test-real: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist loadfile -m real $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "real and not alone" $(ARGS) || [ $$? = 5 -a -n "$(ARGS)" ]
+	$(BIN)/pytest -q -m "real and alone" $(ARGS) || [ $$? = 5 -a -n "$(ARGS)" ]
 
 # Builds the image, and runs the charts on a node that is confined to namespaces of its own. Needs root.
 test-cluster: $(INSTALLED)

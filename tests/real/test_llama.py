@@ -11,7 +11,7 @@ from tests.support.harness import Client
 from tests.support.llama import running_llama
 from tests.support.sockets import free_port, serving
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.alone]
 
 PROMPT = "You help with orders. Use the tools."
 # The model is small, and needs an earlier exchange to follow the `text` API's format. A rule plays it.

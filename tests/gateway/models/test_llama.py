@@ -12,7 +12,7 @@ from gateway.settings.models import ModelSettings
 from tests.support.llama import running_llama
 from tests.support.model_client import PROMPT, ask
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.alone]
 
 # The model is small, and needs an example to follow the `text` API's format.
 EXAMPLE = (
