@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import structlog
 
@@ -44,3 +46,8 @@ def postgres():
 def store_settings(request):
     """Settings for each kind of store."""
     return {"store": request.getfixturevalue("postgres").new_database()} if request.param == "postgres" else {}
+
+
+def pytest_collection_finish():
+    """Modules and collected tests last for the whole run, so the garbage collector need not look at them again."""
+    gc.freeze()
