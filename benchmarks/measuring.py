@@ -36,7 +36,7 @@ class Program:
 
 @contextlib.asynccontextmanager
 async def running(
-    folder: Path, *command: object, port: int | None = None, env: Mapping[str, str] | None = None
+    folder: Path, *command: object, port: int | None = None, env: Mapping[str, str] | None = None, patience: float = 120
 ) -> AsyncIterator[Program]:
     """Yields once the program listens. `{port}` in its arguments is a free one. Its output goes to `folder`."""
     port = port or free_port()
@@ -48,7 +48,7 @@ async def running(
     ):
         try:
             while not _listens(port):
-                if process.poll() is not None or time.monotonic() > started + 120:
+                if process.poll() is not None or time.monotonic() > started + patience:
                     raise RuntimeError(f"{words[0]} did not start:\n{log.read_text(errors='replace')[-3000:]}")
                 await asyncio.sleep(0.01)
             yield Program(process.pid, f"http://127.0.0.1:{port}", started)
