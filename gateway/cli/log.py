@@ -60,7 +60,12 @@ def log(
         int | None, typer.Option(min=1, max=1_000_000, help="The most rows: by default 50, and for --export all.")
     ] = None,
     errors: Annotated[bool, typer.Option("--errors", help="List the most common failures.")] = False,
-    changes: Annotated[bool, typer.Option("--changes", help="List changes of model, prompt and catalog.")] = False,
+    changes: Annotated[
+        bool,
+        typer.Option(
+            "--changes", help="List changes of model, prompt and catalog. Only --since and --limit narrow them."
+        ),
+    ] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new calls.")] = False,
     export_as: Annotated[Format | None, typer.Option("--export", help="Write the rows to standard output.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check the audit's chains, and print their heads.")] = False,
