@@ -1,7 +1,7 @@
 """What migrating a store of release 0.1.0 costs: python -m benchmarks.migration
 
-The store holds copies of a conversation that the release wrote, which has an approved write. The time runs from the
-start of `toolway serve` until its port opens. Exits with 1 if the audit does not verify afterwards.
+The store holds copies of two conversations that the release wrote, one with an approved write and one with a read. The
+time runs from the start of `toolway serve` until its port opens. Exits with 1 if the audit does not verify afterwards.
 """
 
 import asyncio
@@ -21,15 +21,16 @@ from benchmarks.chaos.processes import postgres_server
 from benchmarks.measuring import ROOT, running
 from gateway.store.conversations import conversation_key
 
-SIZES, ORIGINAL = (10_000, 100_000), "signed-in"
+SIZES = (10_000, 100_000)
 RELEASED = ROOT / "tests/released/3ac4ee8"
 TOOLWAY = Path(sys.executable).with_name("toolway")
-_KEY, _CALL = conversation_key("acme", "ann", ORIGINAL), re.compile("(call_[0-9a-f]{24})[0-9a-f]{8}")
+_ORIGINALS = {conversation_key("acme", "ann", name): name for name in ("signed-in", "searching")}
+_CALL = re.compile("(call_[0-9a-f]{24})[0-9a-f]{8}")
 
 
-def copy(line: str, number: int) -> dict[str, Any]:
-    name = f"copy-{number}"
-    line = line.replace(_KEY, conversation_key("acme", "ann", name)).replace(f'"{ORIGINAL}"', f'"{name}"')
+def copy(key: str, line: str, number: int) -> dict[str, Any]:
+    name = f"{_ORIGINALS[key]}-{number}"
+    line = line.replace(key, conversation_key("acme", "ann", name)).replace(f'"{_ORIGINALS[key]}"', f'"{name}"')
     row: dict[str, Any] = json.loads(_CALL.sub(lambda call: f"{call[1]}{number:08x}", line))
     if "data" in row:
         row["data"] = json.dumps(row["data"], ensure_ascii=False, separators=(",", ":"))
@@ -43,10 +44,11 @@ def fill(connection: Any, mark: str, count: int) -> None:
         connection.execute(statement)
     connection.execute("INSERT INTO schema_version VALUES (1)")
     for table in ("conversations", "events", "approvals", "executions"):
-        lines = [line for line in (RELEASED / f"rows/{table}.jsonl").read_text().splitlines() if _KEY in line]
+        lines = (RELEASED / f"rows/{table}.jsonl").read_text().splitlines()
+        originals = [(key, line) for key in _ORIGINALS for line in lines if key in line]
         columns = list(json.loads(lines[0]))
         insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join([mark] * len(columns))})"
-        rows = (list(copy(line, number).values()) for number in range(count) for line in lines)
+        rows = (list(copy(*each, number).values()) for number in range(count // len(_ORIGINALS)) for each in originals)
         connection.cursor().executemany(insert, rows)
     connection.commit()
 

@@ -14,8 +14,13 @@ from gateway.store.executions import Execution, as_decision, decision, rows_wher
 _MARK = "UPDATE executions SET kind = 'write' WHERE kind = 'call' AND"
 
 
-def chain_earlier_rows(transaction: Transaction) -> None:
+def chain_earlier_rows(transaction: Transaction, postgres: bool) -> None:
+    # PostgreSQL has no statistics for the new columns. It expects few rows, and so picks quadratic plans.
+    if postgres:
+        transaction.change("SET LOCAL enable_nestloop = off")
     _mark_writes(transaction)
+    if postgres:
+        transaction.change("ANALYZE executions")
     unchained, since = f"kind = 'write' AND seq IS NULL AND at >= ? ORDER BY at, call LIMIT {audit.BATCH}", 0.0
     while rows := rows_where(transaction, unchained, since):
         ids, since = [row.call for row in rows], rows[-1].at
@@ -31,8 +36,9 @@ def _mark_writes(transaction: Transaction) -> None:
     # A nested write, or one of a deleted conversation, has no event. A job's poll has its tool's name and no input.
     tools = "SELECT tool FROM executions WHERE kind = 'write'"
     transaction.change(f"{_MARK} outcome != 'invalid' AND coalesce(input, '') != '{{}}' AND tool IN ({tools})")
-    decided = "approver IS NOT NULL OR outcome IN ('unknown', 'denied', 'expired')"
-    transaction.change(f"{_MARK} ({decided} OR call IN (SELECT call FROM approvals))")
+    transaction.change(f"{_MARK} (approver IS NOT NULL OR outcome IN ('unknown', 'denied', 'expired'))")
+    # Under an OR, PostgreSQL would read the approvals again for each row, once they outgrow its working memory.
+    transaction.change(f"{_MARK} call IN (SELECT call FROM approvals)")
 
 
 def _records(row: Execution, approval: str | None) -> list[Execution]:

@@ -466,9 +466,9 @@ def migrate(database: Database, serving: bool, transaction: Transaction) -> None
             keep_totals(transaction, database.shared)
         transaction.change("INSERT INTO schema_version (version) VALUES (?)", number)
     # It comes last, because it writes rows as they now are.
-    if version < _WITH_AUDIT <= len(MIGRATIONS):
-        chain_earlier_rows(transaction)
-        if is_upgrade and database.shared:
+    if is_upgrade and version < _WITH_AUDIT <= len(MIGRATIONS):
+        chain_earlier_rows(transaction, database.shared)
+        if database.shared:
             for statement in _FENCE:
                 transaction.change(statement)
     if is_upgrade and serving:
