@@ -19,6 +19,7 @@ import psycopg
 
 from benchmarks.chaos.processes import postgres_server
 from benchmarks.measuring import ROOT, running
+from gateway.domain.text import json_text
 from gateway.store.conversations import conversation_key
 
 SIZES = (10_000, 100_000)
@@ -33,7 +34,7 @@ def copy(key: str, line: str, number: int) -> dict[str, Any]:
     line = line.replace(key, conversation_key("acme", "ann", name)).replace(f'"{_ORIGINALS[key]}"', f'"{name}"')
     row: dict[str, Any] = json.loads(_CALL.sub(lambda call: f"{call[1]}{number:08x}", line))
     if "data" in row:
-        row["data"] = json.dumps(row["data"], ensure_ascii=False, separators=(",", ":"))
+        row["data"] = json_text(row["data"])
     for moment in row.keys() & {"at", "updated_at"}:
         row[moment] -= number
     return row
